@@ -11,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from google.protobuf.message import DecodeError
-from support import tfrecords
+from support import numbers, tfrecords
 from support.examples import SequenceExample, expected_row, open_source, read_all, read_range, same
 
 import xloader as xl
 from fuzz import inputs
-from xloader._native import records
+from xloader._native import pages, records
 from xloader.context import ReadContext
 from xloader.formats.tfrecord import encode_examples, write_index
 from xloader.formats.tfrecord.columns import Reader, column_for
@@ -217,11 +218,28 @@ def declared_arrays(rng, scratch):
                 assert decoded[row].tolist() == array.tolist()
 
 
+def parquet_pages(rng, scratch):
+    """Damaged pages are declined, or give what Arrow makes of them if it makes anything."""
+    path = numbers.write_numbers(rng, fresh(scratch) / "part", write_page_checksum=False)
+    clean = path.read_bytes()
+    end = len(clean) - 8 - int.from_bytes(clean[-8:-4], "little")
+    for _ in range(10):
+        start = rng.choice([4, rng.randrange(4, end)])
+        stop = min(end, start + rng.choice([30, 300]))
+        damaged = inputs.mutate(rng, clean[start:stop]).ljust(stop - start, b"\0")[: stop - start]
+        path.write_bytes(clean[:start] + damaged + clean[stop:])
+        with suppress(pages.DeclinedError):
+            found = numbers.read_natively(path, rng.choice([37, 10_000]))
+            with suppress(pa.ArrowException, OSError):
+                assert numbers.bits_of(found) == numbers.bits_of(pq.ParquetFile(path).read(use_threads=False))
+
+
 TARGETS = {
     "framing": framing,
     "example": examples,
     "sequence": lambda rng, scratch: examples(rng, scratch, sequences=True),
     "mutants": mutants,
+    "pages": parquet_pages,
     "index": index,
     "state": state,
     "array": arrays,

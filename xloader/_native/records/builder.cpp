@@ -31,26 +31,6 @@ Column wrap(Column outer, Column inner) {
 
 }  // namespace
 
-void Level::truncate(size_t size) {
-  size_ = size;
-  if (offsets_.size()) offsets_.truncate(size + 1);
-  while (nulls_.size() && nulls_[nulls_.size() - 1] >= size) nulls_.truncate(nulls_.size() - 1);
-}
-
-Column Level::finish() {
-  Column column;
-  column.length = static_cast<int64_t>(size_);
-  column.null_count = static_cast<int64_t>(nulls_.size());
-  column.buffers.reserve(3);
-  column.buffers.push_back(nulls_.size() ? Buffer(size_ / 8 + 1) : Buffer());
-  if (uint8_t* valid = column.buffers[0].data()) {
-    std::memset(valid, 0xff, size_ / 8 + 1);
-    for (size_t i = 0; i < nulls_.size(); ++i) valid[nulls_[i] / 8] ^= static_cast<uint8_t>(1 << nulls_[i] % 8);
-  }
-  if (offsets_.size()) column.buffers.push_back(offsets_.release());
-  return column;
-}
-
 Builder::Builder(const ColumnSpec& spec)
     : spec_(spec), sequences_(spec.is_sequence), lists_(spec.cell == ColumnSpec::kList), elements_(holds_bytes()) {}
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "common/arrow.h"
+#include "common/growing.h"
 #include "records/example.h"
 
 namespace xloader {
@@ -18,59 +18,6 @@ struct ColumnSpec {
   int64_t cell;      // What one Feature becomes: kScalar, kList, or a list of this fixed size.
   Element element;
   int64_t lowest, highest;  // Of kInt64.
-};
-
-template <typename T>
-class Growing {
- public:
-  size_t size() const { return size_; }
-  size_t bytes() const { return size_ * sizeof(T); }
-  T operator[](size_t index) const { return buffer_.data<T>()[index]; }
-
-  // Adds `count` items, not yet set.
-  T* extend(size_t count) {
-    size_t needed = (size_ + count) * sizeof(T);
-    if (needed >= buffer_.capacity()) buffer_.grow(std::max(needed + 1, bytes() + bytes() / 2), bytes());
-    return buffer_.data<T>() + std::exchange(size_, size_ + count);
-  }
-  void push(T item) { *extend(1) = item; }
-  void truncate(size_t size) { size_ = size; }
-  void expect(double growth) {
-    auto needed = static_cast<size_t>(static_cast<double>(bytes()) * growth) + kAlignment;
-    if (size_ && needed > buffer_.capacity()) buffer_.grow(needed, bytes());
-  }
-  Buffer release() { return buffer_.data() ? std::move(buffer_) : Buffer(1); }
-
- private:
-  Buffer buffer_;
-  size_t size_ = 0;
-};
-
-// The rows of an array, and which are null. For a list array, also where each one ends.
-class Level {
- public:
-  explicit Level(bool has_offsets) {
-    if (has_offsets) offsets_.push(0);
-  }
-
-  size_t size() const { return size_; }
-  size_t bytes() const { return offsets_.size() ? size_ * sizeof(int32_t) : 0; }
-  size_t end() const { return static_cast<size_t>(offsets_[size_]); }
-
-  void add(size_t count) { size_ += count; }
-  void add_ending_at(size_t end) {
-    offsets_.push(static_cast<int32_t>(end));
-    ++size_;
-  }
-  void mark_next_null() { nulls_.push(static_cast<uint32_t>(size_)); }
-  void truncate(size_t size);
-  void expect(double growth) { offsets_.expect(growth); }
-  Column finish();
-
- private:
-  size_t size_ = 0;
-  Growing<int32_t> offsets_;
-  Growing<uint32_t> nulls_;
 };
 
 class Builder {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/crc.h"
+
 #if defined(__x86_64__)
 #include <nmmintrin.h>
 #define XLOADER_CRC __attribute__((target("sse4.2")))
@@ -20,34 +22,8 @@
 namespace xloader {
 namespace {
 
-// A checksum in progress is a polynomial, with the constant term in its highest bit.
 constexpr uint32_t kPolynomial = 0x82f63b78;
-
-uint32_t times_x(uint32_t state) { return state >> 1 ^ (state & 1 ? kPolynomial : 0); }
-
-// Moves a state past a fixed number of zero bytes, by a table for each of its own bytes.
-class Advance {
- public:
-  explicit Advance(size_t bytes) {
-    uint32_t image = 0x80000000;
-    for (size_t i = 0; i < 8 * bytes; ++i) image = times_x(image);
-    for (int bit = 31; bit >= 0; --bit, image = times_x(image)) {
-      for (unsigned byte = 0; byte < 256; ++byte) {
-        if (byte >> bit % 8 & 1) tables_[bit / 8][byte] ^= image;
-      }
-    }
-  }
-
-  uint32_t operator()(uint32_t state) const {
-    return tables_[0][state & 255] ^ tables_[1][state >> 8 & 255] ^ tables_[2][state >> 16 & 255] ^
-           tables_[3][state >> 24];
-  }
-
- private:
-  uint32_t tables_[4][256] = {};
-};
-
-const Advance past_one(1), past_four(4), past_eight(8);
+const PortableCrc portable(kPolynomial);
 
 #ifdef XLOADER_CRC
 
@@ -90,7 +66,7 @@ const bool has_instruction = detect_instruction();
 
 // The instruction takes three cycles but can start in each, so three independent streams cost the same as one.
 constexpr size_t kStreamBytes = 256;
-const Advance past_stream(kStreamBytes);
+const CrcAdvance past_stream(kPolynomial, kStreamBytes);
 
 XLOADER_CRC uint32_t finish(uint64_t state, const uint8_t* at, size_t size) {
   for (; size >= 3 * kStreamBytes; at += 3 * kStreamBytes, size -= 3 * kStreamBytes) {
@@ -125,15 +101,7 @@ XLOADER_CRC void three_at_once(const Span* spans, uint32_t* out) {
 
 }  // namespace
 
-uint32_t crc32c_portable(Span bytes) {
-  uint32_t state = UINT32_MAX;
-  const uint8_t* at = bytes.data;
-  for (; bytes.end() - at >= 8; at += 8) {
-    state = past_eight(state ^ load<uint32_t>(at)) ^ past_four(load<uint32_t>(at + 4));
-  }
-  for (; at < bytes.end(); ++at) state = past_one(state ^ *at);
-  return ~state;
-}
+uint32_t crc32c_portable(Span bytes) { return portable(bytes); }
 
 uint32_t crc32c(Span bytes) {
 #ifdef XLOADER_CRC

@@ -22,52 +22,6 @@ size_t count_intact(const Span* payloads, size_t count) {
   return intact;
 }
 
-void Input::move_to_buffer(size_t capacity) {
-  Buffer other(capacity + kPadding);
-  if (size()) std::memcpy(other.data(), data(), size());
-  buffer_ = std::move(other);
-  end_ -= std::exchange(begin_, 0);
-}
-
-bool Input::fill(size_t bytes) {
-  if (bytes > stop_ - offset_) return false;
-  while (size() < bytes) {
-    auto piece = static_cast<size_t>(std::min<uint64_t>(piece_, stop_ - offset_ - size()));
-    if (size() + piece + kPadding > buffer_.capacity()) {
-      // A length is only a claim: room for it is made as its bytes arrive.
-      move_to_buffer(std::min(bytes, 4 * size()) + piece);
-    } else if (begin_) {
-      std::memmove(buffer_.data(), data(), size());
-      end_ -= std::exchange(begin_, 0);
-    }
-    size_t count = read_(buffer_.data() + end_, piece, offset_ + size());
-    if (count == 0) {
-      stop_ = offset_ + size();
-      return false;
-    }
-    end_ += count;
-    fetched_ += count;
-  }
-  return true;
-}
-
-bool Input::skip(uint64_t bytes) {
-  while (bytes > size()) {
-    uint64_t step = seekable_ ? std::min(bytes, stop_ - offset_) : size();
-    offset_ += step;
-    bytes -= step;
-    begin_ = end_ = 0;
-    if (bytes && !fill(1)) return false;
-  }
-  begin_ += static_cast<size_t>(bytes);
-  offset_ += bytes;
-  return true;
-}
-
-void Input::shrink() {
-  if (buffer_.capacity() > 2 * (size() + piece_) + 4 * kPadding) move_to_buffer(size());
-}
-
 Framer::Framer(Input input, uint64_t record_limit)
     : input_(std::move(input)), record_limit_(std::min(record_limit, kLargestRecord)) {}
 

@@ -1,9 +1,7 @@
 // Cuts a stream of bytes into records: a length and its checksum, then a payload and its checksum.
 #pragma once
 
-#include <functional>
-
-#include "common/buffer.h"
+#include "common/input.h"
 #include "records/wire.h"
 
 namespace xloader {
@@ -16,41 +14,6 @@ bool is_header(const uint8_t* bytes);
 
 // How many of the payloads, from the first, match the checksums that follow them.
 size_t count_intact(const Span* payloads, size_t count);
-
-// A window that moves forward over the bytes from `start` to `stop`.
-class Input {
- public:
-  static constexpr uint64_t kUnknownStop = UINT64_MAX;
-
-  // Reads up to `size` bytes at `offset`, and returns how many. Offsets only jump if the input is `seekable`.
-  using Read = std::function<size_t(uint8_t* into, size_t size, uint64_t offset)>;
-
-  Input(Read read, bool seekable, uint64_t start, uint64_t stop, size_t piece)
-      : read_(std::move(read)), seekable_(seekable), piece_(piece), offset_(start), stop_(stop) {}
-
-  const uint8_t* data() const { return buffer_.data() + begin_; }
-  size_t size() const { return end_ - begin_; }
-  uint64_t offset() const { return offset_; }
-  uint64_t fetched() const { return fetched_; }
-  bool is_at_stop() const { return offset_ == stop_; }
-
-  // Makes the window at least this large, or returns false if the input ends first.
-  bool fill(size_t bytes);
-  // Moves the window's start, or returns false if the input ends first.
-  bool skip(uint64_t bytes);
-  // Lets go of the room that a large record took.
-  void shrink();
-
- private:
-  void move_to_buffer(size_t capacity);
-
-  Read read_;
-  bool seekable_;
-  size_t piece_;
-  uint64_t offset_, stop_, fetched_ = 0;
-  Buffer buffer_;
-  size_t begin_ = 0, end_ = 0;
-};
 
 // A damaged stretch, up to the next sound header, counts as one record. So every pass numbers the records alike.
 class Framer {

@@ -6,10 +6,6 @@
 #include <cerrno>
 #include <system_error>
 
-#ifndef _WIN32
-#include <unistd.h>
-#endif
-
 #include "common/capsule.h"
 #include "records/crc32c.h"
 #include "records/encoder.h"
@@ -26,20 +22,6 @@ using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 Span span_of(const nb::bytes& bytes) { return {reinterpret_cast<const uint8_t*>(bytes.c_str()), bytes.size()}; }
 
 std::optional<Fault> if_any(const Fault& fault) { return fault.reason ? std::optional(fault) : std::nullopt; }
-
-Input::Read read_descriptor([[maybe_unused]] int descriptor) {
-#ifdef _WIN32
-  throw std::invalid_argument("descriptors are read only on POSIX systems");
-#else
-  return [descriptor](uint8_t* into, size_t size, uint64_t offset) {
-    ssize_t count;
-    while ((count = pread(descriptor, into, size, static_cast<off_t>(offset))) < 0) {
-      if (errno != EINTR) throw std::system_error(errno, std::generic_category());
-    }
-    return static_cast<size_t>(count);
-  };
-#endif
-}
 
 Input::Read read_through(nb::object readinto) {
   return [readinto](uint8_t* into, size_t size, uint64_t) {

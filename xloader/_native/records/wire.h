@@ -1,28 +1,9 @@
 // Protobuf's wire format, read in place.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-
-#ifdef _MSC_VER
-#include <intrin.h>
-#define XLOADER_INLINE __forceinline
-#else
-#define XLOADER_INLINE inline __attribute__((always_inline))
-static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "words are loaded as they are stored");
-#endif
+#include "common/bytes.h"
 
 namespace xloader {
-
-// This many bytes after any Span are readable, so that whole words can be loaded and then masked.
-constexpr size_t kPadding = 80;
-
-struct Span {
-  const uint8_t* data = nullptr;
-  size_t size = 0;
-  const uint8_t* end() const { return data + size; }
-};
 
 // What is wrong with one record. Python words it.
 struct Fault {
@@ -33,13 +14,6 @@ struct Fault {
 };
 
 [[noreturn]] inline void malformed() { throw Fault{"not_example"}; }
-
-template <typename T>
-XLOADER_INLINE T load(const uint8_t* address) {
-  T value;
-  std::memcpy(&value, address, sizeof value);
-  return value;
-}
 
 // The mask of a word's first 1 to 8 bytes.
 XLOADER_INLINE uint64_t first_bytes(size_t count) { return ~uint64_t{0} >> (64 - 8 * count); }

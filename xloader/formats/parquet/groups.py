@@ -2,18 +2,22 @@
 
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from xloader._native.pages import DeclinedError
 from xloader.context import ReadContext
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet.blobs import BlobReader, holds_blobs
 from xloader.formats.parquet.footers import Footer, byte_range, open_reader
+from xloader.formats.parquet.numbers import Form, NumberReader, forms_of
 from xloader.formats.parquet.pages import check_headers
 from xloader.formats.parquet.sizes import STREAM_BUFFER
 from xloader.storage import File
+from xloader.storage.local import LOCAL
 from xloader.waiting import check_stopped
 
 Batches = Generator[pa.RecordBatch, None, None]
@@ -38,22 +42,51 @@ def read_group(
     context: ReadContext,
 ) -> Batches:
     """Yields `rows` of `columns`, in any order and as the file stores them. Raises what Arrow raises."""
-    total = footer.metadata.row_group(group).num_rows
     leaves = [leaf for name in columns for leaf in footer.leaves[name]]
-    chunks = footer.chunks(group, leaves)
-    ranges = [byte_range(chunk) for chunk in chunks]
+    chunks = dict(zip(leaves, footer.chunks(group, leaves), strict=True))
+    try:
+        forms = forms_of(file, footer, chunks)
+        with closing(_decode(file, footer, group, rows, chunks, forms, budget, context)) as batches:
+            for batch in batches:
+                rows, ready = rows[batch.num_rows :], [batch]
+                del batch  # A suspended read must not keep the chunk that it gave away.
+                yield ready.pop()
+    except DeclinedError:
+        yield from _decode(file, footer, group, rows, chunks, {}, budget, context)
+
+
+def _decode(
+    file: File,
+    footer: Footer,
+    group: int,
+    rows: range,
+    chunks: Mapping[int, pq.ColumnChunkMetaData],
+    forms: Mapping[int, Form],
+    budget: Budget,
+    context: ReadContext,
+) -> Batches:
+    total = footer.metadata.row_group(group).num_rows
+    ranges = [byte_range(chunk) for chunk in chunks.values()]
     stored = sum(stop - start for start, stop in ranges)
-    decoded = max(total * budget.row_bytes, sum(chunk.total_uncompressed_size for chunk in chunks), 1)
+    decoded = max(total * budget.row_bytes, sum(chunk.total_uncompressed_size for chunk in chunks.values()), 1)
     step = -(-total // max(1, round(decoded / CHUNK_BYTES)))
     ahead = budget.held_bytes * 5 // 4 if decoded * len(rows) <= budget.held_bytes * total else 0
     buffer = 0 if decoded <= budget.held_bytes else STREAM_BUFFER  # With none, each column is one read.
 
     ready: deque[pa.RecordBatch] = deque()
-    with file.open(context, ranges) as opened:
+    with ExitStack() as stack:
+        opened = stack.enter_context(file.open(context, ranges))
         # On a remote file, the walk from header to header would cost a request for each page.
         if context.verify and not file.remote:
-            _check_page_headers(opened, footer, group, dict(zip(leaves, chunks, strict=True)))
-        decoder = _Decoder(opened, footer, group, dict(zip(leaves, chunks, strict=True)), step, buffer, context.verify)
+            _check_page_headers(opened, footer, group, chunks)
+        numbers = None
+        if forms:
+            descriptor = stack.enter_context(LOCAL.open_raw(file)).fileno()
+            numbers = NumberReader(descriptor, forms, chunks, total, context.verify)
+        others = {leaf: chunk for leaf, chunk in chunks.items() if leaf not in forms}
+        if not others:
+            opened.close()
+        decoder = _Decoder(opened, footer, group, others, numbers, step, buffer, context.verify)
         while (first := decoder.place) < rows.stop:
             check_stopped()
             batch = decoder.next(rows)
@@ -68,13 +101,13 @@ def read_group(
             ahead -= size
             while ready and ahead < 0 and decoder.place < rows.stop:
                 yield ready.popleft()
-        del decoder
+        del decoder, numbers
     while ready:
         yield ready.popleft()
 
 
 class _Decoder:
-    """Steps through some leaves of a row group. Columns of blobs come after the others."""
+    """Steps through some leaves of a row group: those of `numbers`, then those that Arrow reads, then blobs."""
 
     def __init__(
         self,
@@ -82,6 +115,7 @@ class _Decoder:
         footer: Footer,
         group: int,
         chunks: Mapping[int, pq.ColumnChunkMetaData],
+        numbers: NumberReader | None,
         step: int,
         buffer: int,
         verify: bool,
@@ -89,7 +123,7 @@ class _Decoder:
         self.place, self._step, self._total = 0, step, footer.metadata.row_group(group).num_rows
         blobs = [leaf for leaf, chunk in chunks.items() if holds_blobs(footer, leaf, chunk)]
         self._blobs = [BlobReader(opened, footer, leaf, chunks[leaf], verify) for leaf in blobs]
-        self._reader = None
+        self._numbers, self._reader = numbers, None
         if others := [leaf for leaf in chunks if leaf not in blobs]:
             options = {"buffer_size": buffer, "page_checksum_verification": verify}
             self._reader = open_reader(opened, footer.metadata, **options)
@@ -102,23 +136,25 @@ class _Decoder:
 
     def next(self, rows: range) -> pa.RecordBatch | None:
         """Takes a step, and returns what it has of `rows`, if anything."""
-        first, batch = self.place, None
+        first, parts = self.place, []
         if self._reader:
             batch = next(self._batches, None)
             if batch is None or not batch.num_rows:
                 raise pa.ArrowInvalid(f"its pages end after {first:,} of its {self._total:,} rows")
             batch.validate()
-        self.place = min(self._total, first + (self._step if batch is None else batch.num_rows))
+            parts.append(batch)
+        self.place = min(self._total, first + (parts[0].num_rows if parts else self._step))
+        if self._numbers:
+            parts.insert(0, self._numbers.read(self.place - first))
         start, stop = max(first, rows.start), min(self.place, rows.stop)
         if start >= stop:
             return None
-        if batch is not None and stop - start < batch.num_rows:
-            batch = batch[start - first : stop - first]
-        if not self._blobs:
-            return batch
-        fields, arrays = ([], []) if batch is None else (list(batch.schema), batch.columns)
-        arrays += [blob.read(start, stop) for blob in self._blobs]
-        return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields + [blob.field for blob in self._blobs]))
+        parts = [part[start - first : stop - first] if stop - start < part.num_rows else part for part in parts]
+        if len(parts) == 1 and not self._blobs:
+            return parts[0]
+        fields = [field for part in parts for field in part.schema] + [blob.field for blob in self._blobs]
+        arrays = [array for part in parts for array in part.columns] + [blob.read(start, stop) for blob in self._blobs]
+        return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
 def _check_page_headers(

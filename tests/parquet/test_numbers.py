@@ -1,0 +1,64 @@
+"""Columns of numbers, which have a native decoder."""
+
+import random
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.numbers import read_natively, write_numbers
+from support.sources import layout_of, table_of, write
+
+from xloader._native.pages import DeclinedError
+from xloader.context import ReadContext
+from xloader.formats.parquet.numbers import NumberReader
+
+
+@pytest.mark.parametrize("seed", range(0, 400, 50))
+def test_the_native_reader_alone_gives_what_arrow_gives(tmp_path, seed):
+    for rng in map(random.Random, range(seed, seed + 50)):
+        path = write_numbers(rng, tmp_path / "a.parquet")
+        assert read_natively(path, rng.choice([37, 2048, 10_000])).equals(pq.ParquetFile(path).read())
+
+
+@pytest.mark.parametrize("bits", range(21))
+def test_every_width_of_dictionary_index(tmp_path, bits):
+    values = np.random.default_rng(bits).permutation(np.arange(max(100, 1 << bits), dtype=np.int32) % (1 << bits))
+    path = write(tmp_path / "a.parquet", {"x": values}, dictionary_pagesize_limit=1 << 30)
+    assert np.array_equal(read_natively(path, 100_003)["x"], values)
+
+
+@pytest.mark.parametrize("period", [1, 2, 3, 7, 8, 9, 100, 3000, 20_000])
+def test_snappy_copies_from_any_distance(tmp_path, period):
+    stored = np.resize(np.random.default_rng(0).integers(0, 256, period, np.uint8), 200_000).view(np.int32)
+    path = write(tmp_path / "a.parquet", {"x": stored}, use_dictionary=False)
+    assert np.array_equal(read_natively(path, 50_000)["x"], stored)
+
+
+def test_other_columns_and_encodings_are_left_to_arrow(tmp_path):
+    rows = range(300_000)
+    columns = {"text": list(map(str, rows)), "x": rows, "delta": rows, "zstd": rows, "nested": [[[1]]] * len(rows)}
+    options = {
+        "use_dictionary": False,
+        "column_encoding": {"delta": "DELTA_BINARY_PACKED"},
+        "compression": dict.fromkeys(columns, "snappy") | {"zstd": "zstd"},
+    }
+    path = write(tmp_path / "a.parquet", columns, **options)
+    assert read_natively(path, 100_000).column_names == ["x"]
+    assert table_of(path).equals(pq.read_table(path))
+
+
+def test_arrow_goes_on_from_the_row_where_the_native_reader_declines(tmp_path, monkeypatch):
+    source = layout_of(write(tmp_path / "a.parquet", {"x": np.arange(1_000_000)}, row_group_size=1 << 20)).source
+    read, calls = NumberReader.read, []
+
+    def decline_at_last(reader, rows):
+        calls.append(rows)
+        if len(calls) == 4:
+            raise DeclinedError
+        return read(reader, rows)
+
+    monkeypatch.setattr(NumberReader, "read", decline_at_last)
+    table = pa.Table.from_batches(source.read(0, 5, 999_990, ["x"], ReadContext()))
+    assert len(calls) == 4
+    assert np.array_equal(table["x"], np.arange(5, 999_990))

@@ -1,0 +1,106 @@
+#include "pages/assembler.h"
+
+namespace xloader {
+namespace {
+
+constexpr double kMostReservedBytes = 32 << 20;  // The footer's count of levels is only a claim.
+
+// Parquet stores every short integer in four bytes.
+Buffer narrowed(const Buffer& values, size_t count, size_t stored_width, size_t width) {
+  Buffer out(count * width);
+  for (size_t i = 0; i < count; ++i) std::memcpy(out.data() + i * width, values.data() + i * stored_width, width);
+  return out;
+}
+
+}  // namespace
+
+Column Assembler::read(size_t rows) {
+  require(rows && rows <= rows_left_);
+  rows_left_ -= rows;
+  Items items;
+  double per_row = spec_.is_list ? 1.1 * static_cast<double>(spec_.levels) / static_cast<double>(group_rows_) : 1;
+  double expected = per_row * static_cast<double>(rows * spec_.stored_width);
+  items.values.reserve(static_cast<size_t>(std::min(expected, kMostReservedBytes)));
+  Column lists;
+  if (spec_.is_list) {
+    lists = read_lists(rows, items).finish();
+  } else {
+    read_flat(rows, items);
+  }
+  require(rows_left_ || !has_levels());
+  Column column = items.level.finish();
+  Buffer values = items.values.release();
+  if (spec_.width < spec_.stored_width) values = narrowed(values, items.level.size(), spec_.stored_width, spec_.width);
+  column.buffers.push_back(std::move(values));
+  if (!spec_.is_list) return column;
+  lists.children.push_back(std::move(column));
+  return lists;
+}
+
+bool Assembler::has_levels() {
+  if (next_ == end_) {
+    next_ = 0;
+    end_ = pager_.read_levels(repetitions_, definitions_, kBlock);
+    uint8_t lowest = spec_.value_level();
+    for (size_t i = 0, end = end_; i < end; ++i) lowest = std::min(lowest, definitions_[i]);
+    all_are_values_ = lowest == spec_.value_level();
+  }
+  return next_ < end_;
+}
+
+void Assembler::read_flat(size_t rows, Items& items) {
+  while (items.level.size() < rows) {
+    require(has_levels());
+    take_items(std::min(end_, next_ + rows - items.level.size()), items);
+  }
+}
+
+// A row begins at each repetition level of 0. One that is null or empty has that level alone, and no item.
+Level Assembler::read_lists(size_t rows, Items& items) {
+  Level lists(true);
+  while (lists.size() < rows) {
+    require(has_levels() && repetitions_[next_] == 0);
+    if (definitions_[next_] < spec_.item_level()) {
+      if (spec_.list_may_be_null && definitions_[next_] == 0) lists.mark_next_null();
+      ++next_;
+    } else {
+      do {
+        const void* found = std::memchr(repetitions_ + next_ + 1, 0, end_ - next_ - 1);
+        take_items(found ? static_cast<size_t>(static_cast<const uint8_t*>(found) - repetitions_) : end_, items);
+        require(items.level.size() <= INT32_MAX);
+      } while (has_levels() && repetitions_[next_]);
+    }
+    lists.add_ending_at(items.level.size());
+  }
+  return lists;
+}
+
+void Assembler::take_items(size_t stop, Items& items) {
+  spec_.stored_width == 4 ? take_values<uint32_t>(stop, items) : take_values<uint64_t>(stop, items);
+  next_ = stop;
+}
+
+template <typename T>
+void Assembler::take_values(size_t stop, Items& items) {
+  size_t count = stop - next_;
+  T* out = reinterpret_cast<T*>(items.values.extend(count * sizeof(T)));
+  if (all_are_values_) {
+    pager_.read_values(out, count);
+    return items.level.add(count);
+  }
+  const uint8_t *levels = definitions_ + next_, value_level = spec_.value_level();
+  auto present = static_cast<size_t>(std::count(levels, levels + count, value_level));
+  T values[kBlock + 1];
+  pager_.read_values(values, present);
+  values[present] = 0;
+  const T* value = values;
+  for (size_t i = 0; i < count; ++i) {
+    bool is_value = levels[i] == value_level;
+    out[i] = is_value ? *value : 0;
+    value += is_value;
+  }
+  require(*std::min_element(levels, levels + count) >= spec_.item_level());
+  items.level.add_where(levels, count, value_level);
+}
+
+}  // namespace xloader

@@ -1,0 +1,40 @@
+// Builds Arrow arrays of numbers, or of lists of numbers, from a column chunk's levels and values.
+#pragma once
+
+#include "common/growing.h"
+#include "pages/pager.h"
+
+namespace xloader {
+
+class Assembler {
+ public:
+  Assembler(Pager pager, const ChunkSpec& spec, size_t group_rows)
+      : pager_(std::move(pager)), spec_(spec), rows_left_(group_rows), group_rows_(group_rows) {}
+
+  Column read(size_t rows);
+
+ private:
+  static constexpr size_t kBlock = 2048;
+
+  struct Items {
+    Level level{false};
+    Growing<uint8_t> values;
+  };
+
+  // Whether any levels are left, which are then in the block from `next_` on.
+  bool has_levels();
+  void read_flat(size_t rows, Items& items);
+  Level read_lists(size_t rows, Items& items);
+  void take_items(size_t stop, Items& items);
+  template <typename T>
+  void take_values(size_t stop, Items& items);
+
+  Pager pager_;
+  ChunkSpec spec_;
+  size_t rows_left_, group_rows_;
+  uint8_t repetitions_[kBlock], definitions_[kBlock];
+  size_t next_ = 0, end_ = 0;
+  bool all_are_values_ = true;
+};
+
+}  // namespace xloader

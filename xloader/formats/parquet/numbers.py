@@ -1,0 +1,103 @@
+"""Decodes a local file's columns of numbers, and of lists of numbers, natively: several times faster than Arrow.
+
+Only the common encodings are covered. At anything else, and at damage, the reader declines, and Arrow takes over.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from xloader._native import pages
+from xloader.arrays import import_batch
+from xloader.formats.parquet.footers import Footer, byte_range
+from xloader.formats.unify import convert
+from xloader.limits import limits
+from xloader.storage import File
+from xloader.storage.local import LOCAL
+
+_STORED_WIDTHS = {"INT32": 4, "INT64": 8, "FLOAT": 4, "DOUBLE": 8}
+_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+class Form(NamedTuple):
+    """A column as the file declares it, as the native reader builds it, and as that reader must be told it."""
+
+    declared: pa.Field
+    built: pa.Field
+    widths: tuple[int, int]
+    nesting: tuple[bool, bool, bool]
+
+
+def forms_of(file: File, footer: Footer, chunks: Mapping[int, pq.ColumnChunkMetaData]) -> dict[int, Form]:
+    """The leaves among `chunks` that `NumberReader` can take."""
+    if file.store != LOCAL or os.name != "posix":
+        return {}
+    return {
+        leaf: form
+        for leaf, chunk in chunks.items()
+        if (form := _form(footer, leaf))
+        and chunk.compression in ("SNAPPY", "UNCOMPRESSED")
+        and _ENCODINGS.issuperset(chunk.encodings)
+        and chunk.num_values > 0
+        and not chunk.file_path
+        and 0 < (span := byte_range(chunk))[0] <= span[1] <= file.size
+    }
+
+
+def _form(footer: Footer, leaf: int) -> Form | None:
+    name, column = footer.paths[leaf][0], footer.metadata.schema.column(leaf)
+    if column.physical_type not in _STORED_WIDTHS or footer.leaves[name] != [leaf]:
+        return None
+    field = footer.schema.field(name)
+    is_list = isinstance(field.type, _LISTS)
+    item = field.type.value_field if is_list else field
+    nesting = (is_list, is_list and field.nullable, item.nullable)
+    if (column.max_repetition_level, column.max_definition_level) != (is_list, sum(nesting)):
+        return None
+    if not _keeps_its_bits(item.type, column.physical_type):
+        return None
+    built = field.with_type(pa.list_(item)) if is_list else field
+    return Form(field, built, (_STORED_WIDTHS[column.physical_type], item.type.byte_width), nesting)
+
+
+def _keeps_its_bits(kind: pa.DataType, physical: str) -> bool:
+    if physical in ("FLOAT", "DOUBLE"):
+        return kind == (pa.float32() if physical == "FLOAT" else pa.float64())
+    if physical == "INT32":
+        return (pa.types.is_integer(kind) and kind.byte_width <= 4) or kind == pa.date32()
+    return kind in (pa.int64(), pa.uint64()) or pa.types.is_timestamp(kind)
+
+
+class NumberReader:
+    """Reads forward from a row group's start. `descriptor` must stay open meanwhile."""
+
+    def __init__(
+        self,
+        descriptor: int,
+        forms: Mapping[int, Form],
+        chunks: Mapping[int, pq.ColumnChunkMetaData],
+        rows: int,
+        verify: bool,
+    ) -> None:
+        self._declared = pa.schema([form.declared for form in forms.values()])
+        self._built = pa.schema([form.built for form in forms.values()])
+        self._converts = self._declared != self._built
+        specs = [
+            (*byte_range(chunk), chunk.num_values, *form.widths, chunk.compression == "SNAPPY", *form.nesting)
+            for form, chunk in zip(forms.values(), map(chunks.__getitem__, forms), strict=True)
+        ]
+        self._reader = pages.Reader(descriptor, specs, rows, verify, limits.decompressed_bytes)
+
+    def read(self, rows: int) -> pa.RecordBatch:
+        batch = import_batch(self._built, self._reader.read(rows))
+        if not self._converts:
+            return batch
+        try:
+            arrays = list(map(convert, batch.columns, self._declared.types))
+        except pa.ArrowInvalid:
+            raise pages.DeclinedError from None
+        return pa.RecordBatch.from_arrays(arrays, schema=self._declared)
