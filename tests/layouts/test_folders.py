@@ -3,9 +3,12 @@
 import datetime
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from support.sources import column_of, layout_of, table_of, write
+from support.tfrecords import write_examples
 
+import xloader as xl
 from xloader.errors import SchemaError, UsageError
 
 
@@ -50,6 +53,40 @@ def test_a_partition_takes_its_type_from_schema_or_from_the_files(tmp_path):
     assert table_of(tmp_path, schema=pa.schema({"zip": pa.string()})).to_pydict() == {"id": [0], "zip": ["00123"]}
     with pytest.raises(SchemaError, match=r"'zip'=\.\.\. cannot be read as date32"):
         layout_of(tmp_path, schema=pa.schema({"zip": pa.date32()}))
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [pa.array([1], pa.int8()), pa.array(["1"]), pa.array(["1"]).dictionary_encode()],
+    ids=lambda array: str(array.type),
+)
+def test_a_file_without_its_partitions_column_takes_the_folders_value(tmp_path, stored):
+    write(tmp_path / "key=1/a.parquet", {"id": [0], "key": stored})
+    write(tmp_path / "key=2/a.parquet", {"id": [1, 2]})
+    write(tmp_path / "key=NULL/a.parquet", {"id": [3], "key": pa.nulls(1, stored.type)})  # As DuckDB writes it.
+    write(tmp_path / "key=__HIVE_DEFAULT_PARTITION__/a.parquet", {"id": [4]})
+    one = stored[0].as_py()
+    two, table = type(one)(2), table_of(tmp_path).sort_by("id")
+    assert (table["key"].type, table["key"].to_pylist()) == (stored.type, [one, two, two, None, None])
+    assert xl.open(tmp_path).filter(pc.field("key") == two).num_rows == 2
+    assert xl.open(tmp_path).filter(pc.field("key").is_null()).num_rows == 2
+
+
+def test_an_example_without_its_partitions_feature_takes_the_folders_value(tmp_path):
+    (tmp_path / "key=2").mkdir()
+    write_examples(tmp_path / "key=2/a.tfrecord", [{"id": [0], "key": [7]}, {"id": [1]}])
+    assert column_of(tmp_path, "key") == [7, 2]
+
+
+def test_a_stored_partition_still_rules_out_files(tmp_path):
+    write(tmp_path / "key=1/a.parquet", {"id": [0], "key": [1]})
+    write(tmp_path / "key=2/a.parquet", {"id": [1]})
+    source = layout_of(tmp_path).source
+    assert [source.may_match(pc.field("key") == key).tolist() for key in (1, 2)] == [[True, False], [False, True]]
+    write(tmp_path / "key=x/a.parquet", {"id": [2]})
+    with pytest.raises(SchemaError, match=r"key=x/a\.parquet lacks the column 'key'.*int64.*schema="):
+        table_of(tmp_path)
+    assert column_of(tmp_path, "key", schema=pa.schema({"key": pa.string()})) == ["1", "2", "x"]
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,20 @@ def test_sparse_dense_and_null_vectors(tmp_path):
     assert xl.open(path).filter(pc.list_element(pc.field("v"), 0) > 2).num_rows == 1
 
 
+def test_vectors_inside_structs_arrays_and_maps():
+    dataset = xl.open(WRITTEN.parent / "spark_vectors.parquet").batch(3)
+    (table,) = dataset.to_arrow()
+    table.validate(full=True)
+    assert table.to_pydict() == {
+        "user": [{"id": 1, "taste": [0, 5, 0], "place": [1, 2]}, None, {"id": 3, "taste": None, "place": [0, 0]}],
+        "steps": [[{"state": [1, 2]}, {"state": [0, 7]}], [], None],
+        "named": [[("a", [0, 0, 4])], None, [("b", [1, 2, 3]), ("c", None)]],
+    }
+    (batch,) = dataset.fill_nulls()
+    assert batch["user"]["taste"].tolist() == [[0, 5, 0], [0, 0, 0], [0, 0, 0]]
+    assert (batch["steps"]["state"].values.shape, batch["named"]["value"].values.shape) == ((2, 2), (3, 3))
+
+
 def test_vectors_of_several_sizes_need_a_list_type(tmp_path):
     path = vectors(tmp_path, (0, 2, [1], [1]), (1, None, None, [3]))
     with pytest.raises(xl.DataError, match=r"row 1: column 'v' does not fit.*schema="):

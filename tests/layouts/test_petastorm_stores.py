@@ -18,6 +18,7 @@ import xloader as xl
 from xloader.codecs import BadRowError
 from xloader.layouts.cells import StoredArray
 from xloader.limits import limits
+from xloader.petastorm import make_reader
 
 KEY = "dataset-toolkit.unischema.v1"
 calls = []
@@ -57,6 +58,20 @@ def saved(array, compressed=False):
 
 def decode(codec, *cells):
     return codec.decode(pa.field("x", pa.binary()), pa.array(cells, pa.binary()), np.zeros(len(cells), np.uint64))["x"]
+
+
+def test_a_declared_size_of_zero_allows_any(tmp_path):
+    folder = store(
+        tmp_path, pickled_schema(("x", "int64", (0, 2), "NdarrayCodec")), {"x": [saved(np.eye(2, dtype="i8"))]}
+    )
+    assert columns_of(xl.open(folder).batch(1)) == {"x": [[[1, 0], [0, 1]]]}
+
+
+def test_an_image_declared_as_floats_is_not_taken_for_packed_ones(tmp_path):
+    PIL.Image.new("L", (2, 2), 7).save(png := io.BytesIO(), "PNG")  # OpenCV writes floats as 8 bits.
+    folder = store(tmp_path, pickled_schema(("x", "float32", (2, 2), "CompressedImageCodec")), {"x": [png.getvalue()]})
+    assert columns_of(xl.open(folder).batch(1)) == {"x": [png.getvalue()]}
+    assert next(make_reader(folder)).x.tolist() == [[7, 7], [7, 7]]
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))

@@ -74,6 +74,22 @@ def test_struct_fields_go_by_name_at_any_depth(tmp_path):
     assert column_of(tmp_path, "x") == [[{"a": 1, "b": "x", "c": None}, None], None, [{"a": 2, "b": None, "c": 0.5}]]
 
 
+@pytest.mark.parametrize(("view", "plain"), [(pa.list_view, pa.list_), (pa.large_list_view, pa.large_list)])
+def test_a_list_view_unifies_with_a_list(tmp_path, view, plain):
+    assert common_type(view(pa.int8()), pa.list_(pa.int64(), 2)) == plain(pa.int64())
+    overlapping = pa.ListViewArray.from_arrays(
+        [2, 0, 0, 1], [1, 3, 2, 0], [1, 2, 3], mask=pa.array([0, 0, 1, 0], "int8").cast("bool")
+    )
+    for kind in (plain(pa.int8()), view(pa.int8())):
+        assert convert(overlapping, kind).equals(pa.array([[3], [1, 2, 3], None, []], kind))
+    try:
+        two_files(tmp_path, pa.array([[1, 2], None], view(pa.int8())), [[2**40]])
+    except pa.ArrowNotImplementedError:
+        pytest.skip("This pyarrow writes no list views to Parquet.")
+    column = table_of(tmp_path)["x"]
+    assert (column.type, column.to_pylist()) == (plain(pa.int64()), [[1, 2], None, [2**40]])
+
+
 @pytest.mark.parametrize("kind", [pa.list_(pa.uint8()), pa.large_list(pa.uint8()), pa.list_(pa.uint8(), 2)], ids=str)
 def test_a_slice_converts_whatever_its_neighbours_hold(kind):
     assert convert(pa.array([[-1], [1, 2], None, [300]])[1:3], kind).to_pylist() == [[1, 2], None]

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from xloader.columns.nesting import assemble, is_list_view
+
 # The widest integer, in bits, that a float of each width holds exactly.
 _EXACT_BITS = {16: 8, 32: 16, 64: 32}
 _TIME_UNITS = ["s", "ms", "us", "ns"]
@@ -15,6 +17,10 @@ _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind)
+
+
+def _is_list_or_view(kind: pa.DataType) -> bool:
+    return is_list(kind) or is_list_view(kind)
 
 
 def is_bytes(kind: pa.DataType) -> bool:
@@ -49,7 +55,7 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     if isinstance(one, pa.BaseExtensionType) != isinstance(other, pa.BaseExtensionType):
         extension, plain = (one, other) if isinstance(one, pa.BaseExtensionType) else (other, one)
         return extension if extension.storage_type == plain else None
-    if is_list(one) and is_list(other):
+    if _is_list_or_view(one) and _is_list_or_view(other):
         return _common_list(one, other)
     if pa.types.is_map(one) and pa.types.is_map(other):
         key, item = common_type(one.key_type, other.key_type), common_type(one.item_type, other.item_type)
@@ -69,7 +75,8 @@ def _common_list(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     size = getattr(one, "list_size", None)
     if size is not None and size == getattr(other, "list_size", None):
         return pa.list_(values, size)
-    return pa.large_list(values) if pa.types.is_large_list(one) or pa.types.is_large_list(other) else pa.list_(values)
+    is_large = any(isinstance(kind, pa.LargeListType | pa.LargeListViewType) for kind in (one, other))
+    return pa.large_list(values) if is_large else pa.list_(values)
 
 
 def _common_scalar(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
@@ -113,34 +120,33 @@ def convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
     array = storage(array)
     if pa.types.is_dictionary(array.type):
         return convert(array.dictionary_decode(), kind)
-    nulls = array.is_null() if array.null_count else None
     if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
         stored = dict(zip(array.type.names, array.flatten(), strict=True))
         fields = [convert(stored.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
-        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=nulls)
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=array.is_null() if array.null_count else None)
     if pa.types.is_map(kind) and pa.types.is_map(array.type):
         pairs = array.view(pa.list_(array.type.field(0)))
         entries = pairs.values
         keys, items = convert(entries.field(0), kind.key_type), convert(entries.field(1), kind.item_type)
         return _with_values(pairs, pa.StructArray.from_arrays([keys, items], fields=list(kind.field(0).type)), kind)
-    if is_list(kind) and is_list(array.type):
-        return _convert_list(array, kind, nulls)
+    if _is_list_or_view(kind) and _is_list_or_view(array.type):
+        return _convert_list(array, kind)
     if pa.types.is_dictionary(kind):
         return pc.dictionary_encode(convert(array, kind.value_type)).cast(kind)
     return array.cast(kind)
 
 
-def _convert_list(array: pa.Array, kind: pa.DataType, nulls: pa.Array | None) -> pa.Array:
+def _convert_list(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """Not by a cast, which cannot add a field to a struct, and in older pyarrow aborts on an extension type."""
     lengths, values = pc.list_value_length(array), convert(array.flatten(), kind.value_type)
     if pa.types.is_fixed_size_list(kind):
         for length in set(lengths.unique().to_pylist()) - {None, kind.list_size}:
             raise pa.ArrowInvalid(f"a list has {length:,} items, not {kind.list_size:,}")
         return keeping_nulls(lambda rows: pa.Array.from_buffers(kind, len(rows), [None], children=[values]), array)
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths.fill_null(0).to_numpy(), dtype=np.int64)]))
-    if pa.types.is_large_list(kind):
-        return pa.LargeListArray.from_arrays(offsets, values, kind, mask=nulls)
-    return pa.ListArray.from_arrays(offsets.cast(pa.int32()), values, kind, mask=nulls)
+    if len(values) >> 31 and isinstance(kind, pa.ListType | pa.ListViewType):
+        raise pa.ArrowInvalid(f"{len(values):,} items need a large list")
+    offsets = np.concatenate([[0], np.cumsum(lengths.fill_null(0).to_numpy(), dtype=np.int64)])
+    return assemble(kind, len(array), [values], offsets, nulls_of=array)
 
 
 def _with_values(lists: pa.Array, values: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -14,7 +14,7 @@ from xloader.formats.tfrecord import open_tfrecords
 from xloader.formats.unify import convert
 from xloader.layouts import converted, huggingface, pandas, petastorm, spark, tfds
 from xloader.layouts.base import Column, Declaration, Layout
-from xloader.layouts.partitions import partition_texts, typed_partitions
+from xloader.layouts.partitions import Gaps, partition_texts, typed_partitions
 from xloader.layouts.restoring import RestoredSource
 from xloader.layouts.splits import Split, choose_split, splits_by_name
 from xloader.layouts.tables import refuse_managed_tables
@@ -88,14 +88,14 @@ def open_found(
     columns = _columns(source.schema, declared, overrides)
     stored_names = [column.field.name for column in columns]
     # Some writers keep a partition's column in the files too, and there it has its true type.
-    texts = {key: values for key, values in texts.items() if key not in stored_names}
+    gaps = Gaps(files, found.kind, {key: texts.pop(key) for key in stored_names if key in texts})
     partitions = typed_partitions(texts, declared.partition_types | {field.name: field.type for field in overrides})
     names = [*stored_names, *partitions]
     for name in overrides.names:
         if name not in names:
             raise unknown_column(name, names, "schema")
-    if partitions or columns != [Column(field, (field.name,)) for field in source.schema]:
-        source = RestoredSource(source, columns, partitions)
+    if partitions or gaps.texts or columns != [Column(field, (field.name,)) for field in source.schema]:
+        source = RestoredSource(source, columns, partitions, gaps)
     return Layout(
         name=declared.name,
         source=source,

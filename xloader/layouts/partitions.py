@@ -1,13 +1,17 @@
-"""Columns that live only in the names of `key=value` folders."""
+"""Columns that live in the names of `key=value` folders."""
 
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
+from xloader.columns.nesting import null_mask
+from xloader.context import ReadContext
 from xloader.errors import SchemaError, printable
+from xloader.formats.parquet import read_footer
 from xloader.formats.unify import convert
 from xloader.storage import File
 
@@ -84,3 +88,32 @@ def _guess(column: pa.Array) -> pa.Array:
             except pa.ArrowInvalid:
                 continue
     return column
+
+
+class Gaps:
+    """Partitions that are stored as columns too. A file without the column takes its folder's value."""
+
+    def __init__(self, files: Sequence[File], format: str, texts: Mapping[str, Sequence[str | None]]) -> None:
+        self._files, self._is_parquet, self.texts = files, format == "parquet", texts
+        self._stored: dict[int, set[str]] = {}
+
+    def filled(self, column: pa.Array, name: str, number: int, context: ReadContext) -> pa.Array:
+        """`column` has rows of the file with this `number`."""
+        if not column.null_count or self.texts[name][number] is None:
+            return column
+        # A stored null stays one: its folder may be called "NULL" or "nan". An Example has no nulls, only gaps.
+        if self._is_parquet and (column.null_count < len(column) or name in self._stored_in(number, context)):
+            return column
+        both = pa.concat_arrays([column, self.value(name, number, column.type)])
+        return both.take(np.where(null_mask(column), len(column), np.arange(len(column))))
+
+    def value(self, name: str, number: int, kind: pa.DataType) -> pa.Array:
+        try:
+            return typed_partitions({name: [self.texts[name][number]]}, {name: kind})[name]
+        except SchemaError as error:
+            raise SchemaError(f"{self._files[number].url} lacks the column {name!r}. {error}") from None
+
+    def _stored_in(self, number: int, context: ReadContext) -> set[str]:
+        if number not in self._stored:
+            self._stored[number] = self.texts.keys() & read_footer(self._files[number], context).schema.names
+        return self._stored[number]

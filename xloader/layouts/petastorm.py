@@ -86,7 +86,8 @@ def _declare_column(declared: Declaration, field: DeclaredField, stored: pa.Fiel
     elif is_bytes(stored.type):
         if field.codec == "CompressedImageCodec":
             declared.images.append(name)
-            if image := StoredImage.if_fixed(field.dtype, field.shape, field.nullable):
+            # OpenCV writes any other type as 8 bits, so the declared one says nothing of the pixels.
+            if field.dtype.kind == "u" and (image := StoredImage.if_fixed(field.dtype, field.shape, field.nullable)):
                 declared.codecs[name] = image
         elif field.dtype.kind in "biufcSU":
             compressed = field.codec == "CompressedNdarrayCodec"

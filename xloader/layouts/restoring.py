@@ -1,7 +1,7 @@
 """A `Source` whose columns are made from another's, and from its folders' names."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xloader.context import ReadContext
-from xloader.errors import DataError, printable
+from xloader.errors import DataError, SchemaError, printable
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, Lost, Source
 from xloader.formats.parquet import ParquetSource
 from xloader.formats.pruning import Bounds, mentioned, prune
 from xloader.formats.unify import convert
 from xloader.layouts.base import Column
+from xloader.layouts.partitions import Gaps
 
 
 class _UnfitError(Exception):
@@ -22,7 +23,9 @@ class _UnfitError(Exception):
 
 
 class RestoredSource(Source):
-    def __init__(self, stored: Source, columns: Sequence[Column], partitions: Mapping[str, pa.Array]) -> None:
+    def __init__(
+        self, stored: Source, columns: Sequence[Column], partitions: Mapping[str, pa.Array], gaps: Gaps | None = None
+    ) -> None:
         """`partitions` has a value for each file."""
         self.format, self.files, self.units = stored.format, stored.files, stored.units
         self.stored = stored
@@ -30,6 +33,7 @@ class RestoredSource(Source):
         self.schema = pa.schema(fields, stored.schema.metadata)
         self._columns = {column.field.name: column for column in columns}
         self._partitions = partitions
+        self._gaps = gaps or Gaps(self.files, self.format, {})
 
     def place(self, unit: int, row: int) -> str:
         return self.stored.place(unit, row)
@@ -43,7 +47,9 @@ class RestoredSource(Source):
         step = max(1, CHUNK_BYTES // max(1, self._growth(columns)))
         if not (names := self.stored_names(columns)):
             for first in range(start, stop, step):
-                yield self._restore(pa.record_batch([pa.nulls(min(step, stop - first))], names=[""]), schema, unit)
+                yield self._restore(
+                    pa.record_batch([pa.nulls(min(step, stop - first))], names=[""]), schema, unit, context
+                )
             return
         with closing(self.stored.read(unit, start, stop, names, context)) as chunks:
             for chunk in chunks:
@@ -69,9 +75,19 @@ class RestoredSource(Source):
         if unchanged and isinstance(self.stored, ParquetSource):
             units = np.flatnonzero(possible).tolist()
             found = zip(units, self.stored.bounds(units, unchanged), strict=True)
-            joined = (bounds | of_file(self.units.file[unit]) for unit, bounds in found)
+            numbered = ((int(self.units.file[unit]), bounds) for unit, bounds in found)
+            joined = (self._with_gaps(bounds, number) | of_file(number) for number, bounds in numbered)
             possible[units] = prune(self.schema, condition, joined)
         return possible
+
+    def _with_gaps(self, bounds: Bounds, number: int) -> Bounds:
+        """Allows for the values that a file may take from its folders."""
+        widened = {name: cases for name, cases in bounds.items() if name not in self._gaps.texts}
+        for name in bounds.keys() - widened.keys():
+            with suppress(SchemaError):  # Then nothing is promised.
+                (value,) = self._gaps.value(name, number, self.schema.field(name).type)
+                widened[name] = [*bounds[name], pc.field(name) == value] if value.is_valid else bounds[name]
+        return widened
 
     def _is_unchanged(self, name: str) -> bool:
         column = self._columns.get(name)
@@ -89,7 +105,7 @@ class RestoredSource(Source):
     ) -> Iterator[pa.RecordBatch | Lost]:
         """Restores a chunk, halving it until each row that does not fit stands alone."""
         try:
-            restored = self._restore(chunk, schema, unit)
+            restored = self._restore(chunk, schema, unit, context)
         except _UnfitError as unfit:
             field, reason = unfit.args
         else:
@@ -106,7 +122,7 @@ class RestoredSource(Source):
         context.tolerate(error, self.place(unit, row))
         yield Lost(1)
 
-    def _restore(self, chunk: pa.RecordBatch, schema: pa.Schema, unit: int) -> pa.RecordBatch:
+    def _restore(self, chunk: pa.RecordBatch, schema: pa.Schema, unit: int, context: ReadContext) -> pa.RecordBatch:
         arrays = []
         for field in schema:
             if (column := self._columns.get(field.name)) is None:
@@ -117,4 +133,6 @@ class RestoredSource(Source):
                 arrays.append(convert(column.rebuild(*parts) if column.rebuild else parts[0], field.type))
             except (pa.ArrowNotImplementedError, pa.ArrowTypeError, ValueError) as error:
                 raise _UnfitError(field, printable(str(error)[:300].rstrip("."))) from None
+            if field.name in self._gaps.texts:
+                arrays[-1] = self._gaps.filled(arrays[-1], field.name, int(self.units.file[unit]), context)
         return pa.RecordBatch.from_arrays(arrays, schema=schema)

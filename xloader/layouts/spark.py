@@ -1,20 +1,23 @@
-"""What Spark writes into a Parquet footer: which columns are vectors."""
+"""What Spark writes into a Parquet footer: where its vectors are."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from xloader.codecs.columns import offsets_of
-from xloader.columns.nesting import list_parts
+from xloader.columns.nesting import assemble, list_parts, take_apart, with_child_types
 from xloader.context import ReadContext
 from xloader.errors import DataError
 from xloader.formats.base import Lost, Source
-from xloader.formats.unify import keeping_nulls
+from xloader.formats.unify import is_list, keeping_nulls
 from xloader.layouts.base import Column, Declaration, from_footer
 from xloader.limits import limits
+
+Route = tuple[int, ...]  # Which child to take, at each level of a nested type.
 
 _VECTORS = ("org.apache.spark.ml.linalg.VectorUDT", "org.apache.spark.mllib.linalg.VectorUDT")
 _VECTOR_FIELDS = ["type", "size", "indices", "values"]
@@ -26,23 +29,56 @@ def declare(source: Source, context: ReadContext) -> Declaration | None:
         types = {field["name"]: field["type"] for field in stored["fields"]}
         declared = Declaration("spark")
         for field in source.schema:
-            kind = types.get(field.name)
-            is_vector = isinstance(kind, dict) and kind.get("class") in _VECTORS
-            if is_vector and pa.types.is_struct(field.type) and field.type.names == _VECTOR_FIELDS:
-                size = _first_size(source, field.name, context)
-                dense = pa.field(field.name, pa.list_(pa.float64(), size or -1))
-                declared.columns.append(Column(dense, (field.name,), partial(keeping_nulls, _densify), 8 * size))
+            if routes := list(_routes(field.type, types.get(field.name))):
+                kind, growth = field.type, 0
+                for route in routes:
+                    size, in_a_row = _sample(source, field.name, route, context)
+                    kind = _replaced(kind, route, pa.list_(pa.float64(), size or -1))
+                    growth += 8 * size * in_a_row
+                rebuild = partial(_densify_all, routes)
+                declared.columns.append(Column(pa.field(field.name, kind), (field.name,), rebuild, growth))
         return declared
 
     return from_footer(source, "org.apache.spark.sql.parquet.row.metadata", find_vectors)
 
 
-def _first_size(source: Source, name: str, context: ReadContext) -> int:
-    """Spark does not record a column's size, but its models need all vectors to have one. 0 if none is found."""
+def _routes(kind: pa.DataType, node: Any) -> Iterator[Route]:
+    """The way to each vector in a stored type, of which `node` is Spark's description."""
+    if not isinstance(node, dict):
+        return
+    if node.get("class") in _VECTORS:
+        if pa.types.is_struct(kind) and kind.names == _VECTOR_FIELDS:
+            yield ()
+    elif pa.types.is_struct(kind):
+        nodes = {field["name"]: field["type"] for field in node.get("fields", ())}
+        for place, field in enumerate(kind):
+            yield from ((place, *rest) for rest in _routes(field.type, nodes.get(field.name)))
+    elif pa.types.is_map(kind):
+        yield from ((0, 1, *rest) for rest in _routes(kind.item_type, node.get("valueType")))
+    elif is_list(kind):
+        yield from ((0, *rest) for rest in _routes(kind.value_type, node.get("elementType")))
+
+
+def _replaced(kind: pa.DataType, route: Route, new: pa.DataType) -> pa.DataType:
+    if not route:
+        return new
+    children = [kind.field(place).type for place in range(kind.num_fields)]
+    children[route[0]] = _replaced(children[route[0]], route[1:], new)
+    return with_child_types(kind, children)
+
+
+def _sample(source: Source, name: str, route: Route, context: ReadContext) -> tuple[int, int]:
+    """The size of the first vector, and about how many a row has. Zeros if none is found.
+
+    Spark does not record the size, but its models need all vectors to have one.
+    """
     for unit, rows in enumerate(source.units.rows[:_SEARCHED_UNITS].tolist()):
         with closing(source.read(unit, 0, rows, [name], context)) as chunks:
             for chunk in chunks:
-                if not isinstance(chunk, Lost) and len(vectors := chunk.column(0).drop_null()):
+                if isinstance(chunk, Lost):
+                    continue
+                vectors = reduce(lambda array, place: take_apart(array)[0][place], route, chunk.column(0))
+                if len(vectors := vectors.drop_null()):
                     first = vectors[0].as_py()
                     size = len(first["values"] or ()) if first["type"] else first["size"] or 0
                     if 8 * size > limits.decompressed_bytes:
@@ -50,8 +86,21 @@ def _first_size(source: Source, name: str, context: ReadContext) -> int:
                             f"{source.files[source.units.file[unit]].url}: a vector in column {name!r} takes "
                             f"{8 * size:,} bytes when dense, {limits.refusal('decompressed_bytes')}"
                         )
-                    return max(0, size)
-    return 0
+                    return max(0, size), -(-len(vectors) // chunk.num_rows)
+    return 0, 0
+
+
+def _densify_all(routes: Sequence[Route], column: pa.Array) -> pa.Array:
+    return reduce(_densify_at, routes, column)
+
+
+def _densify_at(array: pa.Array, route: Route) -> pa.Array:
+    if not route:
+        return keeping_nulls(_densify, array)
+    children, offsets = take_apart(array)
+    children[route[0]] = _densify_at(children[route[0]], route[1:])
+    kind = with_child_types(array.type, [child.type for child in children])
+    return assemble(kind, len(array), children, offsets, nulls_of=array)
 
 
 def _densify(vectors: pa.Array) -> pa.Array:

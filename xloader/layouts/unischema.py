@@ -50,7 +50,8 @@ def _field(described: Call) -> DeclaredField:
     name, dtype, shape, codec, nullable = values
     if not isinstance(name, str):
         raise TypeError("a field's name is not text")
-    return DeclaredField(name, _dtype(dtype), parse_shape(shape or ()), codec and _codec(codec), bool(nullable))
+    sizes = tuple(size or None for size in parse_shape(shape or ()))  # Petastorm lets any size pass for a 0.
+    return DeclaredField(name, _dtype(dtype), sizes, codec and _codec(codec), bool(nullable))
 
 
 def _dtype(described: Any) -> np.dtype[Any]:
