@@ -1,4 +1,5 @@
 import contextlib
+import io
 import struct
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 import pytest
+import tifffile
 from support.decoding import decode, deep_png, encode, scene
 
 from xloader import waiting
@@ -161,3 +163,15 @@ png = pa.array([tf.io.encode_png(ours).numpy()])
 assert (Image().decode(pa.field("x", pa.binary()), png, np.zeros(1, np.uint64))["x"][0] == ours).all()
 """
     subprocess.run([sys.executable, "-c", script], input=JPEG, check=True)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PPM"])
+def test_deep_colour_that_would_lose_its_low_bits_is_refused(format):
+    samples = np.full((2, 2, 3), 0x8001, np.uint16)
+    if format == "TIFF":
+        tifffile.imwrite(out := io.BytesIO(), samples, photometric="rgb")
+    deep = out.getvalue() if format == "TIFF" else b"P6 2 2 65535 " + samples.astype(">u2").tobytes()
+    assert (decode(Image(), [deep])["x"] == 0x80).all()
+    assert (decode(Image(dtype="uint16"), [encode(np.full((2, 2, 3), 9, np.uint8), format)])["x"] == 9).all()
+    with pytest.raises(BadRowError, match=f"high 8 bits of a colour {format}"):
+        decode(Image(dtype="uint16"), [deep])

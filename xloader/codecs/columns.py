@@ -36,9 +36,12 @@ def split_bytes(column: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]
         raise BadRowError(first_null(column), "the value is null. Leave such rows out with filter().")
     if not len(column):
         return np.empty(0, np.uint8), np.zeros(1, np.int64)
-    column = column.cast(pa.large_binary())
-    _, offsets, data = column.buffers()
-    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+    width = 4 if column.type == pa.binary() else 8
+    if width == 8:
+        column = column.cast(pa.large_binary())
+    _, stored, data = column.buffers()
+    offsets = np.frombuffer(stored, f"i{width}", len(column) + 1, width * column.offset)
+    return np.frombuffer(data or b"", np.uint8), offsets.astype(np.int64, copy=False)
 
 
 def first_null(column: pa.Array) -> int:

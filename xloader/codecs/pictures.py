@@ -28,6 +28,7 @@ _JPEG_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "ins
 # For each layout of 16-bit PNG samples, one that makes Pillow keep the low bytes instead of the high ones.
 _LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
 _ORIENTATION_TAG = 0x0112
+_BITS_TAG = 0x0102
 
 
 def require_decoders() -> None:
@@ -139,6 +140,10 @@ class Picture:
             return np.asarray(image)
         if dtype == np.uint16 and image.format == "PNG" and (deep := self._read_deep_png()) is not None:
             return _with_channels(deep, mode, image.info.get("transparency"))
+        if dtype == np.uint16 and self._has_deep_colour():
+            raise BadRowError(
+                self._row, f"only the high 8 bits of a colour {image.format} can be read. Store it as a 16-bit PNG."
+            )
         if "transparency" in image.info:  # Going straight to another mode, Pillow loses it or warns.
             return np.asarray(image.convert("RGBA").convert(mode))
         return np.asarray(image if image.mode == mode else image.convert(mode))
@@ -153,6 +158,17 @@ class Picture:
         if layout == "LA;16B":
             return np.asarray(again).view(">u2").astype(np.uint16)
         return np.asarray(self._image).astype(np.uint16) << 8 | np.asarray(again)
+
+    def _has_deep_colour(self) -> bool:
+        image: Any = self._image
+        if image.format == "TIFF":
+            return max(image.tag_v2.get(_BITS_TAG, (1,))) > 8
+        return (
+            image.format == "PPM"
+            and image.mode == "RGB"
+            and image.tile[0].codec_name != "raw"
+            and image.tile[0].args[-1] > 255
+        )
 
     def _no_classes(self, found: str) -> BadRowError:
         return BadRowError(self._row, f"mode='P' reads palette and grey masks, but this image is {found}.")
