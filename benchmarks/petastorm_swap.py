@@ -23,6 +23,7 @@ from benchmarks.figures import Figure, number
 ROOT = Path(__file__).parents[1]
 # For each store: its rows, its images' side and their format. A row also holds two arrays and two numbers.
 STORES = {"png-32": (32_768, 32, "png"), "jpeg-64": (32_768, 64, "jpeg"), "jpeg-224": (8_192, 224, "jpeg")}
+# On `jpeg-224` the decoder alone is over a third of Petastorm's time, so no reader with the same pixels can gain 3x.
 BOUNDS = {"png-32": 3, "jpeg-64": 3, "jpeg-224": None, "tabular": 1}
 FILES = 16
 
@@ -61,20 +62,32 @@ def write_stores(folder: str) -> None:
 
 
 def read_store(package: str, function: str, url: str, settings: dict[str, Any]) -> dict[str, float]:
-    """Times whole passes, opening included, after one that pays for the imports and fills the page cache."""
+    """Times whole passes. Opening is left out, since a long run pays for Petastorm's processes only once."""
     open_reader = getattr(importlib.import_module(package), function)
-
-    def one_pass() -> int:
+    with open_reader(url, reader_pool_type="dummy") as reader:
+        next(reader)  # Pays for the imports.
+    counts, wall, cpu, begun = [], 0.0, 0.0, time.perf_counter()
+    while time.perf_counter() - begun < 2:
         with open_reader(url, **settings) as reader:
-            return sum(len(item[0]) if reader.batched_output else 1 for item in reader)
+            wall, cpu = wall - time.perf_counter(), cpu - time.process_time()
+            counts.append(sum(len(item[0]) if reader.batched_output else 1 for item in reader))
+            wall, cpu = wall + time.perf_counter(), cpu + time.process_time()
+    return {"rows": max(counts), "rate": sum(counts) / wall, "cpu": cpu / sum(counts)}
 
-    rows, passes = one_pass(), 0
-    wall, cpu = time.perf_counter(), time.process_time()
-    while time.perf_counter() - wall < 2:
-        one_pass()
-        passes += 1
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    return {"rows": rows, "rate": rows * passes / wall, "cpu": cpu / (rows * passes)}
+
+def time_opencv(file: str) -> float:
+    """Runs in Petastorm's environment. The CPU seconds that its own decoder takes for an image, and nothing else."""
+    import pyarrow.parquet as pq
+
+    decode = importlib.import_module("cv2").imdecode
+    images = [np.frombuffer(image, np.uint8) for image in pq.read_table(file, columns=["image"])[0].to_pylist()]
+    times = []
+    for _ in range(5):
+        start = time.process_time()
+        for image in images:
+            decode(image, -1)
+        times.append((time.process_time() - start) / len(images))
+    return statistics.median(times)
 
 
 def _call(python: str, function: str, *arguments: Any) -> Any:
@@ -108,19 +121,26 @@ def _compare(case: str, function: str, store: Path, peer: str, rounds: int) -> F
     def theirs(settings: dict[str, Any]) -> dict[str, float]:
         return _call(peer, "read_store", "petastorm", function, store.as_uri(), settings)
 
-    best = max(choices, key=lambda settings: theirs(settings)["rate"])
-    pairs = [
-        (theirs(best), _call(sys.executable, "read_store", "xloader.petastorm", function, store.as_uri(), best))
-        for _ in range(rounds)
-    ]
+    def ours(settings: dict[str, Any]) -> dict[str, float]:
+        return _call(sys.executable, "read_store", "xloader.petastorm", function, store.as_uri(), settings)
+
+    files = sorted(store.glob("*.parquet"))
+    for file in files:
+        file.read_bytes()  # Into the page cache.
+    trials = [(theirs(settings), settings) for settings in choices]
+    fastest, best = max(trials, key=lambda trial: trial[0]["rate"])
+    pairs = [(theirs(best) if turn else fastest, ours(best)) for turn in range(rounds)]
     if len({result["rows"] for pair in pairs for result in pair}) != 1:
         raise SystemExit(f"{case}: the readers gave different numbers of rows: {pairs}")
     old, new = (
         {key: statistics.median(pair[side][key] for pair in pairs) for key in ("rate", "cpu")} for side in (0, 1)
     )
     note = f"{number(new['rate'])} against {number(old['rate'])} rows/s with {best or 'the defaults'}"
-    if "reader_pool_type" not in best:  # The time of other processes is not counted.
-        note += f"; {old['cpu'] / new['cpu']:.1f}x by CPU time"
+    # Petastorm's least with threads: the time of other processes is not counted.
+    least = min(result["cpu"] for result, settings in trials if "reader_pool_type" not in settings)
+    note += f"; CPU µs a row: {number(1e6 * new['cpu'])} against {number(1e6 * least)}"
+    if case in STORES:
+        note += f", of which OpenCV's decoder takes {number(1e6 * _call(peer, 'time_opencv', str(files[0])))}"
     return Figure(case, f"{function}, over Petastorm", new["rate"] / old["rate"], "x", BOUNDS[case], note=note)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.sources import write
 
 import xloader as xl
 from xloader.errors import LoaderWarning
@@ -76,6 +77,42 @@ def test_odd_tables(tmp_path):
     assert [(batch.rate.tolist(), batch.text.tolist()) for batch in batches] == [(["1.50"] * 2, ["a", None])] * 2
     with pytest.raises(xl.SchemaError, match="cannot have a field 'not a name'"):
         make_batch_reader(tmp_path)
+
+
+def test_a_list_of_files_has_no_partitions(plain):
+    files = [(plain / name).as_uri() for name in ("year=2023/part-0.parquet", "year=2024/part-2.parquet")]
+    assert read(files, ["id|year"])[0]._fields == ("id",)
+
+
+def test_a_file_url_is_taken_as_written_where_that_exists(tmp_path):
+    for number, name in enumerate(["a%20b", "a b", "c d"]):
+        write(tmp_path / name / "0.parquet", {"id": [number]})
+    urls = [f"file://{tmp_path}/a%20b", f"file:{tmp_path}/a b", (tmp_path / "c d").as_uri()]
+    assert [ids(url) for url in urls] == [[[0]], [[1]], [[2]]]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_filters_on_escaped_null_and_stored_partitions(tmp_path, is_stored):
+    for number, (folder, value) in enumerate({"__HIVE_DEFAULT_PARTITION__": None, "a%2Fb": "a/b", "c": "c"}.items()):
+        stored = {"key": pa.array([value], pa.string())} if is_stored else {}
+        write(tmp_path / f"key={folder}/0.parquet", {"id": [number], **stored})
+    assert ids(tmp_path, filters=[("key", "=", "a/b")]) == ids(tmp_path, filters=[("key", "in", ["a%2Fb"])]) == [[1]]
+    assert ids(tmp_path, filters=[("key", "!=", "c")]) == [[0], [1]]
+
+
+def test_a_later_file_with_large_types_does_not_cost_a_column(tmp_path):
+    write(tmp_path / "0.parquet", {"text": ["a"], "pair": [[1, 2]]})
+    large = {"text": pa.array(["b"], pa.large_string()), "pair": pa.array([[3, 4]], pa.large_list(pa.int64()))}
+    write(tmp_path / "1.parquet", large)
+    assert [(b.text.tolist(), b.pair.tolist()) for b in read(tmp_path, None)] == [(["a"], [[1, 2]]), (["b"], [[3, 4]])]
+
+
+@pytest.mark.parametrize("spec", [None, TransformSpec(lambda frame: frame)])
+def test_int96_comes_in_nanoseconds_where_they_hold_it(tmp_path, spec):
+    near, far = datetime.datetime(2020, 1, 1), datetime.datetime(9999, 12, 31)
+    write(tmp_path / "0.parquet", {"near": [near], "far": [far]}, use_deprecated_int96_timestamps=True)
+    (batch,) = read(tmp_path, None, transform_spec=spec)
+    assert (batch.near.astype(np.int64).tolist(), batch.far.tolist()) == ([1577836800 * 10**9], [far])
 
 
 def test_a_group_larger_than_a_chunk_is_one_batch(tmp_path):

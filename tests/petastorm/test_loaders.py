@@ -1,9 +1,11 @@
+import datetime
 from decimal import Decimal
 
 import numpy as np
 import pytest
 import torch
 from support.petastorm_rows import stored_row
+from support.sources import write
 
 import xloader as xl
 from xloader import petastorm
@@ -86,10 +88,28 @@ def test_keras_fits_on_batches(plain):
     assert model.get_weights()[0].item() == pytest.approx(2, abs=0.01)
 
 
-def test_times_reach_tensorflow_as_nanoseconds(plain):
-    for make in (rows, batches):
-        day, at = next(petastorm.make_petastorm_dataset(make(plain, "day", "at")).as_numpy_iterator())
-        assert (np.ravel(day)[0], np.ravel(at)[0]) == (1704067200 * 10**9, 1704110400 * 10**9)
+@pytest.mark.parametrize(
+    ("make", "expected"), [(rows, (19723, 1704110400 * 10**6)), (batches, (1704067200 * 10**9, 1704110400 * 10**9))]
+)
+def test_times_reach_tensorflow_in_petastorms_units(plain, make, expected):
+    day, at = next(petastorm.make_petastorm_dataset(make(plain, "day", "at")).as_numpy_iterator())
+    assert (np.ravel(day)[0], np.ravel(at)[0]) == expected
+
+
+def test_a_time_beyond_nanoseconds_is_named_in_tensorflow(tmp_path):
+    import tensorflow as tf
+
+    with pytest.raises(tf.errors.OpError, match="'day' holds a time"):
+        list(petastorm.make_petastorm_dataset(batches(write(tmp_path / "0.parquet", {"day": [datetime.date.max]}))))
+
+
+def test_a_transform_may_leave_a_shape_open(store):
+    spec = petastorm.TransformSpec(lambda row: {"id": np.full(2, row["id"])}, [("id", np.int64, None, False)])
+    dataset = petastorm.make_petastorm_dataset(
+        make_reader(store, ["id"], transform_spec=spec, shuffle_row_groups=False)
+    )
+    assert dataset.element_spec.id.shape.rank is None
+    assert next(dataset.skip(1).as_numpy_iterator()).id.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("make", [rows, batches])

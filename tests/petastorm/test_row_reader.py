@@ -18,14 +18,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from support.decoding import encode, scene
 from support.petastorm_rows import ROWS, stored_row
 
 import xloader as xl
 from xloader import petastorm
+from xloader._native import pixels
+from xloader.codecs import BadRowError
 from xloader.errors import LoaderWarning
 from xloader.petastorm import TransformSpec, make_reader
 from xloader.petastorm._cells import cells_for
-from xloader.petastorm.codecs import NdarrayCodec
+from xloader.petastorm.codecs import CompressedImageCodec, NdarrayCodec
 from xloader.petastorm.ngram import NGram
 from xloader.petastorm.unischema import UnischemaField
 
@@ -61,6 +64,27 @@ def test_a_jpeg_is_what_pillow_decodes(store):
     stored = pq.read_table(min(store.glob("part=p0/*.parquet")))["jpeg"][0].as_py()
     row = next(make_reader(store, ["jpeg"], shuffle_row_groups=False))
     np.testing.assert_allclose(row.jpeg.astype(int), np.asarray(PIL.Image.open(io.BytesIO(stored))), atol=1)
+
+
+@pytest.mark.parametrize("linked", [pixels.LINKED, []], ids=["linked", "wheels"])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_each_image_has_its_own_size_and_memory(monkeypatch, linked, mode):
+    monkeypatch.setattr(pixels, "LINKED", linked)
+    formats = ["JPEG", "PNG", "BMP", "PNG", "JPEG"]
+    stored = [encode(scene(9 + n, 35 - n, n), format, mode) for n, format in enumerate(formats)]
+    tail = (3,) if mode == "RGB" else ()
+    any_size, fixed = (
+        cells_for(UnischemaField("x", np.uint8, (*size, *tail), CompressedImageCodec()))
+        for size in ((None, None), (9, 35))
+    )
+    for image, data in zip(any_size(pa.array([b"", *stored])[1:]), stored, strict=True):
+        np.testing.assert_array_equal(image, np.asarray(PIL.Image.open(io.BytesIO(data))), strict=True)
+        assert image.flags.writeable and image.flags.c_contiguous
+    one, other = fixed(pa.array(stored[:1] * 2))
+    assert one.base is None or one.base is not other.base
+    with pytest.raises(BadRowError, match=r"\(10, 34\), but \(9, 35\) is declared") as caught:
+        fixed(pa.array(stored))
+    assert caught.value.row == 1
 
 
 @settings(max_examples=50)
@@ -104,6 +128,14 @@ def test_a_seed_fixes_the_order_whatever_the_threads_and_each_epoch_has_its_own(
     assert order == ids(store, seed=1, reader_pool_type="dummy", **shuffled) != ids(store, seed=2, **shuffled)
     assert order[:ROWS] != order[ROWS:]
     assert sorted(order[start : start + 4] for start in range(0, 2 * ROWS, 4)) == sorted(GROUPS * 2)
+
+
+def test_numpys_global_seed_fixes_the_order_of_a_reader_without_one(store):
+    orders = []
+    for seed in (1, 1, 2):
+        np.random.seed(seed)
+        orders.append(ids(store, shuffle_row_groups=True, shuffle_rows=True))
+    assert orders[0] == orders[1] != orders[2]
 
 
 def test_shuffle_rows_mixes_within_each_group(store):
@@ -150,6 +182,12 @@ def test_a_pseudorandom_split_follows_the_md5_of_the_value(store):
     first, second = (ids(store, predicate=petastorm.in_pseudorandom_split([0.25, 0.75], n, "id")) for n in (0, 1))
     assert first == low != []
     assert second == [i for i in STORED_ORDER if i not in low]
+
+
+def test_a_float_is_split_as_petastorms_numpy_spells_it():
+    split = petastorm.in_pseudorandom_split([0.5, 0.5], 0, "x")
+    for text in [*(f"{n}000000.5" for n in range(1, 5)), *(f"{n}0000000.0" for n in range(1, 9)), "0.25", "1e+20"]:
+        assert split.do_include({"x": np.float32(text)}) == split.do_include({"x": text}), text
 
 
 def test_a_transform_changes_rows_and_schema(store):

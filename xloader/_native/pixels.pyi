@@ -50,3 +50,17 @@ class Canvas:
 
         For uint8 only. It declines all but sound, ordinary files of the expected size that a `LINKED` decoder reads.
         """
+
+def decode_each(
+    row: int,
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
+    channels: int,
+    most_pixels: int,
+    expected: tuple[int, int] | None,
+    /,
+) -> tuple[list[NDArray[np.uint8]], bool]:
+    """Whole images from `row` on, for a short while, and whether it declined the next, as `paint_encoded` does.
+
+    Each has memory of its own, and a grey one has no axis for channels.
+    """

@@ -1,5 +1,7 @@
 """Turns a row group's columns into the arrays that Petastorm's batch reader gives."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,18 @@ def _flat(column: pa.ChunkedArray) -> NDArray[Any]:
     return np.concatenate(parts, out=(np.empty if dtype.hasobject else arrays.empty)((len(column),), dtype))
 
 
+def in_nanoseconds(table: pa.Table, names: Collection[str]) -> pa.Table:
+    """Petastorm's unit for INT96 columns. One with a date beyond that unit, which Petastorm garbles, stays as it is."""
+    for place, field in enumerate(table.schema):
+        item = field.type.value_type if is_list(field.type) else field.type
+        if field.name in names and pa.types.is_timestamp(item):
+            finer = pa.timestamp("ns", item.tz)
+            with suppress(pa.ArrowInvalid):
+                column = table.column(place).cast(pa.list_(finer) if is_list(field.type) else finer)
+                table = table.set_column(place, field.name, column)
+    return table
+
+
 def as_frame(table: pa.Table) -> Any:
     import_extra("pandas", "pandas")
     return table.to_pandas(use_threads=False)
@@ -55,7 +69,7 @@ def as_frame(table: pa.Table) -> Any:
 
 def from_series(series: Any, field: UnischemaField) -> NDArray[Any]:
     """A column that a transform returned."""
-    if len(field.shape) > 1:
+    if len(field.shape or ()) > 1:
         shapes = {np.shape(cell) for cell in series}
         fits = all(len(shape) == len(field.shape) for shape in shapes) and len(shapes) == 1
         if not fits or any(b not in (a, None) for a, b in zip(min(shapes), field.shape, strict=True)):

@@ -2,28 +2,30 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.codecs import BadRowError, Image
+from xloader.codecs import BadRowError
 from xloader.codecs.columns import is_list
-from xloader.layouts.cells import StoredArray, StoredImage
+from xloader.layouts.cells import StoredArray
+from xloader.petastorm._images import SeparateImages
 from xloader.petastorm.codecs import CompressedImageCodec, CompressedNdarrayCodec, NdarrayCodec
 from xloader.petastorm.unischema import UnischemaField
 
 Cells = Callable[[pa.Array], list[Any]]
+
+_MOST_KNOWN_HEADERS = 1024
 
 
 def cells_for(field: UnischemaField) -> Cells:
     """The result raises `BadRowError`."""
     decode: Cells
     if isinstance(field.codec, CompressedImageCodec):
-        fixed = StoredImage.if_fixed(np.dtype(field.numpy_dtype), field.shape)
-        decode = partial(_images_of_one_size, fixed) if fixed else partial(_images_of_any_size, field)
+        decode = SeparateImages(field).each
     elif isinstance(field.codec, NdarrayCodec):
         decode = _SeparateArrays("npy", np.dtype(field.numpy_dtype), field.shape).each
     elif isinstance(field.codec, CompressedNdarrayCodec):
@@ -72,33 +74,19 @@ class _SeparateArrays(StoredArray):
 
     def _by_known_headers(self, column: pa.Array) -> Iterator[NDArray[Any]]:
         """A value with the length and header of an earlier one needs no parsing and no checks."""
-        known: dict[int, tuple[bytes, NDArray[Any]]] = {}
+        known = self._known
         for data in column.to_numpy(zero_copy_only=False):
-            header, like = known.get(len(data), (b"", None))
-            if like is None or not data.startswith(header):
-                like = self._cell(data, None)
-                known[len(data)] = data[: len(data) - like.nbytes], like
-                yield like.copy()
-            else:
-                yield np.ndarray(like.shape, like.dtype, data, len(header), like.strides).copy()
+            form = known.get(len(data))
+            if form and data.startswith(form[0]):
+                header, shape, dtype, strides = form
+                yield np.ndarray(shape, dtype, data, len(header), strides).copy()
+                continue
+            cell = self._cell(data, None)
+            if len(known) >= _MOST_KNOWN_HEADERS:
+                known.clear()
+            known[len(data)] = data[: len(data) - cell.nbytes], cell.shape, cell.dtype, cell.strides
+            yield cell.copy()
 
-
-def _pixels(codec: Image | StoredImage, column: pa.Array) -> Any:
-    return codec.decode(pa.field("", column.type), column, np.zeros(len(column), np.uint64))[""]
-
-
-def _images_of_one_size(codec: StoredImage, column: pa.Array) -> list[Any]:
-    return list(_pixels(codec, column))
-
-
-def _images_of_any_size(field: UnischemaField, column: pa.Array) -> list[Any]:
-    is_grey = len(field.shape) == 2
-    codec = Image(mode="L" if is_grey else "RGB", dtype=field.numpy_dtype)
-    images = []
-    for row in range(len(column)):
-        try:
-            image = _pixels(codec, column[row : row + 1])[0]
-        except BadRowError as error:
-            raise BadRowError(row, error.problem) from None
-        images.append(image[..., 0] if is_grey else image)
-    return images
+    @cached_property
+    def _known(self) -> dict[int, tuple[bytes, tuple[int, ...], np.dtype[Any], tuple[int, ...]]]:
+        return {}

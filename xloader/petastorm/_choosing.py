@@ -5,6 +5,7 @@ import operator
 import random
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -35,15 +36,15 @@ def filtered(store: Store, filters: Sequence[Any] | None) -> list[Piece]:
         tests = [[_test(store, *term) for term in case] for case in cases]
     except (TypeError, LookupError):
         raise UsageError(f'filters takes a list such as [("year", ">=", 2020)], not {filters!r}.') from None
-    known = ((group, store.partition_of(group).to_pylist()[0]) for group in store.groups)
+    known = ((group, store.folders_of(group)) for group in store.groups)
     return [group for group, values in known if any(all(test(values) for test in case) for case in tests)]
 
 
 def _test(store: Store, name: str, sign: str, wanted: Any) -> Callable[[dict[str, Any]], bool]:
-    if name not in store.layout.partitions:
+    if name not in store.folders:
         raise UsageError(
             f"filters names {name!r}, but it applies only to partitions, which here are "
-            f"{list(store.layout.partitions)}. Petastorm ignores such a filter. Remove it, or use predicate=."
+            f"{list(store.folders)}. Petastorm ignores such a filter. Remove it, or use predicate=."
         )
     if sign not in (*_COMPARISONS, *_MEMBERSHIPS):
         raise UsageError(f"filters has the operator {sign!r}. Use one of {[*_COMPARISONS, *_MEMBERSHIPS]}.")
@@ -51,9 +52,13 @@ def _test(store: Store, name: str, sign: str, wanted: Any) -> Callable[[dict[str
         raise UsageError(f"In filters, {sign!r} takes a list or a set, not {wanted!r}.")
 
     def compare(comparison: Callable[[Any, Any], bool], value: Any, other: Any) -> bool:
+        if value is None:
+            return comparison is operator.ne
+        if isinstance(other, str) and unquote(other) == value:  # Petastorm leaves a folder's name escaped.
+            other = value
         # A folder's name has no type of its own, so it takes that of the value that it is compared with.
         try:
-            return value is not None and comparison(type(other)(value), other)
+            return comparison(type(other)(value), other)
         except (TypeError, ValueError):
             raise UsageError(f"filters compares {name!r} with {other!r}, but a folder has {value!r}.") from None
 

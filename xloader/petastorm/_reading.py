@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from xloader.codecs import BadRowError
 from xloader.errors import DataError, SchemaError, UsageError, unknown_column
-from xloader.formats.base import CHUNK_BYTES
 from xloader.petastorm import _batches
 from xloader.petastorm._cells import cells_for
 from xloader.petastorm._choosing import permutation
@@ -26,6 +25,7 @@ from xloader.workers import Task, Workers
 Result = TypeVar("Result")
 
 _MOST_DECODED_ROWS = 1024
+_MOST_DECODED_BYTES = 6 << 20
 _ASSUMED_COMPRESSION = 8  # Of an image or array whose shape varies.
 
 
@@ -101,16 +101,20 @@ class Reading:
         piece, epoch = visit
         places = np.arange(piece.stop - piece.start)
         if self._predicate and not self._judges_groups:
-            judged = _Rows(piece.unit, places + piece.start, self._store.read(piece, self._judged))
+            judged = _Rows(piece.unit, places + piece.start, self._table(piece, self._judged))
             places = places[self._judge(judged, self._predicate)]
             if not len(places):
                 return None
-        table = self._store.read(piece, self._names)
+        table = self._table(piece, self._names)
         if self._seed is not None:
             places = places[permutation(len(places), self._seed, epoch, *piece)]
         if self._seed is not None or len(places) < len(table):
             table = table.take(places)
         return _Rows(piece.unit, places + piece.start, table)
+
+    def _table(self, piece: Piece, names: Sequence[str]) -> pa.Table:
+        table = self._store.read(piece, names)
+        return _batches.in_nanoseconds(table, self._store.int96) if self._batched and self._store.int96 else table
 
     def _judge(self, rows: _Rows, predicate: PredicateBase) -> NDArray[np.bool_]:
         if not self._batched or predicate._by_row:
@@ -135,7 +139,7 @@ class Reading:
                 row_bytes += _ASSUMED_COMPRESSION * column.nbytes / len(column)
             else:
                 row_bytes += math.prod(filter(None, field.shape)) * np.dtype(field.numpy_dtype).itemsize
-        step = min(_MOST_DECODED_ROWS, math.ceil(CHUNK_BYTES / row_bytes))
+        step = min(_MOST_DECODED_ROWS, math.ceil(_MOST_DECODED_BYTES / row_bytes))
         return (rows[start : start + step] for start in range(0, len(rows.numbers), step))
 
     def _make_rows(self, rows: _Rows) -> list[Any]:

@@ -66,8 +66,15 @@ class in_pseudorandom_split(_OnField):
         self._low, self._high, self._field = bounds[index], bounds[index + 1], predicate_field
 
     def do_include(self, values: Any) -> bool:
-        digest = hashlib.md5(str(values[self._field]).encode(), usedforsecurity=False).digest()
+        digest = hashlib.md5(_spelled(values[self._field]).encode(), usedforsecurity=False).digest()
         return self._low <= int.from_bytes(digest, "big") % _BUCKETS < self._high
+
+
+def _spelled(value: Any) -> str:
+    """As `str` does in the NumPy that Petastorm needs. Later ones give a narrow float an exponent sooner."""
+    if isinstance(value, np.float16 | np.float32) and 1 <= abs(float(value)) < 1e16:
+        return np.format_float_positional(value, trim="0")
+    return str(value)
 
 
 class in_lambda(PredicateBase):

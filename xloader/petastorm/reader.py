@@ -14,6 +14,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from xloader.arguments import whole_number
 from xloader.context import CacheSettings, ReadContext
 from xloader.errors import LoaderWarning, SchemaError, UsageError
@@ -109,7 +111,10 @@ class Reader:
         workers = _workers(given.reader_pool_type, given.workers_count)
         self._threads = min(workers, default_threads())
         seed, shard_seed = (None if n is None else whole_number(n, "seed") for n in (given.seed, given.shard_seed))
-        order_seed = secrets.randbits(64) if seed is None else seed
+        order_seed = seed
+        if seed is None and (given.shuffle_row_groups or given.shuffle_rows):
+            # As in Petastorm, np.random.seed fixes the order.
+            order_seed = int.from_bytes(np.random.bytes(8), "little")
         self._group_seed = order_seed if given.shuffle_row_groups else None
         parts = whole_number(given.shuffle_row_drop_partitions, "shuffle_row_drop_partitions", 1)
         predicate = None if given.predicate is None else _checked(given.predicate)

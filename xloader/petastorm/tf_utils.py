@@ -17,6 +17,7 @@ else:
     tf = import_extra("tensorflow", "tensorflow")
 
 _WIDER: dict[np.dtype[Any], type] = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
+_MOST_SECONDS = 2**63 // 10**9
 
 
 def make_petastorm_dataset(reader: Reader) -> tf.data.Dataset:
@@ -67,7 +68,7 @@ class _Form:
 
     def named(self, tensors: Any) -> Any:
         for tensor, field in zip(tensors, self._schema.fields.values(), strict=True):
-            tensor.set_shape((*self._leading, *field.shape))
+            tensor.set_shape(None if field.shape is None else (*self._leading, *field.shape))
         return self._schema.make_namedtuple_tf(*tensors)
 
 
@@ -88,12 +89,17 @@ def _array(value: Any, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
         if isinstance(first, Decimal) and not has_nulls:
             array = np.array([str(item.normalize()) for item in array.flat], object).reshape(array.shape)
         elif isinstance(first, datetime.date):
-            array = array.astype("datetime64[ns]")
+            array = array.astype("datetime64[us]")
     else:
         # A batch holds a null integer as NaN, which would turn into an arbitrary number.
         has_nulls = array.dtype.kind == "f" and dtype.kind in "iu" and bool(np.isnan(array).any())
     if has_nulls:
         raise DataError(f"Field {name!r} holds a null, which TensorFlow lacks. Use a predicate or a TransformSpec.")
-    if array.dtype.kind == "M":
+    # Petastorm counts an array's times in nanoseconds, but a single one in its own unit.
+    if array.dtype.kind == "M" and not isinstance(value, np.datetime64):
+        if (np.abs(array.astype("datetime64[s]")[~np.isnat(array)].astype(np.int64)) >= _MOST_SECONDS).any():
+            raise DataError(
+                f"Field {name!r} holds a time that int64 nanoseconds cannot. Convert it in a TransformSpec."
+            )
         array = array.astype("datetime64[ns]")
     return array.astype(dtype, copy=False)

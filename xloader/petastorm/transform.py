@@ -41,10 +41,17 @@ class TransformSpec:
             raise SchemaError(f"The transform added {sorted(extra, key=str)}. Declare them in edit_fields.")
 
 
+def _edited_field(edit: Any) -> UnischemaField:
+    """As in Petastorm, a shape of `None` says nothing about the values."""
+    name, dtype, shape, *_, nullable = edit
+    declared: Any = None if shape is None else tuple(shape)
+    return UnischemaField(name, dtype, declared, None, nullable)
+
+
 def transform_schema(schema: Unischema, transform_spec: TransformSpec) -> Unischema:
     """The fields after the transform. Edited ones come last, unless `selected_fields` gives the order."""
     removed, selected = transform_spec.removed_fields, transform_spec.selected_fields
-    edited = {each[0]: UnischemaField(*each[:2], tuple(each[2]), None, each[-1]) for each in transform_spec.edit_fields}
+    edited = {each[0]: _edited_field(each) for each in transform_spec.edit_fields}
     fields = {name: field for name, field in schema.fields.items() if name not in (*removed, *edited)} | edited
     if unknown := [name for name in (*removed, *(selected or ())) if name not in schema.fields | edited]:
         warnings.warn(

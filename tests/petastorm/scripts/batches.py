@@ -24,6 +24,11 @@ EVEN = ["id", "year", "x", "text", "gap", "pair", "price", "day", "at", "raw", "
 read("every type", schema_fields=EVEN)
 read("defaults", ordered=False, schema_fields=["id", "x"], num_epochs=2)
 read("files", [f"{PLAIN}/year=2024/part-2.parquet", f"{PLAIN}/year=2024/part-10.parquet"], schema_fields=["id"])
+read(
+    "files of two partitions",
+    [f"file:{PLAIN[7:]}/year={name}.parquet" for name in ("2023/part-0", "2024/part-2")],
+    schema_fields=["id|year"],
+)
 read("no codecs", STORE, schema_fields=["id", "pose", "name"])
 read("drop partitions", schema_fields=["id"], shuffle_row_drop_partitions=2)
 read("filters", schema_fields=["id", "year"], filters=[[("year", ">", 2023)], [("year", "in", {"1999"})]])

@@ -33,6 +33,7 @@ read(
     make_reader(STORE, ["id", "photo"], **IN_ORDER),
     lambda dataset: dataset.map(lambda row: (row.photo, row.id)).batch(5).repeat(2),
 )
+read("times", make_reader(PLAIN, ["day", "at", "raw"], **IN_ORDER))
 read("batches", make_batch_reader(PLAIN, ["id", "x", "text", "pair", "day", "at", "raw", "flag"], **IN_ORDER))
 read("rebatched", make_batch_reader(PLAIN, ["id", "x"], **IN_ORDER), lambda dataset: dataset.unbatch().batch(7))
 

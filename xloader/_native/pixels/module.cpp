@@ -5,8 +5,10 @@
 
 #include <chrono>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <stdexcept>
+#include <vector>
 
 #include "common/buffer.h"
 #include "pixels/framing.h"
@@ -28,6 +30,8 @@ using Sides = std::pair<int32_t, int32_t>;
 
 // Below this many samples, taking the GIL back from a busy training thread costs far more than the work.
 constexpr size_t kSamplesWorthUnlocking = 32 << 10;
+// The longest that one call keeps its thread from seeing that it should stop.
+constexpr std::chrono::milliseconds kLongestCall(200);
 
 void require(bool condition, const char* problem) {
   if (!condition) throw std::invalid_argument(problem);
@@ -86,7 +90,7 @@ class Canvas {
                                         std::optional<Sides> expected) {
     const size_t rows = keys_.size();
     require(is_8_bit_ && row < rows && offsets.size() == rows + 1 && orientations.size() == rows, "wrong arguments");
-    const auto pause = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
+    const auto pause = std::chrono::steady_clock::now() + kLongestCall;
     std::optional<nb::gil_scoped_release> unlocked;
     Buffer scratch;
     auto paint_with = [&](auto&& reader) {
@@ -138,6 +142,47 @@ class Canvas {
   bool nearest_, is_8_bit_;
 };
 
+struct Decoded {
+  Buffer samples;
+  Size size;
+};
+
+nb::object to_numpy(std::unique_ptr<Decoded> image, int channels) {
+  const size_t shape[] = {size_t(image->size.height), size_t(image->size.width), size_t(channels)};
+  uint8_t* samples = image->samples.data();
+  nb::capsule owner(image.release(), [](void* address) noexcept { delete static_cast<Decoded*>(address); });
+  return nb::cast(nb::ndarray<nb::numpy, uint8_t>(samples, channels == 1 ? 2 : 3, shape, owner));
+}
+
+std::pair<nb::list, bool> decode_each(size_t row, Vector<uint8_t> data, Vector<int64_t> offsets, int channels,
+                                      uint64_t most_pixels, std::optional<Sides> expected) {
+  require(row + 1 < offsets.size() && channels >= 1 && channels <= 4, "wrong arguments");
+  const auto pause = std::chrono::steady_clock::now() + kLongestCall;
+  std::optional<nb::gil_scoped_release> unlocked;
+  std::vector<std::unique_ptr<Decoded>> images;
+  auto decode_with = [&](auto&& reader) {
+    if (!unlocked) unlocked.emplace();
+    const std::optional<Size> size = reader.read_size();
+    if (!size || uint64_t(size->height) * size->width > most_pixels) return false;
+    if (expected && *expected != Sides{size->height, size->width}) return false;
+    const Box whole{0, 0, size->height, size->width};
+    Buffer samples;  // A whole image fills it from its start, without gaps.
+    if (!reader.read(Region({*size, whole, whole, false}, 1), 1, channels, samples)) return false;
+    images.emplace_back(new Decoded{std::move(samples), *size});
+    return true;
+  };
+  bool declined;
+  do {
+    const int64_t start = offsets(row), end = offsets(row + 1);
+    require(0 <= start && start <= end && size_t(end) <= data.size(), "bad offsets");
+    declined = !with_linked_reader(data.data() + start, end - start, decode_with);
+  } while (!declined && ++row + 1 < offsets.size() && std::chrono::steady_clock::now() < pause);
+  unlocked.reset();
+  nb::list arrays;
+  for (auto& image : images) arrays.append(to_numpy(std::move(image), channels));
+  return {arrays, declined};
+}
+
 }  // namespace
 
 NB_MODULE(pixels, m) {
@@ -152,6 +197,7 @@ NB_MODULE(pixels, m) {
       .def("jpeg_reduction", &Canvas::jpeg_reduction)
       .def("paint", &Canvas::paint)
       .def("paint_encoded", &Canvas::paint_encoded);
+  m.def("decode_each", decode_each);
   nb::list linked;
 #ifdef XLOADER_LIBJPEG_TURBO
   linked.append("libjpeg-turbo");
