@@ -1,4 +1,4 @@
-"""Real servers on loopback: HTTP over a folder, moto's S3 and a GCS emulator."""
+"""Real servers on loopback: HTTP over a folder, moto's S3, a GCS emulator, Azurite and HDFS."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ def free_port():
 
 
 @contextmanager
-def http_server(folder, middlewares=()):
+def http_server(folder, middlewares=(), tls=None):
     """aiohttp's file server, with ranges, ETags and index pages. Yields its port."""
 
     @web.middleware
@@ -36,7 +36,7 @@ def http_server(folder, middlewares=()):
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
     loop = asyncio.new_event_loop()
     loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.TCPSite(runner, HOST, 0).start())
+    loop.run_until_complete(web.TCPSite(runner, HOST, 0, ssl_context=tls).start())
     thread = threading.Thread(target=loop.run_forever, name="test-server", daemon=True)
     thread.start()
     try:
@@ -49,10 +49,10 @@ def http_server(folder, middlewares=()):
 
 
 @contextmanager
-def server_process(*arguments, folder=None, environment=None):
-    """Runs `python arguments...`, with a free port in place of "{port}". Yields the port once it answers."""
+def server_process(*arguments, folder=None, environment=None, program=sys.executable):
+    """Runs `program arguments...`, with a free port in place of "{port}". Yields the port once it answers."""
     port = free_port()
-    command = [sys.executable, *(argument.format(port=port) for argument in arguments)]
+    command = [program, *(argument.format(port=port) for argument in arguments)]
     quiet = subprocess.DEVNULL
     process = subprocess.Popen(command, cwd=folder, env=os.environ | (environment or {}), stdout=quiet, stderr=quiet)
     try:
@@ -86,6 +86,37 @@ def gcs_server(folder):
         "{port}",
     )
     return server_process(*start, "--in-memory", "--default-bucket", "bucket", folder=folder)
+
+
+def azure_server():
+    options = ("--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent")
+    return server_process("--blobHost", HOST, "--blobPort", "{port}", *options, program="azurite-blob")
+
+
+@contextmanager
+def hdfs_server(folder):
+    """A name node and a data node, from the jars in CLASSPATH. Yields the name node's port."""
+    listeners = ("namenode.http-address", "datanode.http.address", "datanode.ipc.address")
+    java = ("-Xmx256m", "-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true")
+    name_node, data_node = (f"org.apache.hadoop.hdfs.server.{kind.lower()}.{kind}" for kind in ("NameNode", "DataNode"))
+    settings = {f"dfs.{name}": f"{HOST}:0" for name in listeners} | {
+        "hadoop.tmp.dir": folder,
+        "dfs.webhdfs.enabled": "false",
+        "dfs.datanode.hostname": HOST,
+        "dfs.datanode.address": f"{HOST}:${{data.port}}",
+        "fs.defaultFS": f"hdfs://{HOST}:${{name.port}}",
+    }
+    entries = (f"<property><name>{name}</name><value>{value}</value></property>" for name, value in settings.items())
+    Path(folder, "hdfs-site.xml").write_text(f"<configuration>{''.join(entries)}</configuration>")
+    for site in ("hdfs", "datanode", "static"):  # The nodes do not start without folders for their status pages.
+        Path(folder, "webapps", site).mkdir(parents=True)
+    java += ("-cp", f"{folder}:{os.environ['CLASSPATH']}", "-Ddata.port=0")
+    subprocess.run(["java", *java, "-Dname.port=1", name_node, "-format"], check=True, capture_output=True)
+    with (
+        server_process(*java, "-Dname.port={port}", name_node, program="java") as port,
+        server_process(*java, f"-Dname.port={port}", "-Ddata.port={port}", data_node, program="java"),
+    ):
+        yield port
 
 
 def s3_client(port):

@@ -158,7 +158,8 @@ class ArrowStore(ClientStore):
 
     def _put(self, path: str, data: bytes) -> None:
         client = self.client()
-        whole_or_not_at_all = client.type_name in ("s3", "gcs")
+        # Azure shows an empty file until the write ends, but most of its accounts cannot move one.
+        whole_or_not_at_all = client.type_name in ("s3", "gcs", "abfs")
         target = self._inner(path) if whole_or_not_at_all else self._draft(path)
         with client.open_output_stream(target, compression=None) as output:
             output.write(data)

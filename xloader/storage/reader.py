@@ -19,6 +19,7 @@ Fetch = Callable[[int, int], Bytes]
 # Nothing is fetched ahead while one loader's open files hold this much, or this file holds the second.
 LOADER_BYTES = 96 << 20
 _FILE_BYTES = 32 << 20
+_PEEK_BYTES = 1 << 10  # A read this short may be a look at a header, and be followed by a step back.
 
 
 class Downloads:
@@ -82,6 +83,7 @@ class ReadAhead:
     def __init__(self, fetch: Fetch, size: int, ranges: Ranges, context: ReadContext) -> None:
         self._fetch, self._size, self._position = fetch, size, 0
         self._closed = threading.Event()
+        self._peeked = (0, b"")
         self._held: dict[int, tuple[Block, Future[Bytes]]] = {}  # By their start.
         self._downloads = _downloads_of(context)
         self._downloads.held[id(self)] = 0
@@ -117,12 +119,18 @@ class ReadAhead:
         while position < stop:
             parts.append(self._read_part(position, stop))
             position += len(parts[-1])
+        data = join(parts)
+        if 0 < len(data) <= _PEEK_BYTES:
+            self._peeked = (self._position, bytes(data))
         self._position = position
-        return join(parts)
+        return data
 
     read_buffer = read  # Under this name, pyarrow keeps the memory that it is given.
 
     def _read_part(self, start: int, stop: int) -> Bytes:
+        first, peeked = self._peeked
+        if first <= start < first + len(peeked):
+            return peeked[start - first : stop - first]
         place = bisect(self._starts, start)
         block = self._blocks[place - 1] if place else None
         if block is None or start >= block.stop or not block.ends:  # Never announced, or read for a second time.

@@ -88,13 +88,16 @@ class BlobReader:
         if page is None or not 0 <= page.values <= self._total - self._end:
             raise pa.ArrowInvalid(f"the page header after {self._end:,} of its {self._total:,} rows makes no sense")
         self._first, self._end = self._end, self._end + page.values
-        if page.entries:
-            self._dictionary_page = page
-        elif wanted < self._end:
-            try:
+        try:
+            if page.entries:
+                self._dictionary_page = page
+                # At least this many rows use it. A remote file drops what has been passed, so going back is slow.
+                if wanted < page.entries:
+                    self._dictionary = _split(self._load(page)[1], page.entries)
+            elif wanted < self._end:
                 self._values = self._decode(page)
-            except (IndexError, struct.error, ValueError) as error:
-                raise pa.ArrowInvalid(f"the page at byte {page.start:,} does not decode: {error}") from None
+        except (IndexError, struct.error, ValueError) as error:
+            raise pa.ArrowInvalid(f"the page at byte {page.start:,} does not decode: {error}") from None
 
     def _decode(self, page: Page) -> _Values:
         if page.encoding == PLAIN:
