@@ -38,7 +38,7 @@ class Workers:
     """At most `threads` tasks compute at a time. `waiters` more threads take over from those that only wait."""
 
     def __init__(self, threads: int, waiters: int = 0) -> None:
-        self._most_threads = threads + waiters
+        self._lasting_threads, self._most_threads = threads, threads + waiters
         self._turns = threading.Semaphore(threads) if waiters else None
         # Re-entrant, because the garbage collector may close a pass from any line of any thread.
         self._lock = threading.RLock()
@@ -125,6 +125,10 @@ class Workers:
     def _wait_for_work(self) -> bool:
         with self._lock:
             while not (self._urgent or self._ordinary or self._stopped.is_set()):
+                # What is freed of a thread's allocations stays with that thread until it allocates again, or ends.
+                if len(self._threads) > self._lasting_threads:
+                    self._threads.remove(threading.current_thread())
+                    return False
                 self._idle += 1
                 self._work_ready.wait()
         return not self._stopped.is_set()
