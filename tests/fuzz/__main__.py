@@ -18,7 +18,7 @@ from fuzz import sanitizers  # noqa: E402
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", help="default: all")
-    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--seconds", type=float, default=600, help="of CPU time, which a busy machine cannot shorten")
     parser.add_argument("--cases", type=int, default=sys.maxsize, help="stop after this many for each target")
     parser.add_argument("--seed", type=int, default=random.getrandbits(32), help="of the first case; then it counts up")
     arguments = parser.parse_args()
@@ -39,11 +39,12 @@ def main():
                 seed = arguments.seed + cases[name]
                 note.seek(0)
                 print(f"python tests/fuzz {name} --seed {seed} --cases 1".ljust(80), file=note)
-                started = time.monotonic()
+                started = time.process_time()
                 TARGETS[name](random.Random(seed), Path(scratch))
-                spent[name] += time.monotonic() - started
+                spent[name] += time.process_time() - started
                 cases[name] += 1
     print("Nothing found in", ", ".join(f"{count:,} cases of {name}" for name, count in cases.items()))
+    print(f"They took {sum(spent.values()):.0f} seconds of CPU time.")
 
 
 main()
