@@ -17,17 +17,14 @@ from zlib_ng import zlib_ng
 
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet.footers import Footer
-from xloader.formats.parquet.pages import DICTIONARY_ENCODINGS, PLAIN, Page, pages
+from xloader.formats.parquet.pages import CODECS, DICTIONARY_ENCODINGS, PLAIN, Page, check_size, pages, pool_for, unpack
 from xloader.formats.parquet.runs import decode_runs
 from xloader.waiting import check_stopped
 
 # Finding a value's end takes a step of Python, which only a large value makes up for.
 _LEAST_AVERAGE = 4096
-# Arrow's allocator keeps what is freed for a while. Pages over this size go straight back to the system.
-HUGE_PAGE = 32 << 20
 _TYPES = (pa.binary(), pa.string(), pa.large_binary(), pa.large_string())
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
-_CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}
 _length_at = struct.Struct("<I").unpack_from
 
 
@@ -36,7 +33,7 @@ def holds_blobs(footer: Footer, leaf: int, chunk: pq.ColumnChunkMetaData) -> boo
         chunk.physical_type == "BYTE_ARRAY"
         and chunk.total_uncompressed_size >= _LEAST_AVERAGE * chunk.num_values
         and footer.schema.field(footer.paths[leaf][0]).type in _TYPES
-        and chunk.compression in _CODECS
+        and chunk.compression in CODECS
         and _ENCODINGS.issuperset(chunk.encodings)
         and ("RLE" in chunk.encodings or not footer.metadata.schema.column(leaf).max_definition_level)
     )
@@ -61,7 +58,7 @@ class BlobReader:
         self, opened: pa.NativeFile, footer: Footer, leaf: int, chunk: pq.ColumnChunkMetaData, verify: bool
     ) -> None:
         self.field = footer.schema.field(footer.paths[leaf][0])
-        self._opened, self._verify, self._codec = opened, verify, _CODECS[chunk.compression]
+        self._opened, self._verify, self._compression = opened, verify, chunk.compression
         self._optional = bool(footer.metadata.schema.column(leaf).max_definition_level)
         self._pages: Iterator[Page] = pages(opened.read_at, chunk)
         self._dictionary_page: Page | None = None
@@ -87,6 +84,7 @@ class BlobReader:
         page = next(self._pages, None)
         if page is None or not 0 <= page.values <= self._total - self._end:
             raise pa.ArrowInvalid(f"the page header after {self._end:,} of its {self._total:,} rows makes no sense")
+        check_size(page)
         self._first, self._end = self._end, self._end + page.values
         try:
             if page.entries:
@@ -107,9 +105,6 @@ class BlobReader:
         elif self._dictionary is None and (stored := self._dictionary_page):
             self._dictionary = _split(self._load(stored)[1], stored.entries)
         levels, body = self._load(page)
-        if self._optional and page.level_sizes is None:
-            end = 4 + _length_at(body)[0]
-            levels, body = body[4:end].to_pybytes(), body[end:]
         present = decode_runs(levels, 1, page.values) == 1 if self._optional else np.ones(page.values, bool)
         count = int(present.sum())
         if page.encoding == PLAIN or not count:
@@ -124,10 +119,9 @@ class BlobReader:
         return _Values(values.data, starts, sizes)
 
     def _load(self, page: Page) -> tuple[bytes, pa.Buffer]:
-        """A page's levels, if they are stored apart, and the rest."""
+        """A page's levels and its values."""
         self._opened.seek(page.start)
-        pool = pa.system_memory_pool() if page.size > HUGE_PAGE else None
-        stored = pa.allocate_buffer(page.stored_size, pool)
+        stored = pa.allocate_buffer(page.stored_size, pool_for(page))
         with memoryview(stored) as view:
             for start in range(0, len(view), CHUNK_BYTES):
                 check_stopped()
@@ -135,12 +129,7 @@ class BlobReader:
                     raise ValueError("the file ends inside it")
         if self._verify and page.checksum is not None and zlib_ng.crc32(stored) != page.checksum & 0xFFFFFFFF:
             raise ValueError("its CRC checksum is wrong")
-        apart = sum(page.level_sizes or ())
-        if self._codec and page.is_compressed and page.size > apart:
-            return stored[:apart].to_pybytes(), pa.decompress(
-                stored[apart:], page.size - apart, self._codec, memory_pool=pool
-            )
-        return stored[:apart].to_pybytes(), stored[apart:]
+        return unpack(page, stored, self._compression, self._optional and not page.entries)
 
     def _copy(self, values: _Values) -> pa.Array:
         sizes = np.maximum(values.sizes, 0)

@@ -36,6 +36,7 @@ class Footer:
     # For each row group, the leaves whose footer entries, and whose page headers, have been found sound.
     _entries_checked: dict[int, set[int]] = field(default_factory=dict)
     headers_checked: dict[int, set[int]] = field(default_factory=dict)
+    has_checksums: dict[int, bool] = field(default_factory=dict)  # For each row group that has been looked at.
 
     @cached_property
     def leaves(self) -> dict[str, list[int]]:

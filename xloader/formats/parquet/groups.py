@@ -13,8 +13,8 @@ from xloader.context import ReadContext
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet.blobs import BlobReader, holds_blobs
 from xloader.formats.parquet.footers import Footer, byte_range, open_reader
+from xloader.formats.parquet.guard import guard
 from xloader.formats.parquet.numbers import Form, NumberReader, forms_of
-from xloader.formats.parquet.pages import check_headers
 from xloader.formats.parquet.sizes import STREAM_BUFFER
 from xloader.storage import File
 from xloader.storage.local import LOCAL
@@ -76,17 +76,15 @@ def _decode(
     ready: deque[pa.RecordBatch] = deque()
     with ExitStack() as stack:
         opened = stack.enter_context(file.open(context, ranges))
-        # On a remote file, the walk from header to header would cost a request for each page.
-        if context.verify and not file.remote:
-            _check_page_headers(opened, footer, group, chunks)
+        others = {leaf: chunk for leaf, chunk in chunks.items() if leaf not in forms}
+        guarded = guard(file, opened, footer, group, chunks, others.keys(), context)
         numbers = None
         if forms:
             descriptor = stack.enter_context(LOCAL.open_raw(file)).fileno()
             numbers = NumberReader(descriptor, forms, chunks, total, context.verify)
-        others = {leaf: chunk for leaf, chunk in chunks.items() if leaf not in forms}
         if not others:
             opened.close()
-        decoder = _Decoder(opened, footer, group, others, numbers, step, buffer, context.verify)
+        decoder = _Decoder(opened, guarded, footer, group, others, numbers, step, buffer, context.verify)
         while (first := decoder.place) < rows.stop:
             check_stopped()
             batch = decoder.next(rows)
@@ -112,6 +110,7 @@ class _Decoder:
     def __init__(
         self,
         opened: pa.NativeFile,
+        guarded: pa.NativeFile,
         footer: Footer,
         group: int,
         chunks: Mapping[int, pq.ColumnChunkMetaData],
@@ -126,7 +125,7 @@ class _Decoder:
         self._numbers, self._reader = numbers, None
         if others := [leaf for leaf in chunks if leaf not in blobs]:
             options = {"buffer_size": buffer, "page_checksum_verification": verify}
-            self._reader = open_reader(opened, footer.metadata, **options)
+            self._reader = open_reader(guarded, footer.metadata, **options)
             self._batches = self._reader.iter_batches(step, [group], others, use_threads=False)
 
     def set_step(self, step: int) -> None:
@@ -155,13 +154,3 @@ class _Decoder:
         fields = [field for part in parts for field in part.schema] + [blob.field for blob in self._blobs]
         arrays = [array for part in parts for array in part.columns] + [blob.read(start, stop) for blob in self._blobs]
         return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
-
-
-def _check_page_headers(
-    opened: pa.NativeFile, footer: Footer, group: int, chunks: Mapping[int, pq.ColumnChunkMetaData]
-) -> None:
-    checked = footer.headers_checked.setdefault(group, set())
-    for leaf, chunk in chunks.items():
-        if leaf not in checked and not check_headers(opened.read_at, chunk, footer.metadata.schema.column(leaf)):
-            break  # A writer gives checksums to all of a file's pages, or to none.
-    checked.update(chunks)

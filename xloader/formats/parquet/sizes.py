@@ -12,9 +12,11 @@ import pyarrow.parquet as pq
 
 from xloader.context import ReadContext
 from xloader.errors import Error
-from xloader.formats.parquet.blobs import HUGE_PAGE, holds_blobs
+from xloader.formats.parquet.blobs import holds_blobs
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, byte_range, open_reader
-from xloader.formats.parquet.pages import Page, pages
+from xloader.formats.parquet.guard import watched
+from xloader.formats.parquet.headers import Headers
+from xloader.formats.parquet.pages import HUGE_PAGE, Page, pages
 from xloader.formats.unify import is_bytes, parts_of, storage
 from xloader.storage import File
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
@@ -83,17 +85,21 @@ def _measure_leaf(file: File, footer: Footer, group: int, leaf: int, chunk: pq.C
     if is_shared and entries:
         guesses.append(values * first[0].size // entries)
     if is_shared and dictionary <= _SMALL_CHUNK and (not entries or first[0].size > _SHORT_VALUE * entries):
-        guesses.append(int(rows * _sample(file, footer, group, leaf, byte_range(chunk), context)))
+        guesses.append(int(rows * _sample(file, footer, group, leaf, chunk, context)))
     width = _WIDTHS.get(chunk.physical_type) or footer.metadata.schema.column(leaf).length
     return ColumnSize(rows, values * width + max(guesses), streaming)
 
 
-def _sample(file: File, footer: Footer, group: int, leaf: int, span: tuple[int, int], context: ReadContext) -> float:
+def _sample(
+    file: File, footer: Footer, group: int, leaf: int, chunk: pq.ColumnChunkMetaData, context: ReadContext
+) -> float:
     """The bytes of text or binary in an average row among the group's first."""
     rows = size = 0
+    span = byte_range(chunk)
     with file.open(context, [(span[0], min(span[1], span[0] + _SMALL_CHUNK))]) as opened:
         try:
-            reader = open_reader(opened, footer.metadata, buffer_size=STREAM_BUFFER)
+            headers = Headers(chunk, footer.metadata.schema.column(leaf), verify=False)
+            reader = open_reader(watched(opened, [headers]), footer.metadata, buffer_size=STREAM_BUFFER)
             batches = reader.iter_batches(_SAMPLE_STEP, [group], [leaf], use_threads=False)
             for batch in islice(batches, _SAMPLE_ROWS // _SAMPLE_STEP):
                 batch.validate()
