@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support.commands import HOSTILE_NAMES, encoded_image, run, run_json, write_shards, write_table
+from support.servers import http_server
 
 from xloader import tools
 from xloader.tools.bench.planning import plan_job, settings_for
@@ -29,7 +30,7 @@ class Page(HTMLParser):
 
 
 def test_the_figures_and_the_page(tmp_path):
-    path = write_table(tmp_path / "<script>.parquet", {name: np.arange(1000) for name in HOSTILE_NAMES})
+    path = write_table(tmp_path / "<script>\xa0.parquet", {name: np.arange(1000) for name in HOSTILE_NAMES})
     options = "--framework", "numpy", "--seconds", 0.05, "--repeats", 2, "--report", tmp_path / "report.html"
     result = run_json("bench", path, *options)
     ours, native = result["contenders"]
@@ -45,7 +46,7 @@ def test_the_figures_and_the_page(tmp_path):
     assert not any(tag == "script" or {"src", "href"} & set(attributes) for tag, attributes in page.tags)
     assert sum(attributes.get("class", "").startswith("bar") for _, attributes in page.tags) == 10
     assert all(
-        text in page.text for text in (*HOSTILE_NAMES[:2], "<script>.parquet", f"{rates[0] / rates[1]:.2f} times")
+        text in page.text for text in (*HOSTILE_NAMES[:2], r"<script>\xa0.parquet", f"{rates[0] / rates[1]:.2f} times")
     )
 
 
@@ -54,6 +55,15 @@ def test_a_contender_that_fails_is_reported(tmp_path):
     printed = run("bench", path, "--images", "--framework", "numpy", "--seconds", 0.05, "--repeats", 1, status=1).stdout
     assert "Failed: xloader into NumPy" in printed
     assert "Failed: pyarrow into NumPy" in printed
+
+
+def test_no_native_reader_gets_a_url_without_its_options(tmp_path):
+    write_shards(tmp_path / "data", "parquet", 1)
+    with http_server(tmp_path) as port:
+        url = f"http://127.0.0.1:{port}/data/data@1.parquet?token=x"
+        result = tools.bench(url, frameworks=["numpy"], seconds=0.01, repeats=1)
+    assert [(one.reader, one.failure) for one in result.contenders] == [("xloader", None)]
+    assert result.notes[0].startswith("pyarrow is left out")
 
 
 def test_options_that_cannot_work_are_refused_before_any_run(tmp_path):

@@ -1,6 +1,8 @@
 """Works out from a dataset what each reader must be told to do the same work."""
 
 import math
+from collections.abc import Iterator
+from importlib.util import find_spec
 
 import pyarrow as pa
 
@@ -22,6 +24,15 @@ def settings_for(reader: str, framework: str) -> tuple[str, ...]:
     if reader == "pyarrow":
         return ("a thread for each core", "Arrow's threads", *["tensors without tf.data"] * (framework == "tensorflow"))
     return ("parallel readers", "one reader", "AUTOTUNE") if reader == "tf.data" else ("defaults",)
+
+
+def reasons_to_leave_out(reader: str, opened: Opened) -> Iterator[str]:
+    if reader == "tf.data" and not find_spec("tensorflow"):
+        yield "TensorFlow is not installed, so there is no tf.data to compare with."
+    # Without its options, as without `endpoint_override`, a URL can mean another store.
+    addresses = [getattr(store, "address", None) for store in {file.store for file in opened.source.files}]
+    if any(address and (address.query or address.user) for address in addresses):
+        yield f"{reader} is left out, since it is not given a URL's options or credentials. Time a local copy for that."
 
 
 def plan_job(opened: Opened, paths: list[str], split: str | None, image: str | None, batch: int, seconds: float) -> Job:
@@ -47,7 +58,7 @@ def plan_job(opened: Opened, paths: list[str], split: str | None, image: str | N
         split=split,
         format=source.format,
         columns=opened.schema.names,
-        files=[file.url for file in files],
+        files=[file.url if file.remote else file.path for file in files],
         stored_columns=list(names),
         features=[] if source.format == "parquet" else [_feature(source.schema.field(name), opened) for name in names],
         compression="" if packing == "none" else packing.upper(),

@@ -1,17 +1,12 @@
-"""Runs each contender in fresh processes, in turns, and gathers the figures."""
+"""`xloader bench`: checks the options, chooses the contenders, and sums up their race."""
 
-import json
 import os
 import platform
-import subprocess
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib import metadata
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -21,13 +16,12 @@ from xloader.display import origin
 from xloader.errors import MissingExtraError, UsageError
 from xloader.storage import Paths
 from xloader.tools import roles
-from xloader.tools.bench.job import Job
 from xloader.tools.bench.page import render_page
-from xloader.tools.bench.planning import plan_job, settings_for
-from xloader.tools.bench.results import METRICS, TITLES, Benchmark, Contender, Spread
+from xloader.tools.bench.planning import plan_job, reasons_to_leave_out, settings_for
+from xloader.tools.bench.race import race
+from xloader.tools.bench.results import TITLES, Benchmark
+from xloader.tools.outputs import output_file
 from xloader.tools.reading import Progress, main_split, open_dataset, path_texts, split_names, tally
-
-Figures = dict[str, Any]
 
 _SHORT_PASS_SECONDS = 0.25
 _NOISY = 1.5
@@ -54,8 +48,7 @@ def bench(
     batch, repeats = whole_number(batch, "The batch size", 1), whole_number(repeats, "repeats", 1)
     if not 0 < seconds <= 3600:
         raise UsageError(f"seconds must be above 0 and at most 3,600, not {seconds!r}.")
-    if report is not None and (Path(report).suffix.lower() != ".html" or not Path(report).parent.is_dir()):
-        raise UsageError(f"The report must be an .html file in a folder that exists, not {os.fspath(report)!r}.")
+    page = None if report is None else output_file(report, ".html", "report")
     frameworks = _choose(frameworks)
     texts = path_texts(paths)
     split = split or main_split(split_names(texts, format))
@@ -65,13 +58,12 @@ def bench(
         raise UsageError("These files have no column of JPEG, PNG, GIF or WebP images to decode.")
     job = plan_job(opened, texts, split, image, batch, seconds)
 
-    native, notes = "pyarrow" if job.format == "parquet" else "tf.data", []
-    readers = ["xloader", native]
-    if native == "tf.data" and not find_spec("tensorflow"):
-        readers, notes = ["xloader"], ["TensorFlow is not installed, so there is no tf.data to compare with."]
+    native = "pyarrow" if job.format == "parquet" else "tf.data"
+    notes = list(reasons_to_leave_out(native, opened))
+    readers = ["xloader"] if notes else ["xloader", native]
     entries = [replace(job, reader=reader, framework=framework) for framework in frameworks for reader in readers]
     trials = sum(len(settings_for(one.reader, one.framework)) + repeats - 1 for one in entries)
-    contenders = _race(entries, repeats, opened.stored_bytes / opened.rows, tally(trials, progress))
+    contenders = race(entries, repeats, opened.stored_bytes / opened.rows, tally(trials, progress))
 
     rates = {(one.reader, one.framework): one.figures["rows_per_second"].median for one in contenders if one.figures}
     if rates and opened.rows / max(rates.values()) < _SHORT_PASS_SECONDS:
@@ -101,8 +93,8 @@ def bench(
         },
         notes=notes,
     )
-    if report is not None:
-        Path(report).write_text(render_page(result), "utf-8")
+    if page:
+        page.write_text(render_page(result), "utf-8")
     return result
 
 
@@ -113,49 +105,6 @@ def _choose(frameworks: Sequence[str]) -> list[str]:
         if not find_spec(name):
             raise MissingExtraError(f'{name} is not installed. Run: pip install "xloader[{name}]"')
     return list(dict.fromkeys(frameworks)) or list(filter(find_spec, ("torch", "tensorflow"))) or ["numpy"]
-
-
-def _race(entries: Sequence[Job], repeats: int, row_bytes: float, advance: Callable[[int], None]) -> list[Contender]:
-    """Tries each setting once, and then repeats the best. Taking turns spreads a busy machine's noise over all."""
-
-    def run(job: Job, setting: str) -> Figures:
-        figures = _trial(replace(job, setting=setting))
-        advance(1)
-        return figures | {"megabytes_per_second": figures.get("rows_per_second", 0) * row_bytes / 1e6}
-
-    advance(0)
-    tried = [{name: run(job, name) for name in settings_for(job.reader, job.framework)} for job in entries]
-    best = [max(each, key=lambda name, each=each: each[name].get("rows_per_second", 0)) for each in tried]  # type: ignore[misc]
-    runs = [[each[setting]] for each, setting in zip(tried, best, strict=True)]
-    for _ in range(repeats - 1):
-        for job, setting, done in zip(entries, best, runs, strict=True):
-            done.append(done[-1] if "failure" in done[-1] else run(job, setting))
-
-    contenders = []
-    for job, setting, each, done in zip(entries, best, tried, runs, strict=True):
-        failure = done[-1].get("failure")
-        rates = {name: figures["rows_per_second"] for name, figures in each.items() if "failure" not in figures}
-        spreads = {} if failure else {name: Spread.of([figures[name] for figures in done]) for name in METRICS}
-        contenders.append(Contender(job.reader, job.framework, setting, rates, spreads, failure))
-    return contenders
-
-
-def _trial(job: Job) -> Figures:
-    # The trial imports the very xloader that is running, and nothing from the current folder, which may hold data.
-    start = f"import sys; sys.path[:] = {[path for path in sys.path if path]!r}; "
-    start += f"sys.path.append({str(Path(xloader.__file__).parents[1])!r}); "
-    done = subprocess.run(
-        [sys.executable, "-c", start + "from xloader.tools.bench.trial import main; main()"],
-        input=json.dumps(asdict(job)),
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""},
-    )
-    if done.returncode:
-        last = (done.stderr.strip().splitlines() or [""])[-1]
-        return {"failure": f"Its process ended with status {done.returncode}. {last[:400]}".strip()}
-    return json.loads(done.stdout.splitlines()[-1])
 
 
 def _versions(frameworks: Sequence[str]) -> dict[str, str]:

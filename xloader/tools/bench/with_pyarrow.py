@@ -2,9 +2,7 @@
 
 import io
 import random
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -12,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from xloader.storage.parallel import map_in_threads
 from xloader.tools.bench.job import IMAGE_SIZE, Job, Passes, receiver
 
 # A column's arrays, each with the offsets that lead to it from the rows, outermost first.
@@ -19,21 +18,23 @@ Leaf = tuple[list[Any], Any]
 
 
 def passes(job: Job) -> Passes:
-    pool, own_threads = ThreadPoolExecutor(job.cores), job.setting == "Arrow's threads"
-    groups = [(path, group) for path in job.files for group in range(pq.ParquetFile(path).num_row_groups)]
+    own_threads = job.setting == "Arrow's threads"
+    footers = {path: pq.read_metadata(path) for path in job.files}
+    groups = [(path, group) for path, footer in footers.items() for group in range(footer.num_row_groups)]
     columns = sorted(job.stored_columns, key=lambda name: name != job.image)  # The images come first.
 
     def read(place: tuple[str, int]) -> list[list[Any]]:
-        table = pq.ParquetFile(place[0]).read_row_group(place[1], columns, use_threads=own_threads)
+        path, group = place
+        table = pq.ParquetFile(path, metadata=footers[path]).read_row_group(group, columns, use_threads=own_threads)
         table = table.take(np.random.default_rng().permutation(table.num_rows))
         leaves = [leaf for column in table.columns for leaf in _leaves(column.combine_chunks(), [])]
         starts = range(0, table.num_rows, job.batch)
         return [_cut(leaves, start, min(start + job.batch, table.num_rows)) for start in starts]
 
     def arrays() -> Iterator[list[Any]]:
-        ahead = 1 if own_threads else job.cores
-        batches = (batch for some in _ahead(pool, read, random.sample(groups, len(groups)), ahead) for batch in some)
-        return _ahead(pool, _decode, batches, 2 * job.cores) if job.image else batches
+        shuffled = random.sample(groups, len(groups))
+        batches = chain.from_iterable(map_in_threads(read, shuffled, 1 if own_threads else job.cores))
+        return map_in_threads(_decode, batches, job.cores) if job.image else batches
 
     if job.framework == "tensorflow":
         return _into_tensorflow(arrays, job)
@@ -56,16 +57,6 @@ def _into_tensorflow(arrays: Callable[[], Iterator[list[Any]]], job: Job) -> Pas
         return lambda: ((list(map(tf.constant, batch[:-1])), int(batch[-1])) for batch in generate())
     dataset = tf.data.Dataset.from_generator(generate, output_signature=specs).prefetch(4)
     return lambda: ((batch, int(batch[-1])) for batch in dataset)
-
-
-def _ahead(pool: ThreadPoolExecutor, work: Callable[[Any], Any], items: Iterable[Any], count: int) -> Iterator[Any]:
-    pending: deque[Future[Any]] = deque()
-    for item in items:
-        pending.append(pool.submit(work, item))
-        if len(pending) > count:
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
 
 
 def _leaves(array: pa.Array, offsets: list[Any]) -> list[Leaf]:

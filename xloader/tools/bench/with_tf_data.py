@@ -50,12 +50,12 @@ def passes(job: Job) -> Passes:
     options.autotune.enabled = job.setting == "AUTOTUNE"
     batches = batches.prefetch(tf.data.AUTOTUNE if options.autotune.enabled else 4).with_options(options)
 
+    hand_over = receiver(job.framework)
+
     def one_pass() -> Iterator[tuple[Any, int]]:
         for batch in batches:
-            yield (
-                batch if job.framework == "tensorflow" else _handed_over(batch, job),
-                next(iter(batch.values())).shape[0],
-            )
+            rows = next(iter(batch.values())).shape[0]
+            yield batch if job.framework == "tensorflow" else list(map(hand_over, _arrays(batch))), rows
 
     return one_pass
 
@@ -68,8 +68,7 @@ def _spec(feature: Feature) -> Any:
     return tf.io.FixedLenFeature(shape, dtype, tf.zeros(shape, dtype))
 
 
-def _handed_over(batch: Any, job: Job) -> list[Any]:
+def _arrays(batch: Any) -> list[Any]:
     """Without a copy, where TensorFlow allows that. A ragged tensor is its values and its offsets."""
     tensors = tf.nest.flatten(batch, expand_composites=True)
-    arrays = [tensor.numpy() if tensor.dtype == tf.string else np.asarray(memoryview(tensor)) for tensor in tensors]
-    return list(map(receiver(job.framework), arrays))
+    return [tensor.numpy() if tensor.dtype == tf.string else np.asarray(memoryview(tensor)) for tensor in tensors]
