@@ -1,9 +1,12 @@
+import json
+import os
 import shutil
+import subprocess
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.commands import encoded_image, flip_byte, run, run_json, write_shards, write_table
+from support.commands import COMMAND, encoded_image, environment, flip_byte, run, run_json, write_shards, write_table
 from support.tfrecords import write_records
 
 from xloader import tools
@@ -11,6 +14,10 @@ from xloader import tools
 
 def problems(result):
     return [(fault.kind, fault.problem) for fault in result.faults]
+
+
+def places(result):
+    return list(dict.fromkeys((fault.file, fault.kind) for fault in result.faults))
 
 
 @pytest.mark.parametrize("kind", ["parquet", "tfrecord"])
@@ -57,7 +64,7 @@ def test_every_fault_in_parquet_files_is_listed(tmp_path):
     assert all(
         str(path) in line and words in line for path, line, words in zip(paths[:4], lines, expected, strict=True)
     )
-    assert summary.endswith("1 missing. Rows that can be read: 60.")
+    assert summary.startswith("Faulty: 3 damaged, 1 missing. Rows that can be read: 60, from 4 files")
 
 
 @pytest.mark.parametrize("name", ["data@4.parquet", "data-*"])
@@ -77,7 +84,7 @@ def test_a_file_that_only_the_metadata_knows_is_missed(corpus, tmp_path, name, l
     (path,) = folder.glob(lost)
     path.parent.chmod(0o755)
     path.unlink()
-    assert [(fault.file, fault.kind) for fault in tools.check(folder).faults] == [(str(path), "missing")]
+    assert places(tools.check(folder)) == [(str(path), "missing")]
 
 
 def test_bad_images_and_bad_text_are_found_by_row(tmp_path):
@@ -94,7 +101,8 @@ def test_bad_images_and_bad_text_are_found_by_row(tmp_path):
 def test_files_that_disagree_are_a_fault(tmp_path):
     write_table(tmp_path / "a.parquet", {"x": [1]})
     write_table(tmp_path / "b.parquet", {"x": ["one"]})
-    ((_, problem),) = problems(tools.check(tmp_path))
+    ((kind, problem),) = problems(tools.check(tmp_path))
+    assert kind == "mismatched"
     assert "a.parquet" in problem
     assert "b.parquet" in problem
 
@@ -106,3 +114,72 @@ def test_other_payloads_are_checked_as_records(tmp_path):
         flip_byte(path, record * 28 + 14)
     result = tools.check(path)
     assert (len(result.faults), result.unlisted, result.rows) == (100, 30, 20)
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*", "**/*.parquet"])
+def test_what_may_not_be_read_does_not_hide_other_faults(tmp_path, pattern):
+    # Root reads anything, unless it gives up that right.
+    humble = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    if humble and not shutil.which("setpriv"):
+        pytest.skip("as root, needs setpriv")
+    shut = write_shards(tmp_path / "a", "parquet", 1)[0].parent
+    paths = write_shards(tmp_path / "b", "parquet", 5)
+    paths[1].write_bytes(paths[1].read_bytes()[:-20])
+    paths[2].unlink()
+    paths[3].unlink()
+    paths[3].symlink_to(tmp_path / "gone")
+    paths[0].chmod(0)
+    shut.chmod(0)
+    command = [*humble, *COMMAND, "check", tmp_path / pattern, "--json"]
+    done = subprocess.run(command, capture_output=True, env=environment())
+    shut.chmod(0o755)
+    assert (done.returncode, done.stderr) == (1, b"")
+    found = json.loads(done.stdout)
+    assert [fault["file"] for fault in found["faults"]] == list(map(str, [shut, *paths[:4]]))
+    assert [fault["kind"] for fault in found["faults"]] == ["unreadable"] * 2 + ["damaged"] + ["missing"] * 2
+    assert found["rows"] == 40
+
+
+def test_both_formats_are_checked_where_they_are_mixed(tmp_path):
+    parquet, records = write_shards(tmp_path / "a", "parquet", 4), write_shards(tmp_path / "b", "tfrecord", 2)
+    (tmp_path / "b" / "README.md").write_text("Notes")
+    parquet[1].write_bytes(b"junk")
+    parquet[2].unlink()
+    flip_byte(records[1], -2)
+    expected = [(parquet[1], "damaged"), (parquet[2], "missing"), (records[0], "mismatched"), (records[1], "damaged")]
+    for paths in (tmp_path, [tmp_path / "a", tmp_path / "b"]):
+        result = tools.check(paths)
+        assert (places(result), result.rows) == ([(str(path), kind) for path, kind in expected], 159)
+    assert places(tools.check(tmp_path, format="tfrecord")) == [(str(records[1]), "damaged")]
+
+
+def test_each_named_file_of_no_format_is_listed(tmp_path):
+    paths = [tmp_path / "a", tmp_path / "b"]
+    for path in paths:
+        path.write_text("id,label")
+    assert [fault["file"] for fault in run_json("check", *paths, status=1)["faults"]] == list(map(str, paths))
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "data", "sound"),
+    [
+        ("tfds/shapes/1.0.0", "dataset_info.json", "*-test.*", 8),
+        ("tfds/shapes/1.0.0", "features.json", "*-test.*", 8),
+        ("petastorm-0.13.1", "_common_metadata", "part=p1/part*", 10),
+    ],
+)
+def test_files_are_checked_beside_broken_metadata(corpus, tmp_path, name, side, data, sound):
+    folder = shutil.copytree(corpus / "generated" / name, tmp_path / "copy", copy_function=shutil.copyfile)
+    (path,) = folder.glob(data)
+    (folder / side).write_text("{")
+    path.write_bytes(path.read_bytes()[:20])
+    result = tools.check(folder)
+    assert (places(result), result.rows) == ([(str(folder / side), "damaged"), (str(path), "damaged")], sound)
+
+
+@pytest.mark.parametrize("to", ["parquet", "tfrecord"])
+def test_a_conversion_is_checked_beside_a_broken_side_file(tmp_path, to):
+    tools.convert(write_shards(tmp_path / "data", "parquet"), tmp_path / "out", to=to, shard_size=1000)
+    (side := tmp_path / "out" / "_xloader.json").write_text("{")
+    result = tools.check(tmp_path / "out")
+    assert (places(result), result.rows) == ([(str(side), "damaged")], 120)

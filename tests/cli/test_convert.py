@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -79,6 +80,26 @@ def test_a_target_that_would_harm_other_files_is_refused(tmp_path):
         with pytest.raises(xl.UsageError, match=words):
             tools.convert(source, target, to="parquet", overwrite=True)
     assert read_table(source) == read_table(lookalike) == numbered(5)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "target", "is_inside"),
+    [("train*", "out", False), ("train*", "train/out", True), ("train*", "train2", True), ("*/*", "out", True)],
+)
+def test_a_target_is_refused_only_if_the_glob_would_match_it(tmp_path, pattern, target, is_inside):
+    write_shards(tmp_path / "train", "parquet", 1)
+    with pytest.raises(xl.UsageError, match="each row twice") if is_inside else nullcontext():
+        tools.convert(tmp_path / pattern, tmp_path / target, to="parquet")
+    assert read_table(tmp_path / pattern) == numbered(40)
+
+
+def test_a_url_is_no_target_unless_it_is_local(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = write_table(tmp_path / "a.parquet", numbered(5))
+    with pytest.raises(xl.UsageError, match="drops one of the slashes"):
+        tools.convert(source, Path("memory://out"), to="parquet")
+    tools.convert(source, (tmp_path / "o ut").as_uri(), to="parquet")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.parquet", "o ut"]
 
 
 def test_damage_met_halfway_leaves_the_earlier_conversion(tmp_path):

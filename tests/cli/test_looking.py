@@ -66,6 +66,11 @@ def test_head_shortens_and_escapes_in_80_columns(tmp_path, extra):
     assert len(printed.splitlines()) == (4 + extra if extra else 4)
 
 
+def test_wide_letters_are_shortened_by_their_width(tmp_path):
+    printed = run("head", write_table(tmp_path / "a.parquet", {"text": ["日本語" * 50]})).stdout
+    assert len(printed.splitlines()) == 3
+
+
 def test_head_gives_whole_values_as_json(tmp_path):
     columns = {"raw": [b"\xff" * 300], "x": [float("nan")], "at": pa.array([2**62], pa.timestamp("us")), "a,b": [[1]]}
     path = write_table(tmp_path / "a.parquet", columns | {"other": [1]})
@@ -91,7 +96,7 @@ def test_a_contact_sheet_needs_images_and_a_png_name(tmp_path):
     path = write_table(tmp_path / "a.parquet", numbered(3))
     with pytest.raises(xl.UsageError, match="no column of JPEG"):
         tools.head(path, images=tmp_path / "sheet.png")
-    with pytest.raises(xl.UsageError, match=r"end in \.png"):
+    with pytest.raises(xl.UsageError, match=r"must be a \.png file"):
         tools.head(path, images=path)
 
 

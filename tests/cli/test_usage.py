@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support.commands import environment, run, write_shards
+from support.commands import environment, run, run_json, write_shards
 
 COMMANDS = ["inspect", "head", "check", "convert", "parity", "bench", "index"]
 
@@ -46,6 +46,16 @@ def test_messages_name_options_and_not_arguments(tmp_path):
         write_shards(tmp_path / "data" / split, "parquet", 1)
     assert "--split train" in run(*arguments_for("convert", tmp_path / "data", tmp_path), status=2).stderr
     assert "--columns names 'lable'" in run("head", tmp_path / "data", "-c", "id,lable", status=2).stderr
+
+
+def test_columns_may_come_on_lines(tmp_path):
+    write_shards(tmp_path / "data", "parquet", 1)
+    assert run_json("head", tmp_path / "data", "-c", "label\nid,x\n")["columns"] == ["label", "id", "x"]
+
+
+def test_an_output_that_cannot_be_written_is_refused_first(tmp_path):
+    assert "'DST'" in run("convert", tmp_path, "--to", "parquet", status=2).stderr
+    assert "folder that exists" in run("head", tmp_path, "--images", tmp_path / "no" / "a.png", status=2).stderr
 
 
 def test_no_framework_is_imported():

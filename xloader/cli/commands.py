@@ -18,8 +18,6 @@ from xloader.tools.bench.results import TITLES
 from xloader.tools.converting import SHARD_SIZE
 from xloader.tools.writing import WRITERS
 
-_COUNT = click.IntRange(min=1)
-
 _paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 _split = click.option("--split", metavar="NAME", help="The split to read, in a folder that has several.")
 _format = click.option(
@@ -37,8 +35,9 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print the result a
 
 
 def _names(given: tuple[str, ...]) -> list[str] | None:
-    """As a line of CSV, so that a name with a comma can be quoted."""
-    return [name for line in csv.reader(given, skipinitialspace=True) for name in line] or None
+    """As lines of CSV, so that a name with a comma can be quoted."""
+    lines = [line for text in given for line in text.splitlines(keepends=True)]
+    return [name for line in csv.reader(lines, skipinitialspace=True) for name in line] or None
 
 
 def _show(result: Any, as_json: bool, report: Callable[..., None], *, ok: bool = True) -> None:
@@ -83,7 +82,7 @@ def inspect(as_json: bool, **options: Any) -> None:
 
 @main.command()
 @_paths
-@click.option("-n", "--rows", type=_COUNT, metavar="N", help="How many rows.  [default: 5, or 16 with --images]")
+@click.option("-n", "--rows", type=int, metavar="N", help="How many rows.  [default: 5, or 16 with --images]")
 @click.option("--images", metavar="OUT.png", help="Draw their images instead, with labels and boxes.")
 @_columns
 @_split
@@ -91,7 +90,8 @@ def inspect(as_json: bool, **options: Any) -> None:
 @_json
 def head(as_json: bool, rows: int | None, **options: Any) -> None:
     """Show the first rows."""
-    _show(tools.head(rows=rows or (16 if options["images"] else 5), **options), as_json, reports.head)
+    default = 16 if options["images"] else 5
+    _show(tools.head(rows=default if rows is None else rows, **options), as_json, reports.head)
 
 
 @main.command()
@@ -108,7 +108,7 @@ def check(as_json: bool, **options: Any) -> None:
 
 
 @main.command()
-@click.argument("paths", nargs=-1, required=True, metavar="SRC...")
+@click.argument("paths", nargs=-1, metavar="SRC...")
 @click.argument("folder", metavar="DST")
 @click.option("--to", type=click.Choice(list(WRITERS)), required=True, help="The format to write.")
 @click.option(
@@ -125,6 +125,8 @@ def check(as_json: bool, **options: Any) -> None:
 @_json
 def convert(as_json: bool, **options: Any) -> None:
     """Write a dataset as Parquet or TFRecord, in the folder DST."""
+    if not options["paths"]:  # Click takes a single argument for the last.
+        raise click.UsageError("Missing argument 'DST', the folder to write.")
     with progress_bar("Converting") as progress:
         result = tools.convert(**options, progress=progress)
     _show(result, as_json, reports.conversion)

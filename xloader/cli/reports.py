@@ -15,6 +15,7 @@ from xloader.tools.cells import shorten
 from xloader.tools.checking import Check
 from xloader.tools.comparing import Parity
 from xloader.tools.converting import Conversion
+from xloader.tools.findings import KINDS
 from xloader.tools.indexing import Indexing
 from xloader.tools.inspecting import ColumnReport, Inspection
 from xloader.tools.previewing import Head
@@ -131,8 +132,9 @@ def check(out: Console, result: Check) -> None:
     if result.ok:
         say(out, "Sound: ", f"{counted(result.rows, 'row')} in {read}.", "bold green")
         return
-    damaged, missing = (len({one.file for one in result.faults if one.kind == kind}) for kind in ("damaged", "missing"))
-    summary = f"{damaged:,} damaged of {read}, {missing:,} missing. Rows that can be read: {result.rows:,}."
+    files = {kind: len({fault.file for fault in result.faults if fault.kind == kind}) for kind in KINDS}
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in files.items() if count)
+    summary = f"{counts}. Rows that can be read: {result.rows:,}, from {read}."
     say(out, "\nFaulty: ", summary, "bold red")
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from rich.cells import cell_len, set_cell_size
 
 from xloader.columns.nesting import assemble, take_apart, with_child_types
 from xloader.display import byte_size
@@ -70,7 +71,7 @@ def shorten(value: Any, width: int, *, exact: bool = False) -> str:
     if not isinstance(value, str):
         return str(value)
     text = printable(value[: width + 1]) or '""'
-    return text if len(text) <= width else text[: max(1, width - 1)] + "…"
+    return text if cell_len(text) <= width else set_cell_size(text, max(1, width - 1)) + "…"
 
 
 def _shorten_many(values: Any, width: int, exact: bool) -> str:
@@ -87,6 +88,6 @@ def _shorten_many(values: Any, width: int, exact: bool) -> str:
     while True:
         more = len(values) - len(parts)
         text = opening + ", ".join(parts + [f"…+{more:,}"] * (more > 0)) + closing
-        if len(text) <= width or not parts:
+        if cell_len(text) <= width or not parts:
             return text
         parts.pop()

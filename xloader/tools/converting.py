@@ -20,7 +20,8 @@ from xloader.ranks import default_threads
 from xloader.sizes import parse_size
 from xloader.storage import Paths
 from xloader.storage.parallel import map_in_threads
-from xloader.tools.reading import Opened, Progress, open_dataset, tally
+from xloader.tools.outputs import check_apart, local_folder
+from xloader.tools.reading import Opened, Progress, open_dataset, path_texts, tally
 from xloader.tools.staging import staged, unfinished
 from xloader.tools.writing import WRITERS, Writer
 
@@ -61,17 +62,17 @@ def convert(
     if compression not in (None, *compressions):
         raise UsageError(f"The compression of {to} is one of {', '.join(compressions)}, not {compression!r}.")
     shard_bytes = parse_size(shard_size, "The shard size")
-    target = _local_folder(folder)
-    opened = open_dataset(paths, split, format, columns, hidden=True)
+    texts, target = path_texts(paths), local_folder(folder)
+    opened = open_dataset(texts, split, format, columns, hidden=True)
     if not opened.schema.names:
         raise UsageError("The files have no rows and no columns, so there is nothing to convert.")
-    _check_apart(opened, target)
     schema = pa.schema([(field.name, _rounded(field.type) if float32 else field.type) for field in opened.schema])
     writer = WRITERS[to](schema, compression or compressions[0])
 
     count = max(1, min(opened.rows, -(-opened.rows * opened.row_bytes // shard_bytes)))
     cuts = [opened.rows * number // count for number in range(count + 1)]
     names = [f"part-{number:05}-of-{count:05}.{writer.extension}" for number in range(count)]
+    check_apart(texts, opened.source.files, target / names[0])
     shards = {name: range(*ends) for name, ends in zip(names, pairwise(cuts), strict=True)}
     with staged(target, overwrite) as stage:
         _write_shards(opened, writer, shards, stage, progress)
@@ -83,22 +84,6 @@ def convert(
     size = sum((target / name).stat().st_size for name in names)
     notes = [*_changes(opened, schema), *writer.notes()]
     return Conversion(str(target), to, count, size, opened.rows, len(schema), notes)
-
-
-def _local_folder(folder: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(folder) or not os.fspath(folder):
-        raise UsageError("convert writes to a local folder. Name one, and copy it to the store afterwards.")
-    return Path(folder).expanduser().resolve()
-
-
-def _check_apart(opened: Opened, target: Path) -> None:
-    for file in opened.source.files:
-        if file.remote:
-            continue
-        if Path(file.path).resolve().is_relative_to(target):
-            raise UsageError(f"{target} holds {file.url}, which is being read. Name another folder.")
-        if file.root and not file.globbed and target.is_relative_to(Path(file.root).resolve()):
-            raise UsageError(f"{target} lies inside {file.root}, which would then hold each row twice. Name another.")
 
 
 def _rounded(kind: pa.DataType) -> pa.DataType:

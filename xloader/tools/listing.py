@@ -1,26 +1,27 @@
-"""Lists a dataset's files without stopping at the first that is missing."""
+"""Lists the files that some paths name, and notes those that are missing, where `xl.open` would stop at the first."""
 
 import json
 import posixpath
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from xloader.context import ReadContext
-from xloader.errors import LoaderWarning, PathError
+from xloader.errors import Error, PathError, StorageError
 from xloader.formats.parquet import read_footer
 from xloader.layouts import tfds
 from xloader.layouts.base import MALFORMED
-from xloader.layouts.opening import Found, find_splits
 from xloader.layouts.sides import find_side_file
-from xloader.layouts.splits import choose_split
 from xloader.storage import Entry, File, Paths, resolve
+from xloader.storage.base import Store
+from xloader.storage.globs import expand_pattern, is_pattern, split_pattern
+from xloader.storage.local import LocalStore
 from xloader.storage.locate import locate
 from xloader.storage.names import natural_key
 from xloader.storage.shards import expand_set, find_gaps
+from xloader.tools.findings import Findings
 from xloader.tools.reading import path_texts
 
 _MOST_SHARDS = 1_000_000
@@ -28,80 +29,100 @@ _PETASTORM_FILES = b"dataset-toolkit.num_row_groups_per_file.v1"
 
 
 @dataclass(frozen=True)
-class Listing:
-    """`groups` has the files of each split, and `missing` a sentence for each URL."""
+class _Lister(LocalStore):
+    """Notes a folder that cannot be listed, and goes on with the others."""
 
-    groups: list[Found]
-    missing: dict[str, str]
+    findings: Findings
 
-
-def list_files(paths: Paths, format: str | None, split: str | None) -> Listing:
-    missing: dict[str, str] = {}
-    context = ReadContext()
-    listed: list[File] = []
-    unmatched: list[PathError] = []
-    for text in path_texts(paths):
+    def children(self, folder: str) -> list[Entry]:
         try:
-            listed += _expand(text, missing)
+            return super().children(folder)
+        except StorageError as error:
+            self.findings.add_error(self.url(folder), error)
+            return []
+
+
+def list_files(paths: Paths, findings: Findings) -> list[File]:
+    """Raises `PathError` if none of the paths leads anywhere, since then it is they that are wrong."""
+    listed: list[File] = []
+    unmatched: dict[str, PathError] = {}
+    for text in path_texts(paths):
+        store, path = locate(text, None)
+        noted = len(findings)
+        try:
+            files = _expand(store, path, findings)
+            listed += files if files or len(findings) > noted else resolve(text)
         except PathError as error:
-            unmatched.append(error)
-            store, path = locate(text, None)
-            missing.setdefault(store.url(path), str(error))
-    if not listed:  # Then it is the paths that are wrong.
-        raise unmatched[0] if unmatched else PathError("paths is empty. Pass at least one file, folder, glob or URL.")
-    found = find_splits(listed, format, context)
-    groups: dict[str | None, list[int]] = {}
-    for place in choose_split(found.files, found.splits, split or "all"):
-        groups.setdefault(found.splits[place], []).append(place)
-    files = [found.files[place] for group in groups.values() for place in group]
-    for gap in find_gaps(file for file in files if not file.named and not file.globbed):
-        for url in map(gap.store.url, gap.missing):
-            missing.setdefault(url, f"{url} is missing from its set of {gap.total:,}.")
-    if not split:
-        for url, side in _declared_but_absent(files, context):
-            missing.setdefault(url, f"{url} is missing, though {side} lists it.")
-    return Listing(list(map(found.only, groups.values())), missing)
+            unmatched[store.url(path)] = error
+        except StorageError as error:
+            findings.add_error(store.url(path), error)
+    if not listed and not findings:
+        raise next(iter(unmatched.values()))
+    for url, problem in unmatched.items():
+        findings.add(url, problem, "missing")
+    return listed
 
 
-def _expand(text: str, missing: dict[str, str]) -> list[File]:
-    store, path = locate(text, None)
+def _expand(store: Store, path: str, findings: Findings) -> list[File]:
+    """The files of a folder, set or glob. `resolve` is left to find a single file, or to say why there is none."""
+    lister = store if store.remote else _Lister(findings)
     entry = store.peek(path)
+
+    def files(entries: Iterable[Entry], root: str | None, globbed: bool = False) -> Iterator[File]:
+        for one in entries:
+            if one.is_folder and root:
+                yield from files(lister.walk(one.path), root)
+            elif one.is_folder or one.fault:
+                findings.add(store.url(one.path), f"{store.url(one.path)} is {one.fault or 'a folder'}.", "missing")
+            else:
+                yield File(store, one.path, one.size, one.stamp, root, root is None, globbed)
+
     if entry and entry.is_folder:
-        entries, root = sorted(store.walk(path), key=lambda inner: natural_key(inner.path)), path
+        found = list(files([entry], path))
     elif not entry and (shards := expand_set(path)):
-        entries, root = (
-            [store.stat(shard) or Entry(shard, fault="missing") for shard in islice(shards, _MOST_SHARDS)],
-            None,
-        )
+        entries = [store.stat(shard) or Entry(shard, fault="missing") for shard in islice(shards, _MOST_SHARDS)]
+        found = [] if all(one.fault for one in entries) else list(files(entries, None))
+    elif not entry and is_pattern(path):
+        root, patterns = split_pattern(store, path)
+        found = list(files(expand_pattern(lister, root, patterns), root, globbed=True))
+        _note_gaps([file for file in found if file.globbed], findings, path)
     else:
-        return _picked(text, path, missing)
-    files = [File(store, one.path, one.size, one.stamp, root, named=root is None) for one in entries if not one.fault]
-    missing |= {store.url(one.path): f"{store.url(one.path)} is {one.fault}." for one in entries if one.fault}
-    return files or resolve(text)  # Which says why there are none.
+        found = []
+    return sorted(found, key=lambda file: natural_key(file.path))
 
 
-def _picked(text: str, pattern: str, missing: dict[str, str]) -> list[File]:
-    """A shard that a glob would have picked is missing. One that it leaves out is not."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", LoaderWarning)
-        files = resolve(text)
-    for gap in find_gaps(file for file in files if file.globbed):
-        for url in (gap.store.url(shard) for shard in gap.missing if fnmatchcase(shard, pattern)):
-            missing[url] = f"{url} is missing from its set of {gap.total:,}."
-    return files
-
-
-def _declared_but_absent(files: Sequence[File], context: ReadContext) -> Iterator[tuple[str, str]]:
-    """The files that TFDS or Petastorm lists in a folder that was named whole, and the name of the list."""
+def note_missing(files: Sequence[File], findings: Findings, *, whole: bool) -> None:
+    """The gaps in the sets that a folder holds, and if the files are the `whole` of it, what its metadata lists."""
+    _note_gaps([file for file in files if not file.named and not file.globbed], findings, "*")
+    if not whole:
+        return
     present = {(file.store, file.path) for file in files}
     for (store, folder), file in {(file.store, file.root): file for file in files if not file.globbed}.items():
-        if folder is None:
+        try:
+            listed = _declared(file, folder) if folder else {}
+        except Error as error:
+            if not findings.add_if_in_metadata(error, [file]):
+                raise
             continue
-        listed: dict[str, str] = {}
-        shards = tfds.listed_shards(file, context)
-        listed |= {posixpath.join(posixpath.dirname(file.path), name): "dataset_info.json" for name in shards}
-        if side := find_side_file(file, "_common_metadata", folder):
-            groups = (read_footer(side, context).metadata.metadata or {}).get(_PETASTORM_FILES, b"{}")
-            with suppress(*MALFORMED):
-                listed |= {posixpath.join(folder, name): side.name for name in json.loads(groups)}
-        yield from ((store.url(path), name) for path, name in listed.items() if (store, path) not in present)
+        for path, side in listed.items():
+            if (store, path) not in present and (url := store.url(path)) not in findings:
+                findings.add(url, f"{url} is missing, though {side} lists it.", "missing")
+
+
+def _note_gaps(files: Sequence[File], findings: Findings, pattern: str) -> None:
+    """A shard that a glob would have picked is missing. One that it leaves out is not."""
+    for gap in find_gaps(files):
+        for shard in gap.missing:
+            if fnmatchcase(shard, pattern) and (url := gap.store.url(shard)) not in findings:
+                findings.add(url, f"{url} is missing from its set of {gap.total:,}.", "missing")
+
+
+def _declared(file: File, folder: str) -> dict[str, str]:
+    """The files that TFDS or Petastorm lists, each with the name of the list."""
+    context, beside = ReadContext(), posixpath.dirname(file.path)
+    listed = {posixpath.join(beside, name): "dataset_info.json" for name in tfds.listed_shards(file, context)}
+    if side := find_side_file(file, "_common_metadata", folder):
+        groups = (read_footer(side, context).metadata.metadata or {}).get(_PETASTORM_FILES, b"{}")
+        with suppress(*MALFORMED):
+            listed |= {posixpath.join(folder, name): side.name for name in json.loads(groups)}
+    return listed

@@ -3,14 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from xloader.arguments import whole_number
-from xloader.errors import UsageError
 from xloader.storage import Paths
 from xloader.tools import contact_sheet
 from xloader.tools.cells import python_values
+from xloader.tools.outputs import output_file
 from xloader.tools.reading import main_split, open_dataset, split_names
 
 
@@ -35,13 +34,12 @@ def head(
     images: str | os.PathLike[str] | None = None,
 ) -> Head:
     """The first `rows` rows. `images` is a PNG file to draw their images in."""
-    if images is not None and Path(images).suffix.lower() != ".png":
-        raise UsageError(f"The contact sheet is a PNG file, so its name must end in .png, not {os.fspath(images)!r}.")
+    sheet = None if images is None else output_file(images, ".png", "contact sheet")
     split = split or main_split(split_names(paths, format))
     opened = open_dataset(paths, split, format, columns)
     table = opened.table([(0, whole_number(rows, "rows", 1))])
     values = [[value for chunk in column.chunks for value in python_values(chunk)] for column in table.columns]
     records = [dict(zip(table.column_names, row, strict=True)) for row in zip(*values, strict=True)]
-    if images is not None:
-        contact_sheet.draw(opened.layout, table, records).save(images)
+    if sheet:
+        contact_sheet.draw(opened.layout, table, records).save(sheet)
     return Head(split, opened.rows, table.column_names, records, None if images is None else os.fspath(images))

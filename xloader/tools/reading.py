@@ -15,7 +15,7 @@ from xloader import sources
 from xloader.columns.plain import plain_schema, recast_batch
 from xloader.context import ReadContext
 from xloader.dataset import Dataset
-from xloader.errors import DataError, UsageError, unknown_column
+from xloader.errors import DataError, PathError, UsageError, unknown_column
 from xloader.formats.base import Lost, Source
 from xloader.formats.tfrecord.faults import USE_RECORDS
 from xloader.layouts import Layout
@@ -110,7 +110,10 @@ def selecting(opened: Opened, columns: Sequence[str]) -> Opened:
 
 
 def path_texts(paths: Paths) -> list[str]:
-    return [os.fsdecode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    texts = [os.fsdecode(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not texts or not all(texts):
+        raise PathError("A path is empty. For the current folder, pass '.'.")
+    return texts
 
 
 def split_names(paths: Paths, format: str | None) -> list[str]:

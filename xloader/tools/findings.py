@@ -1,0 +1,87 @@
+"""The faults that `xloader check` has met so far."""
+
+import posixpath
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xloader.context import ReadContext
+from xloader.errors import DataError, Error, StorageError
+from xloader.layouts.converted import SIDE_NAME
+from xloader.layouts.partitions import table_folder
+from xloader.storage import File
+from xloader.storage.names import natural_key
+
+KINDS = ("damaged", "unreadable", "mismatched", "missing")
+
+_LISTED_FOR_A_FILE = 100
+_METADATA_NAMES = ("dataset_info.json", "features.json", "_common_metadata", SIDE_NAME)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`kind` is one of `KINDS`. `problem` names the file and the place."""
+
+    file: str
+    kind: str
+    problem: str
+
+
+class Findings:
+    """Takes faults from any thread, and counts each place in a file once."""
+
+    def __init__(self) -> None:
+        self._listed: list[Fault] = []
+        self._places: dict[str, set[str]] = defaultdict(set)
+        self._lock = threading.Lock()
+
+    def __contains__(self, url: str) -> bool:
+        return url in self._places
+
+    def __len__(self) -> int:
+        return len(self._listed)
+
+    @property
+    def faults(self) -> list[Fault]:
+        return sorted(self._listed, key=lambda fault: natural_key(fault.file))
+
+    @property
+    def unlisted(self) -> int:
+        return sum(map(len, self._places.values())) - len(self._listed)
+
+    def add(self, url: str, problem: object, kind: str = "damaged", place: str | None = None) -> None:
+        with self._lock:
+            places, place = self._places[url], place or str(problem)
+            if place not in places and len(places) < _LISTED_FOR_A_FILE:
+                self._listed.append(Fault(url, kind, str(problem)))
+            places.add(place)
+
+    def add_error(self, url: str, error: Error) -> None:
+        self.add(url, error, "unreadable" if isinstance(error, StorageError) else "damaged")
+
+    def add_if_in_metadata(self, error: Error, files: Sequence[File]) -> bool:
+        """Notes an error that names a metadata file of `files`, and says whether it does."""
+        if any(url.endswith(".labels.txt") and url in str(error) for url in self._places):  # Listed as unreadable.
+            return True
+        for store, folder in dict.fromkeys((file.store, posixpath.dirname(file.path)) for file in files):
+            for name in _METADATA_NAMES:
+                for url in (store.url(posixpath.join(place, name)) for place in (folder, table_folder(folder))):
+                    if url in str(error):
+                        self.add_error(url, error)
+                        return True
+        return False
+
+
+class Noting(ReadContext):
+    """Notes every fault, and lets the read go on."""
+
+    def __init__(self, findings: Findings, files: Sequence[File]) -> None:
+        super().__init__(max_errors=1 << 62)
+        self._findings, self._urls = findings, {file.url for file in files}
+
+    def tolerate(self, error: DataError, place: str) -> None:
+        url = place
+        while url not in self._urls and ", " in url:  # A place is a file, and then what narrows it down.
+            url = url.rpartition(", ")[0]
+        self._findings.add(url, error, place=place)

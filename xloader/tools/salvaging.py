@@ -1,0 +1,140 @@
+"""Opens as much of a faulty dataset as can be opened, and notes what stands in the way of the rest."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from xloader.context import ReadContext
+from xloader.errors import DataError, Error, PathError, StorageError
+from xloader.formats.detect import check_contents, detect
+from xloader.formats.parquet import open_parquet
+from xloader.formats.tfrecord import open_tfrecords
+from xloader.formats.tfrecord.faults import REPLACE_OR_SKIP, USE_RECORDS
+from xloader.layouts import Layout
+from xloader.layouts.opening import Found, find_splits, open_found
+from xloader.layouts.splits import choose_split, splits_by_name
+from xloader.layouts.tables import refuse_managed_tables
+from xloader.storage import File, map_files
+from xloader.tools.findings import Findings, Noting
+
+
+def group_files(files: Sequence[File], format: str | None, split: str | None, findings: Findings) -> list[Found]:
+    """The data files of each format and split."""
+    refuse_managed_tables(files)
+    try:
+        kinds = [detect(files, format, ReadContext())]
+    except (DataError, StorageError):
+        kinds = _sort_by_format(files, format, findings)
+    except PathError:
+        if not findings:
+            raise
+        kinds = []
+    by_format = [_with_splits(kind, some, findings) for kind, some in kinds]
+    members = [(found, place) for found in by_format for place in range(len(found.files))]
+    if not members:
+        return []
+    chosen = choose_split(
+        [found.files[at] for found, at in members], [found.splits[at] for found, at in members], split or "all"
+    )
+    groups: dict[tuple[str, str | None], tuple[Found, list[int]]] = {}
+    for found, place in map(members.__getitem__, chosen):
+        groups.setdefault((found.kind, found.splits[place]), (found, []))[1].append(place)
+    return [found.only(places) for found, places in groups.values()]
+
+
+def _sort_by_format(files: Sequence[File], format: str | None, findings: Findings) -> list[tuple[str, list[File]]]:
+    """Looks at each file alone. One of no known format goes with most of the others from its path."""
+
+    def format_of(file: File) -> str | None:
+        try:
+            return detect([replace(file, named=False)], None, ReadContext())[0]
+        except StorageError as error:
+            findings.add_error(file.url, error)
+        except PathError:
+            pass
+        return None
+
+    known = [pair for pair in zip(files, list(map_files(format_of, files)), strict=True) if pair[0].url not in findings]
+    usual: dict[str | None, str] = {}
+    for (root, kind), _ in Counter((file.root, kind) for file, kind in known if kind).most_common():
+        usual.setdefault(root, kind)
+    groups: dict[str, list[File]] = {}
+    for file, own in known:
+        if found := own or usual.get(file.root):
+            groups.setdefault(found, []).append(file)
+        elif file.named:
+            findings.add(file.url, f"{file.url} is neither Parquet nor TFRecord, or its first bytes are damaged.")
+    if format:  # It picks one kind from a folder.
+        return [detect([file for file, _ in known], format, ReadContext())] if groups else []
+    kinds = sorted((detect(some, kind, ReadContext()) for kind, some in groups.items()), key=lambda one: -len(one[1]))
+    for kind, (first, *others) in kinds[1:]:
+        more = f", like {len(others):,} more," * bool(others)
+        problem = f"{first.url}{more} is {kind}, but {kinds[0][1][0].url} is {kinds[0][0]}. A dataset has one format."
+        findings.add(first.url, f"{problem} Move one kind away, or pick one with format=.", "mismatched")
+    return kinds
+
+
+def _with_splits(kind: str, files: Sequence[File], findings: Findings) -> Found:
+    try:
+        return find_splits(files, kind, ReadContext())
+    except (DataError, StorageError) as error:
+        if not findings.add_if_in_metadata(error, files):
+            raise
+        return Found(kind, files, splits_by_name(files, lambda: False), None)
+
+
+def open_what_opens(found: Found, format: str | None, findings: Findings) -> Iterator[Layout]:
+    """Gives the files as one dataset if it can. Otherwise it notes why not, and gives all that can still be read."""
+
+    def attempt(places: Sequence[int]) -> Layout | Error:
+        try:
+            return _open(found.only(places), format != "records", findings)
+        except Error as error:
+            return error
+
+    def halve(places: Sequence[int], result: Layout | Error) -> Iterator[tuple[Sequence[int], Layout | Error]]:
+        if isinstance(result, Layout) or not (half := len(places) // 2):
+            yield places, result
+            return
+        for part in (places[:half], places[half:]):
+            yield from halve(part, attempt(part))
+
+    whole = attempt(range(len(found.files)))
+    if isinstance(whole, Layout):
+        yield whole
+        return
+    parts = list(halve(range(len(found.files)), whole))
+    layouts = [result for _, result in parts if isinstance(result, Layout)]
+    # Records that are no Examples are a fault only beside some that are.
+    about_records = USE_RECORDS in str(whole) or REPLACE_OR_SKIP in str(whole)
+    if not format and about_records and not any(layout.default_columns for layout in layouts):
+        yield from open_what_opens(found, "records", findings)
+        return
+    sound: list[int] = []
+    for places, result in parts:
+        if isinstance(result, Error):
+            findings.add_error(found.files[places[0]].url, result)
+        else:
+            sound += places
+    if sound and isinstance(conflict := attempt(sound), Error):
+        urls = [found.files[place].url for place in sound]
+        findings.add(next((url for url in reversed(urls) if url in str(conflict)), urls[0]), conflict, "mismatched")
+    yield from layouts
+
+
+def _open(found: Found, parse: bool, findings: Findings) -> Layout:
+    """Beside damaged metadata, the files are opened as they are stored."""
+    context = Noting(findings, found.files)
+    check_contents(found.files, context)
+    try:
+        return open_found(found, parse, pa.schema([]), context)
+    except Error as error:
+        if not findings.add_if_in_metadata(error, found.files):
+            raise
+    if found.kind == "parquet":
+        source = open_parquet(found.files, context=context)
+        return Layout(None, source, tuple(source.schema.names))
+    records = open_tfrecords(found.files, context=context, parse=parse)
+    return Layout(None, records, tuple(records.schema.names))
