@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "rows/gather.h"
+#include "rows/streaming.h"
 
 namespace xloader {
 
@@ -26,12 +27,13 @@ class Packing {
   }
 
   Buffer pack(const ArrowArray& batch) const {
-    Buffer rows(batch.length * stride_);
+    Buffer rows(batch.length * stride_), tile(kPackTile * stride_);
+    Streamer streamer;
     for (int64_t first = 0; first < batch.length; first += kPackTile) {
       int64_t count = std::min(kPackTile, batch.length - first), stride = stride_;
       for (const Slot& slot : slots_) {
         const ArrowArray& column = *batch.children[slot.column];
-        uint8_t* out = rows.data() + first * stride + slot.place;
+        uint8_t* out = tile.data() + slot.place;
         int64_t start = batch.offset + column.offset + first;
         const uint8_t* in = static_cast<const uint8_t*>(column.buffers[1]) + start * slot.width;
         for (int64_t byte = 0; byte < count * slot.width; byte += kCacheLine) prefetch(in + count * slot.width + byte);
@@ -39,6 +41,7 @@ class Packing {
           for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * stride, in + i * width, width);
         });
       }
+      streamer.copy(rows.data() + first * stride, tile.data(), count * stride);
     }
     return rows;
   }
@@ -51,6 +54,7 @@ class Packing {
     for (size_t i = 0; i < picks.size(); ++i) {
       rows[i] = static_cast<const uint8_t*>(batches[picks[i].source]->buffers[1]) + picks[i].start * stride_;
     }
+    Streamer streamer;
     for (int64_t first = 0; first < total; first += kTile) {
       int64_t count = std::min(kTile, total - first);
       int64_t ahead = first + count, last_ahead = std::min(total, ahead + kTile);
@@ -62,8 +66,10 @@ class Packing {
           prefetch(rows[ahead] + stride_ - 1);
         }
         uint8_t* values = out.children[slot.column].buffers[1].data() + first * slot.width;
-        with_width(slot.width, [=, tile = rows.data() + first, place = slot.place](auto width) {
-          for (int64_t i = 0; i < count; ++i) std::memcpy(values + i * width, tile[i] + place, width);
+        with_width(slot.width, [=, &streamer, tile = rows.data() + first, place = slot.place](auto width) {
+          uint8_t run[kTile * 8];
+          for (int64_t i = 0; i < count; ++i) std::memcpy(run + i * width, tile[i] + place, width);
+          streamer.copy(values, run, count * width);
         });
       }
     }
@@ -78,7 +84,7 @@ class Packing {
 
   // Rows turned at a time. Unpacking takes more, since it writes to one place for each column and needs longer runs.
   static constexpr int64_t kPackTile = 32;
-  static constexpr int64_t kTile = 256;
+  static constexpr int64_t kTile = 64;
   static constexpr int64_t kCacheLine = 64;
 
   std::vector<Slot> slots_;

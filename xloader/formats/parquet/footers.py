@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -37,6 +38,7 @@ class Footer:
     _entries_checked: dict[int, set[int]] = field(default_factory=dict)
     headers_checked: dict[int, set[int]] = field(default_factory=dict)
     has_checksums: dict[int, bool] = field(default_factory=dict)  # For each row group that has been looked at.
+    forms: dict[int, Any] = field(default_factory=dict)  # For each leaf, how the native reader takes it, if at all.
 
     @cached_property
     def leaves(self) -> dict[str, list[int]]:

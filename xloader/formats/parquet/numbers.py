@@ -36,10 +36,11 @@ def forms_of(file: File, footer: Footer, chunks: Mapping[int, pq.ColumnChunkMeta
     """The leaves among `chunks` that `NumberReader` can take."""
     if file.store != LOCAL or os.name != "posix":
         return {}
+    footer.forms.update({leaf: _form(footer, leaf) for leaf in chunks.keys() - footer.forms.keys()})
     return {
         leaf: form
         for leaf, chunk in chunks.items()
-        if (form := _form(footer, leaf))
+        if (form := footer.forms[leaf])
         and chunk.compression in ("SNAPPY", "UNCOMPRESSED")
         and _ENCODINGS.issuperset(chunk.encodings)
         and chunk.num_values > 0
