@@ -17,6 +17,19 @@ def gather_bytes(
 ) -> list[bytes] | None:
     """The same rows of one binary column, or `None` if any is null."""
 
+def gather_padded(
+    parts: Sequence[tuple[Rows, NDArray[np.uint32]]],
+    column: int,
+    is_large: bool,
+    steps: int,
+    blank: bytes,
+    length: int,
+    truncates: bool,
+    is_left: bool,
+    /,
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]] | None:
+    """The same rows of a column of lists of numbers: a slot for each step, and the rows' lengths. See padded.h."""
+
 def pack(schema: object, batch: object, /) -> object:
     """A copy with its narrow columns stored row by row, for `Rows` alone. A gather's parts are all packed, or none."""
 

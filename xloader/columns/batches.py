@@ -1,6 +1,7 @@
 """Cuts, joins and checks NumPy batches, and turns their values back into Arrow."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,32 @@ from xloader.errors import SchemaError
 from xloader.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, Value, leaves, map_leaves
 
 
+@dataclass(frozen=True, eq=False)
+class Stepwise:
+    """A padded column of several steps, each of its own width. A step lies at the start of its row of `slots`."""
+
+    slots: NDArray[Any]
+    rows: int
+    widths: NDArray[np.int64]
+
+    def split(self) -> list[NDArray[Any]]:
+        rows, widths = self.rows, self.widths.tolist()
+        return [slot[: rows * width].reshape(rows, width) for slot, width in zip(self.slots, widths, strict=True)]
+
+
 def split(batch: Batch, count: int) -> list[Batch]:
     """Cuts `count` batches of equal length out of one, as views."""
     if count == 1:
         return [batch]
     if not batch:
         return [{} for _ in range(count)]
-    columns = [_split_value(value, count) for value in batch.values()]
+    columns = [split_value(value, count) for value in batch.values()]
     return [dict(zip(batch, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def _split_value(value: Value, count: int) -> Sequence[Value]:
+def split_value(value: "Value | Stepwise", count: int) -> Sequence[Value]:
+    if isinstance(value, Stepwise):
+        return value.split()
     if isinstance(value, dict):
         return split(value, count)
     rows = len(value) // count

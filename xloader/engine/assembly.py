@@ -77,9 +77,13 @@ class Assembler:
         for feed in self._feeds:
             feed.read_ahead(rows, next_lanes)
 
+    def forget_before(self, epoch: int) -> None:
+        for feed in self._feeds:
+            feed.forget_before(epoch)
+
     def _from_one(self, parts: list[Part], share: Share, steps: int, moment: tuple[int, ...]) -> list[Bundle]:
-        gathered = self._pipeline.decoders[0].gatherer.gather(parts, share.valid, share.rows)
-        if self._pipeline.decodes_steps_together:
+        gathered = self._pipeline.decoders[0].gatherer.gather(parts, share.valid, share.rows, steps)
+        if self._pipeline.decodes_steps_together or self._pads[0].keys() <= gathered.finished.keys():
             return [Bundle(self._map(0, self._decode(0, gathered), moment), steps, gathered.files)]
         return [Bundle(self._map(0, self._decode(0, step), moment), 1, step.files) for step in gathered.split(steps)]
 

@@ -15,6 +15,7 @@ from xloader.columns.nesting import null_mask
 from xloader.columns.plain import plain_schema, plain_type, recast
 from xloader.columns.tensors import NullValueError, converter_for
 from xloader.context import ReadContext
+from xloader.engine.direct import shortcuts_for
 from xloader.engine.gathering import Gathered, Gatherer
 from xloader.errors import DataError, SchemaError
 from xloader.formats.base import Lost
@@ -37,9 +38,6 @@ class Decoder:
         self._codecs = source.decoders
         self._needs_keys = not all(isinstance(codec, Array | Pad) for codec in self._codecs.values())
         self.schema = plain_schema(source.schema)
-        binary = [field.name for field in self.schema if field.type in (pa.binary(), pa.large_binary())]
-        direct = [name for name in binary if not keep_arrow and name not in self._codecs]
-        self.gatherer = Gatherer(source.selection, self.schema, context, direct)
         self._fields = [
             nulls.filled_field(field, source.fills[field.name]) if field.name in source.fills else field
             for field in self.schema
@@ -62,6 +60,8 @@ class Decoder:
                 self.specs |= outputs
             elif not keep_arrow:
                 self.specs[field.name] = self._converters[field.name].spec
+        shortcuts = {} if keep_arrow else shortcuts_for(self.schema, self._codecs)
+        self.gatherer = Gatherer(source.selection, self.schema, context, shortcuts)
 
     @property
     def forms(self) -> list[dict[str, Any]]:
@@ -94,8 +94,8 @@ class Decoder:
         keys = gathered.keys(self._input.seed or 0) if self._needs_keys else np.empty(len(gathered.files), np.uint64)
         for field, column in zip(self._fields, gathered.batch.columns, strict=True):
             name = field.name
-            if name in gathered.objects:
-                out[name] = gathered.objects[name]
+            if name in gathered.finished:
+                out |= gathered.finished[name]
                 continue
             if name in self._input.fills:
                 column = nulls.fill(column, self._input.fills[name])

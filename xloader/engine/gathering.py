@@ -1,6 +1,6 @@
 """Takes the rows of a few steps out of their windows, and finds stand-ins for rows that are padding or damaged."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -10,32 +10,33 @@ from numpy.typing import NDArray
 
 from xloader._native import rows as native
 from xloader.arrays import import_batch
+from xloader.columns import batches
 from xloader.context import ReadContext
+from xloader.engine.direct import Picks, Shortcut
 from xloader.engine.windows import Part, hold
 from xloader.errors import DataError
 from xloader.formats.base import Lost
 from xloader.plan.keys import key_for, row_keys
 from xloader.selection import Selection
+from xloader.values import Batch
 
 # In place of a file's index, for a row that is no row of the data.
 PADDING = -1
 DAMAGED = -2
-
-Picks = list[tuple[native.Rows, NDArray[np.uint32]]]
 
 
 @dataclass
 class Gathered:
     """`files` gives each row's file. `numbers` gives the selected row that it holds, once someone has asked.
 
-    The columns in `objects` are finished, and null in `batch`.
+    `finished` has the outputs of the columns that took a shortcut, which are null in `batch`.
     """
 
     batch: pa.RecordBatch
     files: NDArray[np.int32]
     parts: Sequence[Part]
     numbers: NDArray[np.int64] | None = None
-    objects: dict[str, NDArray[np.object_]] = field(default_factory=dict)
+    finished: dict[str, Batch] = field(default_factory=dict)
 
     def row_numbers(self) -> NDArray[np.int64]:
         if self.numbers is None:
@@ -47,14 +48,8 @@ class Gathered:
         rows, numbers = len(self.files) // steps, self.row_numbers()
         pieces = (slice(step * rows, (step + 1) * rows) for step in range(steps))
         return [
-            Gathered(
-                self.batch[piece],
-                self.files[piece],
-                self.parts[:1],
-                numbers[piece],
-                {name: values[piece] for name, values in self.objects.items()},
-            )
-            for piece in pieces
+            Gathered(self.batch[piece], self.files[piece], self.parts[:1], numbers[piece], finished)
+            for piece, finished in zip(pieces, batches.split(self.finished, steps), strict=True)
         ]
 
     def keys(self, seed: int) -> NDArray[np.uint64]:
@@ -71,23 +66,21 @@ class Gathered:
 
 
 class Gatherer:
-    """The binary columns named by `direct` go from the window straight into `bytes`, which spares them a copy."""
-
-    def __init__(self, selection: Selection, schema: pa.Schema, context: ReadContext, direct: Sequence[str]) -> None:
+    def __init__(
+        self, selection: Selection, schema: pa.Schema, context: ReadContext, shortcuts: Mapping[str, Shortcut]
+    ) -> None:
         self._selection, self._schema, self._context = selection, schema, context
-        self._direct = [] if context.max_errors else direct  # Stand-ins are made in Arrow.
-        self._without_direct = pa.schema([pa.field(f.name, pa.null()) if f.name in direct else f for f in schema])
+        self._shortcuts = {} if context.max_errors else shortcuts  # Stand-ins are made in Arrow.
+        self._unfinished = pa.schema([pa.field(f.name, pa.null()) if f.name in shortcuts else f for f in schema])
 
-    def gather(self, parts: Sequence[Part], valid: int, rows: int) -> Gathered:
+    def gather(self, parts: Sequence[Part], valid: int, rows: int, steps: int = 1) -> Gathered:
         """The first `valid` rows of `parts`, then copies of them up to `rows`."""
         windows = [(part.window.result, part.places) for part in parts]
         files = np.concatenate([window.files(places) for window, places in windows])
         if all(window.intact is None for window, _ in windows):
             picks = [(window.rows, window.index[places]) for window, places in windows]
-            objects = self._objects(picks) if valid == rows else {}
-            gathered = Gathered(
-                self._take(picks, self._without_direct if objects else None), files, parts, None, objects
-            )
+            finished = self._finish(picks, steps) if valid == rows else {}
+            gathered = Gathered(self._take(picks, self._unfinished if finished else None), files, parts, None, finished)
         else:
             gathered = self._gather_damaged(parts, files)
         if valid < rows:
@@ -146,15 +139,13 @@ class Gatherer:
                     yield from ((number + row, chunk.slice(row, 1)) for row in range(chunk.num_rows))
                 number += chunk.num_rows
 
-    def _objects(self, picks: Picks) -> dict[str, NDArray[np.object_]]:
-        objects = {}
-        for name in self._direct:
-            index = self._schema.get_field_index(name)
-            values = native.gather_bytes(picks, index, pa.types.is_large_binary(self._schema.field(index).type))
-            if values is None:
+    def _finish(self, picks: Picks, steps: int) -> dict[str, Batch]:
+        finished = {}
+        for name, shortcut in self._shortcuts.items():
+            if (outputs := shortcut(picks, steps)) is None:
                 return {}
-            objects[name] = np.fromiter(values, object, len(values))
-        return objects
+            finished[name] = outputs
+        return finished
 
     def _take(self, picks: Picks, schema: pa.Schema | None = None) -> pa.RecordBatch:
         schema = self._schema if schema is None else schema

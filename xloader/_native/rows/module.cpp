@@ -8,6 +8,7 @@
 #include "common/capsule.h"
 #include "rows/gather.h"
 #include "rows/objects.h"
+#include "rows/padded.h"
 #include "rows/permutation.h"
 
 namespace nb = nanobind;
@@ -27,10 +28,15 @@ T* unwrap(nb::handle capsule, const char* name) {
 }
 
 template <typename T>
-Vector<T> pooled_vector(size_t count) {
-  auto* buffer = new Buffer(count * sizeof(T));
+Vector<T> as_vector(Buffer&& filled, size_t count) {
+  auto* buffer = new Buffer(std::move(filled));
   nb::capsule owner(buffer, [](void* address) noexcept { delete static_cast<Buffer*>(address); });
   return Vector<T>(buffer->data<T>(), {count}, owner);
+}
+
+template <typename T>
+Vector<T> pooled_vector(size_t count) {
+  return as_vector<T>(Buffer(count * sizeof(T)), count);
 }
 
 // Record batches of one schema, numbered through as if they were one.
@@ -114,6 +120,23 @@ nb::object gather_bytes(const Parts& parts, size_t column, bool is_large) {
   return to_objects(values, false);
 }
 
+nb::object gather_padded_rows(const Parts& parts, size_t column, bool is_large, size_t steps, nb::bytes blank,
+                              int64_t length, bool truncates, bool is_left) {
+  Padding padding{{blank.c_str(), blank.size()}, length, truncates, is_left};
+  std::optional<PaddedSteps> made;
+  size_t rows;
+  {
+    nb::gil_scoped_release unlocked;
+    Picked picked(parts);
+    rows = picked.picks.size();
+    if (!steps || rows % steps) throw std::invalid_argument("steps of unequal length");
+    made = gather_padded(picked.sources, picked.picks, column, is_large, steps, padding);
+  }
+  if (!made) return nb::none();
+  return nb::make_tuple(as_vector<uint8_t>(std::move(made->slots), steps * made->slot_bytes),
+                        as_vector<int64_t>(std::move(made->lengths), rows));
+}
+
 nb::capsule pack_rows(nb::handle schema, nb::handle batch) {
   Layout layout = Layout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
   const ArrowArray& array = *unwrap<ArrowArray>(batch, "arrow_array");
@@ -160,6 +183,7 @@ NB_MODULE(rows, m) {
   nb::class_<Rows>(m, "Rows").def(nb::init<const std::vector<nb::object>&>());
   m.def("gather", gather_rows);
   m.def("gather_bytes", gather_bytes);
+  m.def("gather_padded", gather_padded_rows);
   m.def("pack", pack_rows);
   m.def("permutation", permutation);
   m.def("allocate", pooled_vector<uint8_t>);

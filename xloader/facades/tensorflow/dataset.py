@@ -22,6 +22,7 @@ from xloader.engine.loader import Loader
 from xloader.errors import LoaderWarning, SchemaError, UsageError
 from xloader.facades.targets import Targets
 from xloader.facades.tensorflow.signature import Signature, declared, probe
+from xloader.facades.tensorflow.stacks import Stacks
 from xloader.recipe import Recipe
 
 Flat = list[NDArray[Any]]
@@ -40,7 +41,8 @@ class _Bridge(Loader[Flat]):
         if recipe.maps:
             specs = probe(recipe, specs) if spec is None else declared(spec)
         self.signature = Signature(specs, None if recipe.maps else self._constant_rows())
-        self.stacks = self.signature.is_regular and self._pipeline.pace().bundle > 1
+        stacks = Stacks(self.signature)
+        self.stacks = stacks if stacks.fits and self._pipeline.pace().bundle > 1 else None
 
     def cardinality(self) -> int:
         schedule, start = self._current_schedule(), self._progress.start
@@ -82,8 +84,7 @@ class _Bridge(Loader[Flat]):
         if self._recipe.maps:
             self.signature.check(bundle.columns)
         if self.stacks:
-            flat = self.signature.flatten(bundle.columns)
-            return [[array.reshape(bundle.steps, len(array) // bundle.steps, *array.shape[1:]) for array in flat]]
+            return [self.stacks.flatten(bundle.columns, bundle.steps)]
         return [self.signature.flatten(batch) for batch in batches.split(bundle.columns, bundle.steps)]
 
     def _constant_rows(self) -> int | None:
@@ -100,27 +101,32 @@ def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[s
         bridge.set_epoch(epoch)
     signature, cardinality = bridge.signature, bridge.cardinality()
     targets.check(signature.specs)
-    bridge.stacks &= cardinality != tf.data.UNKNOWN_CARDINALITY  # Stacks need it to know which fetch is the last.
+    if cardinality == tf.data.UNKNOWN_CARDINALITY:  # Stacks need it to know which fetch is the last.
+        bridge.stacks = None
     if not signature.dtypes:
         # Empty TFRecord files have no columns, and tf.data has no element without a tensor.
         if cardinality:
             raise SchemaError("The batches have no columns, which a tf.data.Dataset cannot hold. Select at least one.")
         return tf.data.Dataset.range(0)
 
-    plainly = tf.autograph.experimental.do_not_convert
+    plainly, stacks = tf.autograph.experimental.do_not_convert, bridge.stacks
 
     def fetch(token: tf.Tensor) -> Any:
-        flat = tf.nest.flatten(tf.numpy_function(bridge.fetch, [token], signature.dtypes, name="xloader"))
-        batch = targets.arrange(signature.restore(flat, bridge.stacks))
+        flat = tf.numpy_function(bridge.fetch, [token], (stacks or signature).dtypes, name="xloader")
+        batch = (stacks or signature).restore(iter(tf.nest.flatten(flat)))
+        if stacks is None:
+            return targets.arrange(batch)
         # Unlike `unbatch`, this hands out slices without copying them.
-        return tf.data.Dataset.from_tensor_slices(batch) if bridge.stacks else batch
+        return tf.data.Dataset.from_tensor_slices(batch if stacks.padded else targets.arrange(batch))
 
     # Each function in the graph adds milliseconds to the start of every epoch, so there are few.
     opened = tf.data.Dataset.range(1).map(
         plainly(lambda _: tuple(tf.numpy_function(bridge.open_pass, [], [tf.int64] * 2)))
     )
     tokens = opened.flat_map(plainly(lambda token, steps: tf.data.Dataset.from_tensors(token).repeat(steps)))
-    dataset = tokens.flat_map(plainly(fetch)).take(cardinality) if bridge.stacks else tokens.map(plainly(fetch))
+    dataset = tokens.flat_map(plainly(fetch)).take(cardinality) if stacks else tokens.map(plainly(fetch))
+    if stacks and stacks.padded:
+        dataset = dataset.map(plainly(lambda batch: targets.arrange(stacks.cut(batch))))
     if cardinality != tf.data.UNKNOWN_CARDINALITY:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
     options = tf.data.Options()

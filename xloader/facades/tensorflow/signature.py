@@ -1,6 +1,6 @@
 """The form of the batches, which tf.data must know before the first, and their passage as a flat list of arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -57,11 +57,7 @@ class Signature:
             if _common(spec, found) != map_leaves(_as_tensorflow, spec):
                 raise SchemaError(f"The map gave {name!r} as {found}, but to_tf() expects {spec}. {_REMEDY}")
 
-    def restore(self, flat: Sequence[tf.Tensor], stacked: bool = False) -> dict[str, Any]:
-        tensors = iter(flat)
-        if stacked:
-            stacks = map_leaves(lambda spec: DenseSpec(spec.dtype, (self.rows, *spec.shape)), self.specs)
-            return map_leaves(lambda spec: _restore(spec, tensors, None), stacks)
+    def restore(self, tensors: Iterator[tf.Tensor]) -> dict[str, Any]:
         return map_leaves(lambda spec: _restore(spec, tensors, self.rows), self.specs)
 
 

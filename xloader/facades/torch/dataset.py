@@ -11,7 +11,6 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
-from xloader.columns import batches
 from xloader.engine.assembly import Bundle
 from xloader.engine.loader import Loader
 from xloader.engine.passes import Stride
@@ -21,14 +20,14 @@ from xloader.facades.targets import Targets
 from xloader.facades.torch.accelerate import refuse_second_sharding
 from xloader.facades.torch.board import Board, Notes
 from xloader.facades.torch.callers import caller
-from xloader.facades.torch.tensors import to_torch
-from xloader.facades.torch.transfer import Transfer
+from xloader.facades.torch.tensors import each_step
+from xloader.facades.torch.transfer import Courier, Transfer
 from xloader.plan.state import write_state
 from xloader.recipe import Recipe
 
 
 def _present(targets: Targets, bundle: Bundle) -> list[Any]:
-    return [targets.arrange(to_torch(batch)) for batch in batches.split(bundle.columns, bundle.steps)]
+    return list(map(targets.arrange, each_step(bundle.columns, bundle.steps)))
 
 
 class TorchDataset(Loader[Any], IterableDataset[Any]):
@@ -36,7 +35,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
         super().__init__(recipe, partial(_present, targets))
         if not recipe.maps:
             targets.check(self._pipeline.specs)
-        self.transfer = transfer
+        self.transfer, self._targets = transfer, targets
         self._home = os.getpid()
         self._board: Board | None = None
         # The rest is used only in a worker process.
@@ -119,17 +118,23 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
         _alive.add(self)
 
     def _loop(self) -> Generator[Any, None, None]:
-        courier, present = self.transfer.start(), self._present
+        courier, targets = self.transfer.start(), self._targets
+        is_idle = type(courier) is Courier
+
+        def present(bundle: Bundle) -> list[Any]:
+            steps = each_step(bundle.columns, bundle.steps)
+            return [steps] * bundle.steps if is_idle else [courier.send(targets.arrange(batch)) for batch in steps]
+
         with self._in_step() as notes:
             self._current_schedule()
             if notes:
                 notes.rounds.clear()
-        with closing(self._iterate(Stride(), lambda bundle: [*map(courier.send, present(bundle))])) as parcels:
+        with closing(self._iterate(Stride(), present)) as parcels:
             for parcel in parcels:
                 if self._board and self.is_between_passes:
                     with self._in_step():
                         pass
-                yield courier.receive(parcel)
+                yield targets.arrange(next(parcel)) if is_idle else courier.receive(parcel)
 
     def _is_in_a_worker(self) -> bool:
         """A loader that a worker made for itself is that worker's alone."""

@@ -1,11 +1,28 @@
 """NumPy values as torch tensors over the same memory."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from xloader.values import Ragged, Value
+from xloader.columns.batches import split_value
+from xloader.values import Batch, Ragged, Value
+
+
+def each_step(columns: Batch, steps: int) -> Iterator[dict[str, Any]]:
+    """The batches of a bundle. Arrays of numbers are wrapped only when their step is taken: tensors that are made
+    ahead by the thousand keep the garbage collector busy.
+    """
+    if steps == 1 or not columns:
+        return iter([to_torch(columns) for _ in range(steps)])
+    tensors = [
+        map(torch.from_numpy, value.reshape(steps, len(value) // steps, *value.shape[1:]))
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+        else list(map(to_torch, split_value(value, steps)))
+        for value in columns.values()
+    ]
+    return (dict(zip(columns, step, strict=True)) for step in zip(*tensors, strict=True))
 
 
 def to_torch(value: Value) -> Any:

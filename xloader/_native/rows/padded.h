@@ -1,0 +1,105 @@
+// Takes lists of numbers from a window straight into padded batches.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "rows/gather.h"
+
+namespace xloader {
+
+struct Padding {
+  std::string_view blank;  // One item.
+  int64_t length;          // 0 for the longest row of each step.
+  bool truncates;
+  bool is_left;
+};
+
+// Step `i` lies at the start of the `i`th slot. Slots are of one size, and aligned.
+struct PaddedSteps {
+  Buffer slots;
+  size_t slot_bytes;
+  Buffer lengths;
+};
+
+namespace padded {
+
+// Slots are as large as the widest step. Past this many times what the steps need, they are better made one by one.
+constexpr int64_t kMostWaste = 4;
+constexpr size_t kRowsAhead = 8;
+
+inline bool has_nulls(const ArrowArray& array) { return array.buffers[0] && array.null_count; }
+
+template <typename Offset>
+bool find_rows(const std::vector<const ArrowArray*>& sources, const std::vector<Pick>& picks, size_t column,
+               size_t item_bytes, std::vector<const uint8_t*>& starts, int64_t* lengths) {
+  struct Lists {
+    const Offset* offsets;
+    const uint8_t* items;
+  };
+  std::vector<Lists> found;
+  for (const ArrowArray* batch : sources) {
+    const ArrowArray &lists = *batch->children[column], &items = *lists.children[0];
+    if (has_nulls(lists) || has_nulls(items)) return false;
+    found.push_back({static_cast<const Offset*>(lists.buffers[1]) + batch->offset + lists.offset,
+                     static_cast<const uint8_t*>(items.buffers[1]) + items.offset * item_bytes});
+  }
+  for (size_t i = 0; i < picks.size(); ++i) {
+    const Lists& lists = found[picks[i].source];
+    const Offset* offset = lists.offsets + picks[i].start;
+    starts[i] = lists.items + offset[0] * item_bytes;
+    lengths[i] = offset[1] - offset[0];
+  }
+  return true;
+}
+
+}  // namespace padded
+
+// Nothing, if these rows need more than a copy: there is a null among the sources, or a row that is too long.
+inline std::optional<PaddedSteps> gather_padded(const std::vector<const ArrowArray*>& sources,
+                                                const std::vector<Pick>& picks, size_t column, bool is_large,
+                                                size_t steps, const Padding& padding) {
+  const size_t item = padding.blank.size(), rows = picks.size() / steps;
+  std::vector<const uint8_t*> starts(picks.size());
+  Buffer counted(picks.size() * sizeof(int64_t));
+  int64_t* lengths = counted.data<int64_t>();
+  auto find_rows = is_large ? padded::find_rows<int64_t> : padded::find_rows<int32_t>;
+  if (!rows || !find_rows(sources, picks, column, item, starts, lengths)) return std::nullopt;
+
+  std::vector<int64_t> widths;
+  int64_t widest = 0, all_widths = 0;
+  for (size_t step = 0; step < steps; ++step) {
+    int64_t longest = *std::max_element(lengths + step * rows, lengths + (step + 1) * rows);
+    if (padding.length && longest > padding.length && !padding.truncates) return std::nullopt;
+    widths.push_back(padding.length ? padding.length : longest);
+    widest = std::max(widest, widths.back());
+    all_widths += widths.back();
+  }
+  if (static_cast<size_t>(widest) > SIZE_MAX / 4 / (picks.size() * item)) throw std::bad_alloc();
+  if (widest * static_cast<int64_t>(steps) > padded::kMostWaste * all_widths) return std::nullopt;
+
+  size_t slot_bytes = std::max<size_t>(1, (rows * widest * item + kAlignment - 1) / kAlignment) * kAlignment;
+  Buffer slots(steps * slot_bytes);
+  std::vector<char> blank_row(widest * item);
+  for (int64_t i = 0; i < widest; ++i) std::memcpy(&blank_row[i * item], padding.blank.data(), item);
+  for (size_t step = 0, row = 0; step < steps; ++step) {
+    uint8_t* out = slots.data() + step * slot_bytes;
+    for (size_t width = widths[step] * item; row < (step + 1) * rows; ++row, out += width) {
+      if (size_t ahead = row + padded::kRowsAhead; ahead < starts.size()) {
+        for (size_t byte = 0; byte < std::min<size_t>(lengths[ahead] * item, 512); byte += 64) {
+          prefetch(starts[ahead] + byte);
+        }
+      }
+      lengths[row] = std::min(lengths[row], widths[step]);
+      size_t kept = lengths[row] * item, rest = width - kept;
+      if (kept) std::memcpy(out + (padding.is_left ? rest : 0), starts[row], kept);
+      if (rest) std::memcpy(out + (padding.is_left ? 0 : kept), blank_row.data(), rest);
+    }
+  }
+  return PaddedSteps{std::move(slots), slot_bytes, std::move(counted)};
+}
+
+}  // namespace xloader

@@ -1,0 +1,55 @@
+"""Columns that go from the window straight into their final form, which spares them a copy."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from xloader._native import rows as native
+from xloader.codecs import Codec, Pad
+from xloader.columns.batches import Stepwise
+from xloader.values import Batch, DenseSpec
+
+Picks = list[tuple[native.Rows, NDArray[np.uint32]]]
+
+# Takes the rows of some steps. Gives `None` if they need the general way, as nulls do.
+Shortcut = Callable[[Picks, int], Batch | None]
+
+
+def shortcuts_for(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[str, Shortcut]:
+    found: dict[str, Shortcut] = {}
+    for index, field in enumerate(schema):
+        codec = codecs.get(field.name)
+        if codec is None and field.type in (pa.binary(), pa.large_binary()):
+            found[field.name] = partial(_as_bytes, field, index)
+        elif type(codec) is Pad and (dtype := _unconverted_items(field, codec)) is not None:
+            found[field.name] = partial(_padded, field, index, codec, dtype)
+    return found
+
+
+def _unconverted_items(field: pa.Field, codec: Pad) -> np.dtype | None:
+    if not (pa.types.is_list(field.type) or pa.types.is_large_list(field.type)):
+        return None
+    items, spec = field.type.value_type, codec.outputs(field)[field.name]
+    is_number = pa.types.is_integer(items) or pa.types.is_floating(items)
+    return spec.dtype if is_number and isinstance(spec, DenseSpec) and spec.dtype == items.to_pandas_dtype() else None
+
+
+def _as_bytes(field: pa.Field, index: int, picks: Picks, steps: int) -> Batch | None:
+    values = native.gather_bytes(picks, index, pa.types.is_large_binary(field.type))
+    return None if values is None else {field.name: np.fromiter(values, object, len(values))}
+
+
+def _padded(field: pa.Field, index: int, pad: Pad, dtype: np.dtype, picks: Picks, steps: int) -> Batch | None:
+    steps = 1 if pad.length else steps
+    blank = dtype.type(pad.value).tobytes()
+    is_large = pa.types.is_large_list(field.type)
+    made = native.gather_padded(picks, index, is_large, steps, blank, pad.length or 0, pad.truncate, pad.side == "left")
+    if made is None:
+        return None
+    slots, lengths = made[0].view(dtype).reshape(steps, -1), made[1]
+    widths = np.array([pad.length]) if pad.length else lengths.reshape(steps, -1).max(axis=1)
+    padded = Stepwise(slots, len(lengths) // steps, widths)
+    return {field.name: padded if steps > 1 else padded.split()[0]} | ({pad.lengths: lengths} if pad.lengths else {})

@@ -1,0 +1,58 @@
+"""Takes several batches into TensorFlow at once, along one more leading axis, and apart again without a copy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from xloader.columns.batches import Stepwise
+from xloader.facades.tensorflow.signature import Signature
+from xloader.values import Batch, DenseSpec, leaves, map_leaves
+
+
+class Stacks:
+    """A padded column crosses as a slot for each batch, of which the batch takes the start, and the batches' shapes."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._rows, self._specs = signature.rows, signature.specs
+        self.padded = [name for name, spec in signature.specs.items() if _is_padded(spec)]
+        self._regular = Signature({n: spec for n, spec in self._specs.items() if n not in self.padded}, self._rows)
+        self.fits = self._regular.is_regular
+
+    @property
+    def dtypes(self) -> list[tf.DType]:
+        slots = [tf.as_dtype(spec.dtype) for spec in leaves({name: self._specs[name] for name in self.padded})]
+        return self._regular.dtypes + [dtype for slot in slots for dtype in (slot, tf.int64)]
+
+    def flatten(self, columns: Batch, steps: int) -> list[NDArray[Any]]:
+        flat = [array.reshape(steps, len(array) // steps, *array.shape[1:]) for array in self._regular.flatten(columns)]
+        for name in self.padded:
+            if isinstance(value := columns[name], Stepwise):
+                flat += [value.slots, np.column_stack([np.full(steps, value.rows), value.widths])]
+            else:
+                flat += [value.reshape(1, value.size), np.array([value.shape], np.int64)]
+        return flat
+
+    def restore(self, tensors: Iterator[tf.Tensor]) -> dict[str, Any]:
+        """What `from_tensor_slices` turns into batches, once `cut` has seen them."""
+        stacked = map_leaves(lambda spec: DenseSpec(spec.dtype, (self._rows, *spec.shape)), self._regular.specs)
+        batch = Signature(stacked, None).restore(tensors)
+        for name in self.padded:
+            slots, shapes = next(tensors), next(tensors)
+            slots.set_shape([None, None])
+            shapes.set_shape([None, 2])
+            batch[name] = (slots, shapes[:, :1] * shapes[:, 1:], shapes)
+        return {name: batch[name] for name in self._specs}
+
+    def cut(self, batch: dict[str, Any]) -> dict[str, Any]:
+        for name in self.padded:
+            slot, size, shape = batch[name]
+            batch[name] = tf.reshape(tf.slice(slot, tf.constant([0], tf.int64), size), shape)
+            batch[name].set_shape([self._rows, None])
+        return batch
+
+
+def _is_padded(spec: Any) -> bool:
+    return type(spec) is DenseSpec and spec.shape == (None,) and spec.dtype.kind in "iuf"
