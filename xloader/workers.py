@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 # A thread inside the user's `map` or a stalled request cannot be interrupted; it is left to end by itself.
 _JOIN_SECONDS = 5.0
+_PAUSE_SECONDS = 1.0
 _THREAD_NAME = "xloader-worker"
 
 
@@ -48,6 +49,7 @@ class Workers:
         self._ordinary: deque[Task[Any]] = deque()
         self._threads: list[threading.Thread] = []
         self._idle = 0
+        self._is_paused = self._has_failed = False
         self._stopped = threading.Event()
         self._process = os.getpid()
         _running.add(self)
@@ -96,15 +98,35 @@ class Workers:
             self._work_ready.notify_all()
             self._task_done.notify_all()
             threads = list(self._threads)
-        if threading.current_thread().name != _THREAD_NAME:
-            deadline = time.monotonic() + _JOIN_SECONDS
-            for thread in threads:
-                thread.join(max(0.0, deadline - time.monotonic()))
+        _join(threads, _JOIN_SECONDS)
+
+    def pause(self) -> bool:
+        """Ends each thread after its task, and keeps the tasks that wait. Tells whether they can be resumed."""
+        with self._lock:
+            self._is_paused, self._idle = True, 0
+            self._work_ready.notify_all()
+            threads = list(self._threads)
+        _join(threads, _PAUSE_SECONDS)
+        # A fault may have passed by then.
+        return not (self._has_failed or self._stopped.is_set() or any(thread.is_alive() for thread in threads))
+
+    def resume(self) -> bool:
+        if self._process != os.getpid():  # Open files and connections are the parent's too.
+            return False
+        with self._lock:
+            self._is_paused, self._threads = False, []
+            for _ in range(len(self._urgent) + len(self._ordinary)):
+                self._wake()
+        return True
 
     def _enqueue(self, task: Task[Any]) -> None:
         if self._stopped.is_set():
             return
         (self._urgent if task.urgent else self._ordinary).append(task)
+        if not self._is_paused:
+            self._wake()
+
+    def _wake(self) -> None:
         if self._idle:
             self._idle -= 1
             self._work_ready.notify()
@@ -124,18 +146,18 @@ class Workers:
 
     def _wait_for_work(self) -> bool:
         with self._lock:
-            while not (self._urgent or self._ordinary or self._stopped.is_set()):
+            while not (self._urgent or self._ordinary or self._is_paused or self._stopped.is_set()):
                 # What is freed of a thread's allocations stays with that thread until it allocates again, or ends.
                 if len(self._threads) > self._lasting_threads:
                     self._threads.remove(threading.current_thread())
                     return False
                 self._idle += 1
                 self._work_ready.wait()
-        return not self._stopped.is_set()
+        return not (self._is_paused or self._stopped.is_set())
 
     def _run_next(self) -> None:
         with self._lock:
-            if not (self._urgent or self._ordinary):
+            if self._is_paused or not (self._urgent or self._ordinary):
                 return
             task = (self._urgent or self._ordinary).popleft()
         function, task.function = task.function, None
@@ -143,7 +165,7 @@ class Workers:
             try:
                 task.result = function()
             except BaseException as error:
-                task.error = error
+                task.error, self._has_failed = error, True
         del function
         with self._lock:
             task.done = True
@@ -156,6 +178,13 @@ class Workers:
             task.dependents.clear()
             if task.urgent:
                 self._task_done.notify_all()
+
+
+def _join(threads: list[threading.Thread], seconds: float) -> None:
+    if threading.current_thread().name != _THREAD_NAME:
+        deadline = time.monotonic() + seconds
+        for thread in threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
 
 
 _running: weakref.WeakSet[Workers] = weakref.WeakSet()

@@ -28,8 +28,7 @@ class Feed:
         if not self._in_use:
             return
         in_use, self._in_use = self._in_use, {}
-        earliest = min(in_use)[0]
-        self._readers = {key: reader for key, reader in self._readers.items() if key[0] >= earliest}
+        self.forget_before(min(in_use)[0])
         windows = max(1, self._windows_ahead // len(in_use))
         for (epoch, lanes, lane), reader in in_use.items():
             spare = reader.read_ahead(windows, rows)
@@ -37,6 +36,9 @@ class Feed:
             if spare and beyond > 0 and lanes == next_lanes:
                 following = (lane - self._order(lanes).rows) % lanes if self._rotates else lane
                 self._reader(epoch + 1, lanes, following).read_ahead(spare, beyond)
+
+    def forget_before(self, epoch: int) -> None:
+        self._readers = {key: reader for key, reader in self._readers.items() if key[0] >= epoch}
 
     def _reader(self, epoch: int, lanes: int, lane: int) -> LaneReader:
         key = (epoch, lanes, lane)

@@ -8,7 +8,7 @@ from collections.abc import Generator, Mapping
 from typing import Any, Generic
 
 from xloader.arguments import whole_number
-from xloader.engine.passes import Item, Pass, Present, Stride
+from xloader.engine.passes import HeadStart, Item, Pass, Present, Stride
 from xloader.engine.pipeline import Pipeline, mixings_for, placement_of, schedule_for, start_of
 from xloader.engine.progress import Progress
 from xloader.engine.stats import Stats, Tally
@@ -20,6 +20,8 @@ from xloader.recipe import Recipe
 
 class Loader(Generic[Item]):
     """Iterates over a dataset, an epoch for each loop. Threads run only during a loop."""
+
+    _head_start: HeadStart | None
 
     def __init__(self, recipe: Recipe, present: Present[Item], *, keep_arrow: bool = False) -> None:
         self._recipe, self._present, self._keep_arrow = recipe, present, keep_arrow
@@ -62,7 +64,8 @@ class Loader(Generic[Item]):
         return self._tally.report(sum(context.bytes_read for context in self._pipeline.contexts))
 
     def close(self) -> None:
-        """Stops the threads of any loop under way, and a map's processes. The loader can be used again."""
+        """Stops any loop under way and a map's processes, and frees rows read ahead. The loader can be used again."""
+        self._head_start = None
         for running in list(self._passes):
             running.stop()
         for mapper in self._pipeline.mappers:
@@ -75,7 +78,8 @@ class Loader(Generic[Item]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in ("_pipeline", "_passes")}
+        own = ("_pipeline", "_passes", "_head_start")
+        return {name: value for name, value in self.__dict__.items() if name not in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -84,6 +88,8 @@ class Loader(Generic[Item]):
     def _prepare(self) -> None:
         self._pipeline = Pipeline(self._recipe, self._keep_arrow)
         self._passes: weakref.WeakSet[Pass[Item]] = weakref.WeakSet()
+        self._head_start = None
+        self._has_finished = False
 
     def _current_schedule(self) -> Schedule:
         """A trainer may start the job after it is handed the loader, so a `shard()` that found none looks again."""
@@ -98,7 +104,10 @@ class Loader(Generic[Item]):
             self._has_warned = True
             self._pipeline.warn_of_surprises(schedule, progress.start)
         claim = progress.claim()
-        running = Pass(self._pipeline, schedule, self._mixings, claim.start, present or self._present, stride)
+        # A loader that is in its second loop will probably have a third. One that loops once reads nothing in vain.
+        ahead, self._head_start = (self._head_start, self._has_finished), None
+        running = Pass(self._pipeline, schedule, self._mixings, claim.start, present or self._present, stride, *ahead)
+        del ahead
         self._passes.add(running)
         try:
             mark = time.perf_counter()
@@ -118,7 +127,7 @@ class Loader(Generic[Item]):
                     tally.hand_over(delivery.files, number * rows, steps)
                     # A trainer that knows the length never asks for more, so the pass ends with its last batch.
                     if delivery.is_last and number == count:
-                        running.stop()
+                        self._head_start, self._has_finished = running.finish(), True
                         progress.finish(claim)
                         yield item
                         return

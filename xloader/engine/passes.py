@@ -18,7 +18,7 @@ from xloader.engine.pipeline import Pipeline
 from xloader.plan.order import Mixing
 from xloader.plan.schedule import Point, Schedule
 from xloader.values import Batch
-from xloader.workers import Task
+from xloader.workers import Task, Workers
 
 Item = TypeVar("Item")
 
@@ -44,6 +44,15 @@ class Delivery(Generic[Item]):
     is_last: bool
 
 
+@dataclass(frozen=True)
+class HeadStart:
+    """What one pass has read of the next, without a thread. It serves only a pass with the same `course`."""
+
+    course: tuple[Schedule, Sequence[Mixing], Point]
+    workers: Workers
+    assembler: Assembler
+
+
 class _Ticket(NamedTuple):
     epoch: int
     position: int
@@ -53,6 +62,8 @@ class _Ticket(NamedTuple):
 
 
 class Pass(Generic[Item]):
+    """With `looks_beyond`, it reads ahead into the next pass as it does within its own."""
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -61,6 +72,8 @@ class Pass(Generic[Item]):
         start: Point,
         present: Present[Item],
         stride: Stride,
+        head_start: HeadStart | None = None,
+        looks_beyond: bool = False,
     ) -> None:
         self._schedule, self._present, self._stride = schedule, present, stride
         self._synthetic = pipeline.recipe.synthetic
@@ -68,8 +81,13 @@ class Pass(Generic[Item]):
         if stride.every > 1:
             self._pace = replace(self._pace, threads=max(1, self._pace.threads // stride.every), bundle=1)
         self._steps = schedule.steps_left(start)
-        self._workers = pipeline.workers(self._pace.threads)
-        self._assembler = Assembler(pipeline, schedule.dealer, mixings, self._workers, self._pace.threads)
+        self._mixings, self._start = mixings, start
+        self._looks_beyond = looks_beyond and schedule.is_seamless and stride.every == 1 and not self._synthetic
+        if head_start and head_start.course == (schedule, mixings, start) and head_start.workers.resume():
+            self._workers, self._assembler = head_start.workers, head_start.assembler
+        else:
+            self._workers = pipeline.workers(self._pace.threads)
+            self._assembler = Assembler(pipeline, schedule.dealer, mixings, self._workers, self._pace.threads)
         self._tickets = self._plan(start)
         self._pending: deque[Task[Delivery[Item]]] = deque()
         self._model: Task[list[Bundle]] | None = None
@@ -79,6 +97,17 @@ class Pass(Generic[Item]):
         for ticket in itertools.islice(self._tickets, self._pace.tasks - len(self._pending)):
             self._pending.append(self._submit(ticket))
         return self._workers.result(self._pending.popleft()) if self._pending else None
+
+    def finish(self) -> HeadStart | None:
+        """Stops after the last delivery."""
+        head_start = None
+        if self._looks_beyond and self._workers.pause():
+            following = self._schedule.next_pass(self._start)
+            self._assembler.forget_before(following.epoch)
+            head_start = HeadStart((self._schedule, self._mixings, following), self._workers, self._assembler)
+            self._workers = Workers(0)  # So that stopping this pass leaves the next alone.
+        self.stop()
+        return head_start
 
     def stop(self) -> None:
         self._workers.stop()
@@ -107,7 +136,7 @@ class Pass(Generic[Item]):
             return self._submit_copies(ticket, is_last)
         after, make = self._assembler.plan(ticket.epoch, ticket.position, ticket.lanes, ticket.steps)
         # The last step may be short, and must not pass for a reason to read the next epoch.
-        rows_to_come = (left - 1) * self._schedule.dealer.step_rows / ticket.lanes
+        rows_to_come = math.inf if self._looks_beyond else (left - 1) * self._schedule.dealer.step_rows / ticket.lanes
         self._assembler.read_ahead(rows_to_come, self._schedule.lanes or ticket.lanes)
 
         def deliver() -> Delivery[Item]:

@@ -47,6 +47,11 @@ class Schedule:
             raise TypeError("An endless dataset has no len(). Add .take(steps) to give it one.")
         return steps
 
+    @property
+    def is_seamless(self) -> bool:
+        """Whether each pass begins with the step that would have followed the pass before."""
+        return self.take is None or self.repeat is None
+
     def steps_left(self, point: Point) -> int | None:
         """The steps from `point` to the end of its pass."""
         now, whole = self.dealer.steps_from(point.position), self.dealer.steps_from(0)
