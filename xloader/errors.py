@@ -22,6 +22,18 @@ class DataError(Error):
     """A file that is damaged, or holds a value that cannot be used."""
 
 
+class BadRowError(DataError):
+    """A value that cannot be decoded. The engine adds the file, the place and the column to `problem`."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row = row
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return self.problem
+
+
 class StateError(Error, ValueError):
     """A resume state that does not belong to this dataset."""
 

@@ -6,20 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.errors import DataError
+from xloader.errors import BadRowError as BadRowError
 from xloader.values import Spec, Value
-
-
-class BadRowError(DataError):
-    """A value that cannot be decoded. The engine adds the file, the place and the column to `problem`."""
-
-    def __init__(self, row: int, problem: str) -> None:
-        super().__init__(row, problem)
-        self.row = row
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return self.problem
 
 
 class Codec(ABC):

@@ -11,9 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader._native import rows as native
-from xloader.codecs.base import BadRowError
 from xloader.columns.nesting import fixed_list_items, is_ragged, list_parts, null_mask
-from xloader.errors import SchemaError
+from xloader.errors import BadRowError, SchemaError
 from xloader.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, map_leaves
 
 

@@ -12,6 +12,7 @@ from xloader.engine.passes import HeadStart, Item, Pass, Present, Stride
 from xloader.engine.pipeline import Pipeline, mixings_for, placement_of, schedule_for, start_of
 from xloader.engine.progress import Progress
 from xloader.engine.stats import Stats, Tally
+from xloader.engine.surprises import warn_of_surprises
 from xloader.plan.schedule import Schedule
 from xloader.plan.state import read_state, write_state
 from xloader.ranks import ALONE, find_placement
@@ -102,7 +103,7 @@ class Loader(Generic[Item]):
         schedule, progress, tally = self._current_schedule(), self._progress, self._tally
         if not self._has_warned:
             self._has_warned = True
-            self._pipeline.warn_of_surprises(schedule, progress.start)
+            warn_of_surprises(self._recipe, schedule, progress.start)
         claim = progress.claim()
         # A loader that is in its second loop will probably have a third. One that loops once reads nothing in vain.
         ahead, self._head_start = (self._head_start, self._has_finished), None

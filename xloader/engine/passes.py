@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from xloader.columns import batches
 from xloader.engine.assembly import Assembler, Bundle
+from xloader.engine.pace import pace_of
 from xloader.engine.pipeline import Pipeline
 from xloader.plan.order import Mixing
 from xloader.plan.schedule import Point, Schedule
@@ -77,7 +78,7 @@ class Pass(Generic[Item]):
     ) -> None:
         self._schedule, self._present, self._stride = schedule, present, stride
         self._synthetic = pipeline.recipe.synthetic
-        self._pace = pipeline.pace()
+        self._pace = pace_of(pipeline)
         if stride.every > 1:
             self._pace = replace(self._pace, threads=max(1, self._pace.threads // stride.every), bundle=1)
         self._steps = schedule.steps_left(start)

@@ -1,13 +1,9 @@
 """A recipe made ready for one rank: its schedule, its orders and its decoders."""
 
-import math
-import warnings
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from xloader.codecs import Pad
 from xloader.context import ReadContext
 from xloader.engine import memo
 from xloader.engine.decoding import Decoder
@@ -15,23 +11,17 @@ from xloader.engine.feed import Feed
 from xloader.engine.mapping import Mapper
 from xloader.engine.merging import check_agreement
 from xloader.engine.windows import Reading, pays_to_pack
-from xloader.errors import LoaderWarning, SchemaError, UsageError
+from xloader.errors import SchemaError, UsageError
 from xloader.plan.order import Mixing, Order
 from xloader.plan.schedule import Point, Schedule
 from xloader.plan.steps import Dealer
-from xloader.ranks import ALONE, Placement, default_threads, find_placement, require_placement
+from xloader.ranks import ALONE, Placement, require_placement
 from xloader.recipe import VALID, Input, Recipe
 from xloader.selection import NETWORK_WAITERS
 from xloader.values import DenseSpec, Spec, innermost, leaves
 from xloader.workers import Workers
 
-# Small batches are gathered several at a time, so that the Python around each column is paid once. A held batch pins
-# the others' memory, which keeps this small.
-_BUNDLE_BYTES = 4 << 20
-_MOST_BUNDLED = 64
-_LARGE_BATCH_BYTES = 16 << 20  # Fewer of these are made ahead.
 _READ_TASK_BYTES = 8 << 20
-_MANY_LANES = 8
 
 
 def placement_of(recipe: Recipe) -> Placement:
@@ -75,15 +65,6 @@ def _fitted_mixing(source: Input) -> Mixing:
     return Mixing.shuffled(source.seed, source.memory, footprint.row_bytes, footprint.reader_bytes)
 
 
-@dataclass(frozen=True)
-class Pace:
-    """`bundle` steps are made by one task, and `tasks` of those are under way or waiting to be handed over."""
-
-    threads: int
-    bundle: int
-    tasks: int
-
-
 class Pipeline:
     """With `keep_arrow`, columns stay Arrow arrays unless a map needs them in NumPy."""
 
@@ -104,10 +85,10 @@ class Pipeline:
                 check_agreement(list(enumerate(forms)))
         self.mappers = [Mapper(source.maps) for source in recipe.inputs]
         self.mappers.append(Mapper(recipe.mix.maps if recipe.mix else ()))
-        self._processes = sum(step.processes for step in recipe.maps)
-        self._decoded = [innermost(spec) for decoder in self.decoders for spec in leaves(decoder.decoded_specs)]
+        self.processes = sum(step.processes for step in recipe.maps)
+        self.decoded = [innermost(spec) for decoder in self.decoders for spec in leaves(decoder.decoded_specs)]
         # A dimension that varies, such as the longest row's, belongs to one batch.
-        self.decodes_steps_together = all(None not in spec.shape for spec in self._decoded)
+        self.decodes_steps_together = all(None not in spec.shape for spec in self.decoded)
         self._orders: dict[tuple[int, Mixing, int], Order] = {}
 
     @property
@@ -116,29 +97,9 @@ class Pipeline:
         mask: dict[str, Spec] = {VALID: DenseSpec(np.dtype(np.bool_))} if self.recipe.marks_valid else {}
         return self.decoders[0].specs | mask
 
-    def pace(self) -> Pace:
-        recipe = self.recipe
-        threads = recipe.threads or default_threads()
-        row_bytes = max(source.selection.footprint(source.columns).row_bytes for source in recipe.inputs)
-        row_bytes += sum(spec.dtype.itemsize * math.prod(size or 1 for size in spec.shape) for spec in self._decoded)
-        fitting = _BUNDLE_BYTES // max(1, row_bytes * (recipe.batch or 1))
-        only_pads = all(isinstance(codec, Pad) for codec in recipe.inputs[0].decoders.values())
-        may_bundle = not recipe.maps and (self.decodes_steps_together or (only_pads and not recipe.mix))
-        if recipe.mix:  # Each lap of a source in a bundle is a window to be held.
-            for share, rows in zip(recipe.mix.shares, count_rows(recipe), strict=True):
-                if share:
-                    fitting = min(fitting, rows * sum(recipe.mix.shares) // (share * (recipe.batch or 1)))
-        bundle = max(1, min(_MOST_BUNDLED, fitting)) if may_bundle else 1
-        if recipe.prefetch is None:
-            busy = max(threads, self._processes)
-            is_large = row_bytes * (recipe.batch or 1) > _LARGE_BATCH_BYTES
-            return Pace(threads, bundle, busy + 1 if is_large else 2 * busy + 1)
-        bundle = max(1, min(bundle, recipe.prefetch // (threads + 1)))
-        return Pace(threads, bundle, (recipe.prefetch + 1) // bundle)
-
     def workers(self, threads: int) -> Workers:
         remote = any(file.remote for source in self.recipe.inputs for file in source.layout.source.files)
-        return Workers(threads, self._processes + (NETWORK_WAITERS if remote else 0))
+        return Workers(threads, self.processes + (NETWORK_WAITERS if remote else 0))
 
     def feed(self, index: int, mixing: Mixing, workers: Workers, threads: int) -> Feed:
         source = self.recipe.inputs[index]
@@ -158,36 +119,8 @@ class Pipeline:
         ahead = 1 if mixing.seed is not None else min(32, 8 * threads)
         return Feed(partial(self._order, index, mixing), reading, workers, ahead, rotates=bool(self.recipe.mix))
 
-    def warn_of_surprises(self, schedule: Schedule, start: Point) -> None:
-        dealer = schedule.dealer
-        shuffled = any(source.seed is not None for source in self.recipe.inputs)
-        if self.recipe.shard is None and shuffled and (job := find_placement() or ALONE).world_size > 1:
-            _warn(
-                f"This process is one of {job.world_size} ranks, but the dataset is not sharded, so all ranks get the "
-                "same rows. Add .shard(), or .shard(0, 1) if that is meant."
-            )
-        if left_out := dealer.unreachable_from(start.position) or dealer.unreachable_from(0):
-            _warn(
-                f"The last {left_out} rows of an epoch are left out, too few for {dealer.world_size} "
-                'ranks. Use .batch(n, remainder="pad") to keep them.'
-            )
-        if dealer.rows and not dealer.steps_from(0) and dealer.remainder == "drop":
-            _warn(f'There are no batches: remainder="drop" needs {dealer.step_rows} rows, and there are {dealer.rows}.')
-        held = -(-start.lanes // dealer.world_size)
-        if shuffled and held > _MANY_LANES:
-            _warn(
-                f"This rank holds {held} of {start.lanes} lanes, and each may take the shuffle's full memory. "
-                f"Pass lanes={dealer.world_size} to shard(); it takes effect at the next epoch."
-            )
-        if self.recipe.mix and schedule.lanes not in (None, start.lanes):
-            _warn(f"lanes={schedule.lanes} has no effect: a mix has no epochs, and keeps its {start.lanes}.")
-
     def _order(self, index: int, mixing: Mixing, lanes: int) -> Order:
         key = (index, mixing, lanes)
         if key not in self._orders:
             self._orders[key] = Order(self.recipe.inputs[index].selection.extents, mixing, lanes)
         return self._orders[key]
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, LoaderWarning, stacklevel=5)

@@ -19,6 +19,7 @@ from xloader import arrays
 from xloader.columns import batches
 from xloader.engine.assembly import Bundle
 from xloader.engine.loader import Loader
+from xloader.engine.pace import pace_of
 from xloader.errors import LoaderWarning, SchemaError, UsageError
 from xloader.facades.targets import Targets
 from xloader.facades.tensorflow.signature import Signature, declared, probe
@@ -42,7 +43,7 @@ class _Bridge(Loader[Flat]):
             specs = probe(recipe, specs) if spec is None else declared(spec)
         self.signature = Signature(specs, None if recipe.maps else self._constant_rows())
         stacks = Stacks(self.signature)
-        self.stacks = stacks if stacks.fits and self._pipeline.pace().bundle > 1 else None
+        self.stacks = stacks if stacks.fits and pace_of(self._pipeline).bundle > 1 else None
 
     def cardinality(self) -> int:
         schedule, start = self._current_schedule(), self._progress.start
