@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,6 +26,15 @@ def test_sound_files_of_every_split_pass(tmp_path, kind):
     write_shards(tmp_path / "train", kind, 3)
     write_shards(tmp_path / "test", kind, 1)
     assert run("check", tmp_path).stdout.startswith("Sound: 160 rows in 4 files")
+
+
+def test_the_manual_shows_what_is_printed(tmp_path):
+    paths = write_shards(tmp_path / "data", "tfrecord", 4)
+    flip_byte(paths[0], 3 * (paths[0].stat().st_size // 40) + 20)
+    paths[2].unlink()
+    printed = run("check", tmp_path / "data", status=1).stdout
+    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
+    assert printed.replace(str(tmp_path / "data" / "data"), "/data/train").replace(".tfrecord", "") in manual
 
 
 def test_every_fault_in_tfrecord_files_is_listed(tmp_path):

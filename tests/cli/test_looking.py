@@ -92,6 +92,15 @@ def test_the_contact_sheet_has_each_box_in_its_place(tmp_path):
     assert corners.ravel().tolist() == pytest.approx([0.5, 0.25, 1.0, 0.5], abs=0.02)
 
 
+def test_a_caption_is_never_cut_by_the_edge_of_its_cell(tmp_path):
+    def sheet(label):
+        columns = {"image": [encoded_image("red", (1280, 1024))], "image/classification/label": [label]}
+        tools.head(write_table(tmp_path / "a.parquet", columns), images=tmp_path / "sheet.png")
+        return (tmp_path / "sheet.png").read_bytes()
+
+    assert sheet("golden retriever 1") != sheet("golden retriever 2")
+
+
 def test_a_contact_sheet_needs_images_and_a_png_name(tmp_path):
     path = write_table(tmp_path / "a.parquet", numbered(3))
     with pytest.raises(xl.UsageError, match="no column of JPEG"):

@@ -1,10 +1,14 @@
 """What holds for every command."""
 
+import os
+import pty
+import re
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
-from support.commands import environment, run, run_json, write_shards
+from support.commands import COMMAND, environment, run, run_json, write_shards
 
 COMMANDS = ["inspect", "head", "check", "convert", "parity", "bench", "index"]
 
@@ -56,6 +60,22 @@ def test_columns_may_come_on_lines(tmp_path):
 def test_an_output_that_cannot_be_written_is_refused_first(tmp_path):
     assert "'DST'" in run("convert", tmp_path, "--to", "parquet", status=2).stderr
     assert "folder that exists" in run("head", tmp_path, "--images", tmp_path / "no" / "a.png", status=2).stderr
+
+
+def test_a_terminal_gets_whole_words_and_paths_and_a_pipe_one_line(tmp_path):
+    paths = write_shards(tmp_path / ("long-name-" * 9), "tfrecord")
+    paths[1].unlink()
+    [line] = run("head", paths[0].parent, status=1).stderr.splitlines()
+    screen, terminal = pty.openpty()
+    subprocess.run([*COMMAND, "head", paths[0].parent], stderr=terminal, env=environment())
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", buffering=0) as stream, suppress(OSError):  # Linux ends a terminal with an error.
+        while part := stream.read(4096):
+            shown += part
+    text = re.sub(r"\x1b\[[\d;]*m", "", shown.decode())
+    assert text.split() == line.split()
+    assert [row.strip() for row in text.splitlines() if len(row) > 80] == [str(paths[1])]
 
 
 def test_no_framework_is_imported():

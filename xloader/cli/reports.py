@@ -135,7 +135,8 @@ def check(out: Console, result: Check) -> None:
     files = {kind: len({fault.file for fault in result.faults if fault.kind == kind}) for kind in KINDS}
     counts = ", ".join(f"{count:,} {kind}" for kind, count in files.items() if count)
     summary = f"{counts}. Rows that can be read: {result.rows:,}, from {read}."
-    say(out, "\nFaulty: ", summary, "bold red")
+    out.print()
+    say(out, "Faulty: ", summary, "bold red")
 
 
 def conversion(out: Console, result: Conversion) -> None:

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import sys
+import textwrap
 import time
 import warnings
 from collections.abc import Iterator
@@ -47,8 +48,13 @@ def reworded(message: object) -> str:
 
 
 def say(out: Console, label: str, message: object, style: str) -> None:
-    """Leaves the wrapping to the terminal, so that a path stays in one piece for copying and for grep."""
-    out.print(Text.assemble((label, style), printable(message)), soft_wrap=True)
+    """One line in a pipe, for grep. A terminal gets breaks at spaces only, so that a long path can be copied whole."""
+    line = label + printable(message)
+    if out.is_terminal:
+        line = textwrap.fill(line, out.width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    text = Text(line)
+    text.stylize(style, 0, len(label))
+    out.print(text, soft_wrap=True)
 
 
 @contextmanager

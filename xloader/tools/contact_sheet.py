@@ -60,10 +60,19 @@ def draw(layout: Layout, table: pa.Table, rows: Sequence[Row]) -> "Image":
             _draw_boxes(marker, image.size, _boxes(row, boxes), _box_names(layout, row, boxes), colours)
             cell.paste(image, ((_SIDE - image.width) // 2, (_SIDE - image.height) // 2))
             caption.append(size)
-        caption += [] if label is None else [f"{_text(label)}: {_class_name(layout, label, row[label])}"]
-        pen.text((0, _SIDE + 4), "   ".join(caption), _INK)
+        text = "   ".join(caption)
+        if label is not None:
+            text = _with_label(pen, text, _text(label), _class_name(layout, label, row[label]))
+        pen.text((0, _SIDE + 4), text, _INK)
         sheet.paste(cell, (_GAP + number % across * width, _GAP + number // across * height))
     return sheet
+
+
+def _with_label(pen: "ImageDraw", start: str, column: str, value: str) -> str:
+    """The column's name gives way first. A value that the cell's edge cut would read as another."""
+    endings = [f"{column}: {value}", value, *(f"{value[:end]}..." for end in reversed(range(len(value))))]
+    captions = (f"{start}   {ending}" for ending in endings)
+    return next((caption for caption in captions if pen.textlength(caption) <= _SIDE), start)
 
 
 def _thumbnail(value: Any) -> tuple["Image", str]:
