@@ -12,7 +12,9 @@ import pytest
 from support.numbered import FORMATS, ids, workers, write_numbered
 
 import xloader as xl
-from xloader.engine import windows
+from xloader.engine import pipeline, windows
+from xloader.plan import order
+from xloader.selection import Selection
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +56,23 @@ def test_only_a_few_windows_live_at_once(dataset, monkeypatch):
     assert len(counts) > 30
     assert max(counts) <= 3
     assert not alive
+
+
+def test_blocks_that_take_much_memory_to_read_are_open_one_at_a_time(folder, monkeypatch):
+    monkeypatch.setattr(order, "MOST_STREAMS", 1)
+    dataset = xl.open(folder).shuffle(memory="64KiB").batch(64).repeat(2).options(threads=4)
+    expected, read, open_now, counts = ids(dataset), Selection.read, set(), []
+
+    def noted(*arguments, **options):
+        open_now.add(mark := object())
+        counts.append(len(open_now))
+        yield from read(*arguments, **options)
+        open_now.remove(mark)
+
+    monkeypatch.setattr(Selection, "read", noted)
+    monkeypatch.setattr(pipeline, "_HEAVY_READER_BYTES", 0)
+    assert ids(dataset) == expected
+    assert counts == [1] * 48
 
 
 def test_threads_and_prefetch_are_bounds(dataset):

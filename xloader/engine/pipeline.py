@@ -22,6 +22,7 @@ from xloader.values import DenseSpec, Spec, innermost, leaves
 from xloader.workers import Workers
 
 _READ_TASK_BYTES = 8 << 20
+_HEAVY_READER_BYTES = 128 << 20
 
 
 def placement_of(recipe: Recipe) -> Placement:
@@ -104,7 +105,8 @@ class Pipeline:
     def feed(self, index: int, mixing: Mixing, workers: Workers, threads: int) -> Feed:
         source = self.recipe.inputs[index]
         selection = source.selection
-        schema, row_bytes = self.decoders[index].schema, max(1, selection.footprint(source.columns).row_bytes)
+        footprint = selection.footprint(source.columns)
+        schema, row_bytes = self.decoders[index].schema, max(1, footprint.row_bytes)
         rows, context = int(selection.extents.rows.sum()), self.contexts[index]
         is_small = bool(self.recipe.mix) and rows * row_bytes <= memo.MOST_BYTES
         reading = Reading(
@@ -114,6 +116,8 @@ class Pipeline:
             selection.files_of,
             task_rows=max(1, _READ_TASK_BYTES // row_bytes),
             packs=mixing.seed is not None and pays_to_pack(schema, row_bytes, min(mixing.window_rows, rows)),
+            # Otherwise a block's end and the next one's start are open together, which is twice what was budgeted.
+            turn=[] if mixing.streams == 1 and footprint.reader_bytes > _HEAVY_READER_BYTES else None,
         )
         # Unshuffled windows are small, and it takes many to reach into enough blocks for all threads.
         ahead = 1 if mixing.seed is not None else min(32, 8 * threads)

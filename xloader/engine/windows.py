@@ -42,12 +42,16 @@ def pays_to_pack(schema: pa.Schema, row_bytes: int, window_rows: int) -> bool:
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read one input. A task reads `task_rows` at most, so that it never keeps a batch waiting for long."""
+    """How to read one input. A task reads `task_rows` at most, so that it never keeps a batch waiting for long.
+
+    With `turn`, blocks are read one after another, and it holds the latest task.
+    """
 
     read: Callable[[int, int], Chunks]
     files_of: Callable[[NDArray[np.int64]], NDArray[np.int64]]
     task_rows: int
     packs: bool
+    turn: list[Task[None]] | None
 
 
 class Window:
@@ -92,7 +96,7 @@ class _Cursor:
         self._packs = reading.packs
         self._left_over: Chunk | None = None
         self.planned = start
-        self.latest: list[Task[None]] = []
+        self.latest: list[Task[None]] = [] if reading.turn is None else reading.turn
 
     def take(self, rows: int, into: list[_Held], last: bool) -> None:
         while rows:
@@ -183,7 +187,7 @@ class LaneReader:
             rows = min(self._reading.task_rows, piece.stop - cursor.planned)
             cursor.planned += rows
             take = partial(cursor.take, rows, into, cursor.planned == piece.end)
-            cursor.latest = [self._workers.submit(take, cursor.latest)]
+            cursor.latest[:] = [self._workers.submit(take, cursor.latest)]
         if piece.stop < piece.end:
             self._cursors[piece.end] = cursor
         return cursor.latest[0]
