@@ -11,6 +11,8 @@ from xloader.errors import printable
 from xloader.recipe import Input, Recipe
 from xloader.storage import File
 
+FORMAT_TITLES = {"parquet": "Parquet", "tfrecord": "TFRecord", "records": "TFRecord (unparsed)"}
+
 _REPR_COLUMNS = 12
 _HTML_COLUMNS = 100
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}

@@ -61,9 +61,11 @@ def test_no_native_reader_gets_a_url_without_its_options(tmp_path):
     write_shards(tmp_path / "data", "parquet", 1)
     with http_server(tmp_path) as port:
         url = f"http://127.0.0.1:{port}/data/data@1.parquet?token=x"
-        result = tools.bench(url, frameworks=["numpy"], seconds=0.01, repeats=1)
+        result = tools.bench(url, frameworks=["numpy"], seconds=0.01, repeats=1, report=tmp_path / "report.html")
     assert [(one.reader, one.failure) for one in result.contenders] == [("xloader", None)]
     assert result.notes[0].startswith("pyarrow is left out")
+    text = Page(tmp_path / "report.html").text
+    assert ("1 Parquet file" in text, "A bar is one run." in text, "Settings tried" in text) == (True, True, False)
 
 
 def test_options_that_cannot_work_are_refused_before_any_run(tmp_path):

@@ -78,6 +78,22 @@ def test_a_terminal_gets_whole_words_and_paths_and_a_pipe_one_line(tmp_path):
     assert [row.strip() for row in text.splitlines() if len(row) > 80] == [str(paths[1])]
 
 
+def without(framework, code, *arguments):
+    command = [sys.executable, "-c", f"import sys; sys.modules[{framework!r}] = None\n{code}", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", env=environment())
+
+
+def test_with_one_framework_the_printed_code_runs_and_parity_is_no_finding(tmp_path):
+    [path] = write_shards(tmp_path / "data", "parquet", 1)
+    main = "from xloader.cli import main; main()"
+    printed = without("tensorflow", main, "inspect", path).stdout
+    assert "# for features, labels in dataset.to_tf(" in printed
+    pasted = without("tensorflow", printed[printed.index("import xloader") :] + "print(len(labels))")
+    assert pasted.stdout == "8\n", pasted.stderr
+    refused = without("torch", main, "parity", path)
+    assert (refused.returncode, "xloader[torch]" in refused.stderr) == (2, True)
+
+
 def test_no_framework_is_imported():
     code = "import sys, xloader.cli; assert not {'torch', 'tensorflow', 'PIL'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, env=environment())

@@ -1,6 +1,8 @@
 """Each command's result, as people read it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from textwrap import indent
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -8,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from xloader.cli.terminal import reworded, say
-from xloader.display import byte_size, counted, shape_text
+from xloader.display import FORMAT_TITLES, byte_size, counted, shape_text
 from xloader.errors import printable
 from xloader.tools.bench.results import METRICS, TITLES, Benchmark, figure, verdicts
 from xloader.tools.cells import shorten
@@ -20,7 +22,6 @@ from xloader.tools.indexing import Indexing
 from xloader.tools.inspecting import ColumnReport, Inspection
 from xloader.tools.previewing import Head
 
-_FORMATS = {"parquet": "Parquet", "tfrecord": "TFRecord", "records": "TFRecord (unparsed)"}
 _LAYOUTS = {
     "tfds": "TensorFlow Datasets",
     "huggingface": "Hugging Face",
@@ -59,7 +60,7 @@ def _percent(share: float) -> str:
 def inspection(out: Console, result: Inspection) -> None:
     layout = f", written by {_LAYOUTS.get(result.layout, result.layout)}" if result.layout else ""
     facts = {
-        "Format": _FORMATS[result.format] + layout,
+        "Format": FORMAT_TITLES[result.format] + layout,
         "Splits": ", ".join(f"{name} ({counted(rows, 'row')})" for name, rows in result.splits.items()),
         "Showing": result.split,
         "Files": f"{result.files:,} ({byte_size(result.bytes)})",
@@ -77,8 +78,15 @@ def inspection(out: Console, result: Inspection) -> None:
         out.print()
         _remarks(out, "Warning:", result.warnings)
     if result.code:
-        ending = result.code["tensorflow"].rpartition("\n\n")[2]
-        out.print(f"\n{result.code['torch']}\n{ending}", soft_wrap=True, end="")
+        out.print(f"\n{_joined(result.code)}", soft_wrap=True, end="")
+
+
+def _joined(programs: Mapping[str, str]) -> str:
+    """One program that runs as pasted: where only one framework is installed, the other's loop is a comment."""
+    live = list(filter(find_spec, programs)) or list(programs)
+    start = programs["torch"].rpartition("\n\n")[0]
+    loops = (indent(code.rpartition("\n\n")[2], "" if name in live else "# ") for name, code in programs.items())
+    return f"{start}\n\n" + "\n".join(loops)
 
 
 def _notes(column: ColumnReport) -> str:
@@ -140,7 +148,7 @@ def check(out: Console, result: Check) -> None:
 
 
 def conversion(out: Console, result: Conversion) -> None:
-    files = counted(result.files, f"{_FORMATS[result.format]} file")
+    files = counted(result.files, f"{FORMAT_TITLES[result.format]} file")
     say(out, "", f"Wrote {counted(result.rows, 'row')} in {files} ({byte_size(result.bytes)}) to {result.folder}", "")
     _remarks(out, "Note:", result.notes)
 
@@ -167,7 +175,7 @@ def parity(out: Console, result: Parity) -> None:
 
 
 def benchmark(out: Console, result: Benchmark) -> None:
-    files = counted(result.files, f"{_FORMATS[result.format]} file")
+    files = counted(result.files, f"{FORMAT_TITLES[result.format]} file")
     out.print(f"{counted(result.rows, 'row')} in {files} ({byte_size(result.bytes)}), in batches of {result.batch:,}")
     runs = f"The median of {result.repeats} runs, with their range below," if result.repeats > 1 else "One run"
     out.print(f"{runs} on {counted(result.cores, 'core')}\n")

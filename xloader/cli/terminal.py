@@ -17,7 +17,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from xloader.errors import Error, PathError, UsageError, printable
+from xloader.errors import Error, MissingExtraError, PathError, UsageError, printable
 from xloader.tools.reading import Progress
 
 FINDING, USAGE, INTERRUPTED = 1, 2, 130
@@ -69,7 +69,7 @@ def plain_errors() -> Iterator[None]:
         say(errors, "Error: ", reworded(error), "bold red")
         # A path that matches nothing is mistyped, but a gap in a set of shards is bad data.
         mistyped = isinstance(error, PathError) and " is missing" not in str(error)
-        sys.exit(USAGE if mistyped or isinstance(error, UsageError) else FINDING)
+        sys.exit(USAGE if mistyped or isinstance(error, UsageError | MissingExtraError) else FINDING)
     except KeyboardInterrupt:
         errors.print("Interrupted.")
         sys.exit(INTERRUPTED)

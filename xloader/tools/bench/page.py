@@ -3,7 +3,7 @@
 from html import escape
 from importlib import resources
 
-from xloader.display import byte_size, counted
+from xloader.display import FORMAT_TITLES, byte_size, counted
 from xloader.errors import printable
 from xloader.tools.bench.results import METRICS, TITLES, Benchmark, Contender, figure, verdicts
 
@@ -12,9 +12,9 @@ _MOST_COLUMNS = 60
 
 def render_page(result: Benchmark) -> str:
     failures = [f"{_name(one)} failed. {one.failure}" for one in result.contenders if one.failure]
-    facts = (
-        f"{counted(result.rows, 'row')} in {counted(result.files, f'{result.format} file')}, {byte_size(result.bytes)}"
-    )
+    files = counted(result.files, f"{FORMAT_TITLES[result.format]} file")
+    facts = f"{counted(result.rows, 'row')} in {files}, {byte_size(result.bytes)}"
+    bars = f"the median of {result.repeats:,} runs. Its line spans them all" if result.repeats > 1 else "one run"
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -28,8 +28,7 @@ def render_page(result: Benchmark) -> str:
 {_paragraphs(verdicts(result), "verdict")}
 {_paragraphs([*failures, *result.notes], "note")}
 <div class="charts">{"".join(_chart(result, name) for name in METRICS)}</div>
-<p class="quiet">A bar is the median of {counted(result.repeats, "run")}. Its line spans them all.</p>
-<h2>Settings tried</h2>
+<p class="quiet">A bar is {bars}.</p>
 {_settings(result)}
 <h2>Method</h2>
 {_method(result)}
@@ -75,14 +74,17 @@ def _chart(result: Benchmark, name: str) -> str:
 
 
 def _settings(result: Benchmark) -> str:
-    rows = (
+    rows = [
         f"<tr><td>{_name(one)}</td><td>{_text(setting)}{' <b>(best)</b>' * (setting == one.setting)}</td>"
         f"<td>{figure(rate)}</td></tr>"
         for one in result.contenders
         if len(one.tried) > 1
         for setting, rate in one.tried.items()
-    )
+    ]
+    if not rows:
+        return ""
     return (
+        "<h2>Settings tried</h2>"
         "<p>xloader has its defaults. The native reader tries each setting once, and keeps the best.</p>"
         f"<table><tr><th>Reader</th><th>Setting</th><th>Rows a second</th></tr>{''.join(rows)}</table>"
     )
