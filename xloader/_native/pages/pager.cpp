@@ -38,7 +38,9 @@ size_t Pager::read_levels(uint8_t* repetitions, uint8_t* definitions, size_t mos
 }
 
 void Pager::turn_page() {
+  bool was_dictionary = input_.offset() == spec_.start && dictionary_size_;
   input_.skip(std::exchange(page_bytes_, 0));
+  if (was_dictionary) input_.shrink();
   auto for_header = static_cast<size_t>(std::min<uint64_t>(kLongestHeader, spec_.stop - input_.offset()));
   require(for_header && input_.fill(for_header));
   Cursor bytes({input_.data(), for_header});

@@ -70,7 +70,9 @@ def _decode(
     stored = sum(stop - start for start, stop in ranges)
     decoded = max(total * budget.row_bytes, sum(chunk.total_uncompressed_size for chunk in chunks.values()), 1)
     step = -(-total // max(1, round(decoded / CHUNK_BYTES)))
-    ahead = budget.held_bytes * 5 // 4 if decoded * len(rows) <= budget.held_bytes * total else 0
+    # The native reader holds less than its rows would, and they are best used while the caches still have them.
+    is_at_once = len(forms) < len(chunks) and decoded * len(rows) <= budget.held_bytes * total
+    ahead = budget.held_bytes * 5 // 4 if is_at_once else 0
     buffer = 0 if decoded <= budget.held_bytes else STREAM_BUFFER  # With none, each column is one read.
 
     ready: deque[pa.RecordBatch] = deque()
