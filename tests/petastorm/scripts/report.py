@@ -1,6 +1,8 @@
 """Prints what a script read, with every type, in a form that two versions of NumPy agree on."""
 
+import atexit
 import json
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +11,16 @@ import numpy as np
 
 STORE, PLAIN = (Path(path).as_uri() for path in sys.argv[1:])
 IN_ORDER = {"shuffle_row_groups": False, "workers_count": 1}
+
+
+def leave():
+    """Petastorm's old pyarrow sometimes aborts while Python shuts down, after all is read."""
+    sys.stdout.flush()
+    os._exit(int(hasattr(sys, "last_value")))
+
+
+if "petastorm" in sys.modules:
+    atexit.register(leave)
 
 # Petastorm asks whether its workers are idle, and only then whether all work was handed out. On a busy machine the rest
 # is handed out in between, and the pass ends early. Asking in the other order changes no value.
