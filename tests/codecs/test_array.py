@@ -1,10 +1,12 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.decoding import decode
 
+import xloader as xl
 from xloader.codecs import Array, BadRowError
 from xloader.errors import SchemaError
 
@@ -50,6 +52,14 @@ def test_a_wrong_value_names_its_row(column, words):
     with pytest.raises(BadRowError, match=words) as caught:
         decode(Array("int16", 2), column)
     assert caught.value.row == 1
+
+
+def test_a_null_is_filled_with_bytes_before_it_is_read(tmp_path):
+    pq.write_table(pa.table({"x": [b"\1\2", None]}), tmp_path / "rows.parquet")
+    rows = xl.open(tmp_path)
+    (varying,) = rows.fill_nulls().decode(x=Array("uint8", -1)).batch(2)
+    (fixed,) = rows.fill_nulls(x=bytes(2)).decode(x=Array("uint8", 2)).batch(2)
+    assert (varying["x"].tolist(), fixed["x"].tolist()) == ([[1, 2], []], [[1, 2], [0, 0]])
 
 
 def test_other_types_are_refused():
