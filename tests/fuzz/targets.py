@@ -234,12 +234,33 @@ def parquet_pages(rng, scratch):
                 assert numbers.bits_of(found) == numbers.bits_of(pq.ParquetFile(path).read(use_threads=False))
 
 
+def padding(rng, scratch):
+    """Lists of any length, padded straight from the window or by the codec, against padding in Python."""
+    kind, longest = rng.choice([pa.int8(), pa.int32(), pa.int64(), pa.float32()]), rng.choice([1, 4, 70])
+    rows = [[rng.randrange(100) for _ in range(rng.randint(0, longest))] for _ in range(rng.choice([1, 9, 200]))]
+    lists = pa.array([row or rng.choice([row, None]) for row in rows], rng.choice([pa.list_, pa.large_list])(kind))
+    path = fresh(scratch) / "part"
+    pq.write_table(pa.table({"id": range(len(rows)), "x": lists}), path, row_group_size=rng.choice([7, 500]))
+    length, side = rng.choice([None, 1, 5, 80]), rng.choice(["left", "right"])
+    dataset = xl.open(path).shuffle(1, memory=rng.choice([2000, 1 << 20])) if rng.random() < 0.7 else xl.open(path)
+    codec = xl.Pad(length, -1, side=side, truncate=length is not None)
+    seen = []
+    for batch in dataset.decode(x=codec).batch(rng.choice([1, 4, 64])):
+        seen += batch["id"].tolist()
+        width = length or max(len(rows[row]) for row in batch["id"])
+        for row, found in zip(batch["id"], batch["x"].tolist(), strict=True):
+            kept, blank = rows[row][:width], [-1] * (width - len(rows[row]))
+            assert found == (blank + kept if side == "left" else kept + blank)
+    assert sorted(seen) == list(range(len(rows)))
+
+
 TARGETS = {
     "framing": framing,
     "example": examples,
     "sequence": lambda rng, scratch: examples(rng, scratch, sequences=True),
     "mutants": mutants,
     "pages": parquet_pages,
+    "padding": padding,
     "index": index,
     "state": state,
     "array": arrays,
