@@ -34,6 +34,7 @@ class Server:
     port: Any
     delay: Any
     sent: Any
+    requests: Any
 
     def urls(self, scheme: str, workload: str, kind: str) -> list[str]:
         paths = [f"{workload}/{kind}/{path.name}" for path in sorted((self.data / workload / kind).iterdir())]
@@ -43,6 +44,7 @@ class Server:
         return [f"s3://any:thing@{path}?endpoint_override={address}&scheme=http&region=us-east-1" for path in paths]
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        self.requests.value += 1
         await asyncio.sleep(self.delay.value)
         path = (self.data / request.path.lstrip("/")).resolve()
         if not path.is_relative_to(self.data) or not path.is_file():
@@ -66,7 +68,7 @@ class Server:
 @contextmanager
 def serving(data: Path) -> Iterator[Server]:
     spawn = multiprocessing.get_context("spawn")
-    server, ready = Server(data.resolve(), spawn.RawValue("i"), spawn.RawValue("d"), spawn.RawValue("q")), spawn.Event()
+    server, ready = Server(data.resolve(), *map(spawn.RawValue, "idqq")), spawn.Event()
     process = spawn.Process(target=server.run, args=(ready,), daemon=True)
     process.start()
     try:
@@ -93,6 +95,7 @@ def measure_latency(server: Server, scheme: str, workload: str, kind: str, optio
     server.delay.value = 0
     dataset = xl.open(server.urls(scheme, workload, kind)).shuffle(seed=0).batch(BATCH_ROWS[workload])
     rate(dataset, 1)
+    server.requests.value = 0
     rates: dict[float, list[float]] = {0: [], options.delay / 1000: []}
     for _ in range(options.rounds):
         for delay, found in rates.items():
@@ -100,6 +103,7 @@ def measure_latency(server: Server, scheme: str, workload: str, kind: str, optio
             found.append(rate(dataset, options.epochs))
     near, far = map(statistics.median, rates.values())
     figure = f"{near:>11,.0f} rows/s, with {options.delay:g} ms {far:>11,.0f}: {far / near:.0%} (at least 70%)"
+    figure += f", {server.requests.value / (2 * options.rounds * options.epochs):,.0f} requests an epoch"
     report(f"{scheme} {workload} {kind}", figure, far >= 0.7 * near)
 
 
@@ -132,6 +136,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.remote", description=__doc__)
     parser.add_argument("data", type=Path, help="holds tabular, blobs and wide, as `python -m benchmarks` writes them")
     parser.add_argument("--schemes", nargs="+", choices=["http", "s3"], default=["http", "s3"])
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    parser.add_argument("--workloads", nargs="+", choices=BATCH_ROWS, default=list(BATCH_ROWS), help="to time")
     parser.add_argument("--delay", type=float, default=30, help="milliseconds added to each request")
     parser.add_argument("--epochs", type=int, default=3, help="in each timing")
     parser.add_argument("--rounds", type=int, default=3, help="timings for each figure, of which the median counts")
@@ -145,8 +151,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as indexes, serving(options.data) as server:
         os.environ.update(XLOADER_CACHE=indexes, AWS_EC2_METADATA_DISABLED="true")
         for scheme in options.schemes:
-            for kind in FORMATS:
-                for workload in BATCH_ROWS:
+            for kind in options.formats:
+                for workload in options.workloads:
                     measure_latency(server, scheme, workload, kind, options)
                 measure_cache(server, scheme, kind)
             measure_columns(server, scheme)

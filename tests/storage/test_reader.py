@@ -1,10 +1,12 @@
 import random
 import threading
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xloader.context import ReadContext
+from xloader.errors import StorageError
 from xloader.storage.blocks import BLOCK_BYTES, plan_blocks
 from xloader.storage.reader import LOADER_BYTES, ReadAhead
 
@@ -38,6 +40,23 @@ def test_any_reads_give_the_files_bytes_whatever_was_announced(ranges, reads):
         reader.seek(start)
         assert bytes(reader.read(stop - start)) == DATA[start:stop]
     reader.close()
+
+
+def test_a_fault_that_passed_before_the_bytes_were_wanted_is_not_raised():
+    is_down = True
+
+    def fetch(start, stop):
+        if is_down:
+            raise StorageError("down")
+        return DATA[start:stop]
+
+    reader = ReadAhead(fetch, len(DATA), [(0, len(DATA))], ReadContext())
+    settle()
+    with pytest.raises(StorageError):
+        reader.read(10)
+    settle()
+    is_down = False
+    assert reader.read() == DATA
 
 
 def test_neighbours_share_a_request_and_distant_ranges_do_not():

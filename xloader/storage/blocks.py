@@ -11,7 +11,7 @@ from xloader.storage.base import Ranges
 
 Bytes = bytes | memoryview
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
 # Each range that is being read holds a block. With many long ranges, their blocks shrink to share this much.
 _INTERLEAVED_BYTES = 16 << 20
 _SMALLEST_CUT = 256 << 10

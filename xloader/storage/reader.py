@@ -34,7 +34,7 @@ class Downloads:
 
     def has_room(self, reader: int, count: int) -> bool:
         held = list(self.held.values())
-        share = min(_FILE_BYTES, LOADER_BYTES // max(1, len(held)))
+        share = min(_FILE_BYTES, max(BLOCK_BYTES, LOADER_BYTES // max(1, len(held))))
         return self.held.get(reader, 0) + count <= share and sum(held) + count <= LOADER_BYTES
 
     def submit(self, fetch: Callable[[], Bytes], closed: threading.Event) -> Future[Bytes]:
@@ -141,7 +141,7 @@ class ReadAhead:
         while passed and passed.ends:
             self._release(passed)
             passed = passed.follows
-        future = self._held[block.start][1] if block.start in self._held else self._start(block)
+        future = self._request_for(block)
         self._top_up()
         data = memoryview(self._wait(future))[start - block.start : stop - block.start]
         block.ends = [end for end in block.ends if not start < end <= stop]
@@ -149,6 +149,15 @@ class ReadAhead:
             self._release(block)
             self._top_up()
         return data
+
+    def _request_for(self, block: Block) -> Future[Bytes]:
+        if block.start not in self._held:
+            return self._start(block)
+        future = self._held[block.start][1]
+        if future.done() and future.exception():  # The fault may be long past, if it came between two loops.
+            future = self._submit(block.start, block.stop)
+            self._held[block.start] = block, future
+        return future
 
     def _wait(self, future: Future[Bytes]) -> Bytes:
         if not future.done() and not future.running():

@@ -32,6 +32,7 @@ logger = logging.getLogger("xloader")
 _CONTENT_RANGE = re.compile(r"bytes (?:(?P<start>[0-9]+)-[0-9]+|\*)/(?P<size>[0-9]+)")
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
 _GONE = (404, 410)
+_MOST_SKIPPED = 1 << 20  # Without a warning, where a server sends a whole file for a range.
 _MOST_DEPTH = 32  # A server that follows a link to its own folder shows folders without end.
 
 
@@ -107,7 +108,7 @@ class WebStore(RemoteStore):
             position = int(span["start"] or 0) if span else 0
             if position > start or response.status == 416:
                 raise NotImplementedError("the server sent another range than the one asked for")
-            if start - position > BLOCK_BYTES:
+            if start - position > _MOST_SKIPPED:
                 _warn_of_no_ranges(self.address.shown)
             async for chunk in response.content.iter_any():
                 wanted = memoryview(chunk)[max(0, start - position) : stop - position]
