@@ -1,11 +1,13 @@
 """Padded columns that go straight from the window into a batch, several steps at a time."""
 
+import time
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.numbered import write_table
+from support.numbered import ids, write_table
 
 import xloader as xl
 from xloader.engine import direct
@@ -72,3 +74,33 @@ def test_tensorflow_knows_what_is_static_and_splits_off_labels(tmp_path):
     batches = dataset.batch(4).to_tf(label="id")
     assert batches.element_spec[0]["x"].shape.as_list() == [4, None]
     assert all((features["x"].numpy().sum(axis=1) == labels.numpy() % 5).all() for features, labels in batches)
+
+
+def test_a_peek_through_tensorflow_uses_up_no_epoch(tmp_path):
+    rows = [[number] * (1 + number % 5) for number in range(64)]
+    dataset = opened(tmp_path, rows, pa.list_(pa.int64())).decode(x=xl.Pad()).batch(32)
+    batches = dataset.to_tf()
+    next(peek := iter(batches))
+    time.sleep(0.5)  # Time for tf.data to read ahead, if it does.
+    del peek
+    assert ids(batches) == ids(dataset)
+
+
+@pytest.mark.parametrize("facade", FACADES)
+def test_synthetic_repeats_the_first_padded_batch(tmp_path, facade):
+    rows = [[number] * (1 + number % 5) for number in range(64)]
+    dataset = opened(tmp_path, rows, pa.list_(pa.int32())).decode(x=xl.Pad()).batch(4)
+    first = next(iter(dataset))["x"].tolist()
+    assert [np.asarray(batch["x"]).tolist() for batch in getattr(dataset.synthetic(), facade)()] == [first] * 16
+
+
+def test_lists_that_only_a_fill_gives_a_type(tmp_path):
+    dataset = opened(tmp_path, [[None], []], pa.list_(pa.null())).fill_nulls(x="a").decode(x=xl.Pad(value="x"))
+    assert sorted(next(iter(dataset.batch(2)))["x"].tolist()) == [["a"], ["x"]]
+
+
+def test_a_width_that_only_the_last_row_changes_is_not_static_after_a_map(tmp_path):
+    dataset = opened(tmp_path, [[1] * 3] * 63 + [[1] * 4], pa.list_(pa.int64())).decode(x=xl.Pad())
+    batches = dataset.map(lambda batch: {"mask": batch["x"] > 0, "two": batch["x"][:, :2]}).batch(4).to_tf()
+    assert [spec.shape[1] for spec in batches.element_spec.values()] == [None, 2]
+    assert {batch["mask"].shape[1] for batch in batches} == {3, 4}

@@ -32,9 +32,11 @@ def shortcuts_for(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[str, S
 def _unconverted_items(field: pa.Field, codec: Pad) -> np.dtype | None:
     if not (pa.types.is_list(field.type) or pa.types.is_large_list(field.type)):
         return None
-    items, spec = field.type.value_type, codec.outputs(field)[field.name]
-    is_number = pa.types.is_integer(items) or pa.types.is_floating(items)
-    return spec.dtype if is_number and isinstance(spec, DenseSpec) and spec.dtype == items.to_pandas_dtype() else None
+    items = field.type.value_type
+    if not (pa.types.is_integer(items) or pa.types.is_floating(items)):
+        return None
+    spec = codec.outputs(field)[field.name]
+    return spec.dtype if isinstance(spec, DenseSpec) and spec.dtype == items.to_pandas_dtype() else None
 
 
 def _as_bytes(field: pa.Field, index: int, picks: Picks, steps: int) -> Batch | None:

@@ -75,7 +75,32 @@ def probe(recipe: Recipe, before_maps: dict[str, Spec]) -> dict[str, Spec]:
         # The longest rows of full batches are often equally long, so single rows are tried too, if the map takes them.
         with suppress(Exception):
             samples += _sample(replace(fresh, batch=1), 8)
-    return {name: _settle([sample[name] for sample in samples if name in sample]) for name in samples[0]}
+    specs = {name: _settle([sample[name] for sample in samples if name in sample]) for name in samples[0]}
+    doubtful = _constant_by_chance(fresh, before_maps)
+
+    def loosen(spec: Any) -> Any:
+        if type(spec) is not DenseSpec:
+            return spec
+        return replace(spec, shape=tuple(None if size in doubtful else size for size in spec.shape))
+
+    return map_leaves(loosen, specs)
+
+
+def _constant_by_chance(recipe: Recipe, before_maps: dict[str, Spec]) -> set[int]:
+    """The sizes of dimensions that may vary before the maps, and did not in the samples."""
+    specs = leaves(before_maps)
+    if recipe.mix or not any(isinstance(spec, DenseSpec) and None in spec.shape for spec in specs):
+        return set()
+    bare = replace(recipe, inputs=tuple(replace(source, maps=()) for source in recipe.inputs))
+    samples = _sample(bare, 4) + _sample(replace(bare, batch=1), 8)
+    seen = leaves({name: _settle([sample[name] for sample in samples]) for name in before_maps})
+    return {
+        size
+        for spec, form in zip(specs, seen, strict=True)
+        if isinstance(spec, DenseSpec)
+        for allowed, size in zip(spec.shape, form.shape, strict=True)
+        if allowed is None and size is not None
+    }
 
 
 def _settle(values: list[Any]) -> Spec:

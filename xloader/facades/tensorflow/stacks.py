@@ -32,7 +32,8 @@ class Stacks:
             if isinstance(value := columns[name], Stepwise):
                 flat += [value.slots, np.column_stack([np.full(steps, value.rows), value.widths])]
             else:
-                flat += [value.reshape(1, value.size), np.array([value.shape], np.int64)]
+                shape = (len(value) // steps, value.shape[1])
+                flat += [value.reshape(steps, value.size // steps), np.array([shape] * steps, np.int64)]
         return flat
 
     def restore(self, tensors: Iterator[tf.Tensor]) -> dict[str, Any]:
@@ -47,6 +48,7 @@ class Stacks:
         return {name: batch[name] for name in self._specs}
 
     def cut(self, batch: dict[str, Any]) -> dict[str, Any]:
+        tf.timestamp()  # tf.data runs a map without state ahead of the loop, where a peek could use up an epoch.
         for name in self.padded:
             slot, size, shape = batch[name]
             batch[name] = tf.reshape(tf.slice(slot, tf.constant([0], tf.int64), size), shape)
