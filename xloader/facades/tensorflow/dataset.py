@@ -8,7 +8,7 @@ changes how malloc behaves for the whole process, and logs an error if its itera
 import itertools
 import warnings
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,13 @@ class _Bridge(Loader[Flat]):
         return dealer.batch if all(short < dealer.world_size for short in shorts) else None
 
 
+def _map_inline(dataset: tf.data.Dataset, function: Callable[[Any], Any]) -> tf.data.Dataset:
+    """`Dataset.map` sends each element to a pool of threads and back, which takes longer than making a batch."""
+    from tensorflow.python.data.ops.map_op import _MapDataset  # Private, so only padded batches depend on it.
+
+    return _MapDataset(dataset, function, use_inter_op_parallelism=False, preserve_cardinality=True)
+
+
 def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[str, Any] | None) -> tf.data.Dataset:
     bridge = _Bridge(recipe, spec)
     if epoch is not None:
@@ -127,12 +134,14 @@ def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[s
     tokens = opened.flat_map(plainly(lambda token, steps: tf.data.Dataset.from_tensors(token).repeat(steps)))
     dataset = tokens.flat_map(plainly(fetch)).take(cardinality) if stacks else tokens.map(plainly(fetch))
     if stacks and stacks.padded:
-        dataset = dataset.map(plainly(lambda batch: targets.arrange(stacks.cut(batch))))
+        dataset = _map_inline(dataset, plainly(lambda batch: targets.arrange(stacks.cut(batch))))
     if cardinality != tf.data.UNKNOWN_CARDINALITY:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
     options = tf.data.Options()
     # The engine prefetches already, and a prefetch that the user did not ask for could use up an epoch in a peek.
     options.experimental_optimization.inject_prefetch = False
+    # The tuner's thread often sleeps through the end of an epoch, which then waits for about as long as it has lasted.
+    options.autotune.enabled = False
     if recipe.shard is not None:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.with_options(options)
