@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.numbered import ids, write_table
@@ -104,3 +105,17 @@ def test_a_width_that_only_the_last_row_changes_is_not_static_after_a_map(tmp_pa
     batches = dataset.map(lambda batch: {"mask": batch["x"] > 0, "two": batch["x"][:, :2]}).batch(4).to_tf()
     assert [spec.shape[1] for spec in batches.element_spec.values()] == [None, 2]
     assert {batch["mask"].shape[1] for batch in batches} == {3, 4}
+
+
+def test_the_tuner_is_off_but_its_settings_work_and_it_can_be_turned_on(tmp_path):
+    dataset = opened(tmp_path, [[1] * (number % 5) for number in range(40)], pa.list_(pa.int32())).decode(x=xl.Pad())
+    options = tf.data.Options()
+    options.autotune.enabled = True
+    for batches, is_tuned in (
+        (dataset.batch(4).to_tf(), False),
+        (dataset.batch(4).to_tf().with_options(options), True),
+    ):
+        assert batches.options().autotune.enabled is is_tuned
+        assert ids(batches.map(lambda batch: batch, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)) == ids(
+            dataset.batch(4)
+        )

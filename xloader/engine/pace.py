@@ -10,6 +10,7 @@ from xloader.ranks import default_threads
 # Small batches are gathered several at a time, so that the Python around each column is paid once. A held batch pins
 # the others' memory, which keeps this small.
 _BUNDLE_BYTES = 4 << 20
+_MANY_COLUMNS = 16  # These have twice as much.
 _MOST_BUNDLED = 64
 _LARGE_BATCH_BYTES = 16 << 20  # Fewer of these are made ahead.
 
@@ -28,7 +29,8 @@ def pace_of(pipeline: Pipeline) -> Pace:
     threads = recipe.threads or default_threads()
     row_bytes = max(source.selection.footprint(source.columns).row_bytes for source in recipe.inputs)
     row_bytes += sum(spec.dtype.itemsize * math.prod(size or 1 for size in spec.shape) for spec in pipeline.decoded)
-    fitting = _BUNDLE_BYTES // max(1, row_bytes * (recipe.batch or 1))
+    room = _BUNDLE_BYTES * (2 if len(recipe.inputs[0].columns) >= _MANY_COLUMNS else 1)
+    fitting = room // max(1, row_bytes * (recipe.batch or 1))
     only_pads = all(isinstance(codec, Pad) for codec in recipe.inputs[0].decoders.values())
     may_bundle = not recipe.maps and (pipeline.decodes_steps_together or (only_pads and not recipe.mix))
     if recipe.mix:  # Each lap of a source in a bundle is a window to be held.
