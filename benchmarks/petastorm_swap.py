@@ -23,8 +23,7 @@ from benchmarks.figures import Figure, number
 ROOT = Path(__file__).parents[1]
 # For each store: its rows, its images' side and their format. A row also holds two arrays and two numbers.
 STORES = {"png-32": (32_768, 32, "png"), "jpeg-64": (32_768, 64, "jpeg"), "jpeg-224": (8_192, 224, "jpeg")}
-# On `jpeg-224` the decoder alone is over a third of Petastorm's time, so no reader with the same pixels can gain 3x.
-BOUNDS = {"png-32": 3, "jpeg-64": 3, "jpeg-224": None, "tabular": 1}
+BOUNDS = {"png-32": 3, "jpeg-64": 3, "jpeg-224": 3, "tabular": 1}
 FILES = 16
 
 
