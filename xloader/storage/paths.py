@@ -130,7 +130,8 @@ def _nearest(store: Store, path: str) -> str:
     names = sorted(entry.name for entry in entries)
     place = bisect(names, name)
     hint = did_you_mean(name, names[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS])
-    return f"{hint[:-1]} in {store.url(folder)}?" if hint else f" {store.url(folder)} holds names like {names[0]!r}."
+    example = next((name for name in names if not name.startswith((".", "_"))), names[0])
+    return f"{hint[:-1]} in {store.url(folder)}?" if hint else f" {store.url(folder)} holds names like {example!r}."
 
 
 def _warn_of_repeats(files: list[File]) -> None:
