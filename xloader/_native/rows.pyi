@@ -42,3 +42,6 @@ def writable(buffer: pa.Buffer, /) -> NDArray[np.uint8]:
 
 def split_bytes(data: NDArray[np.uint8], offsets: NDArray[np.int64], text: bool, /) -> list[str] | list[bytes]:
     """The values between the offsets. The list stops short at the first text that is not UTF-8."""
+
+def join_ranges(data: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64], /) -> NDArray[np.uint8]:
+    """Some ranges of `data`, end to end, in pooled memory."""

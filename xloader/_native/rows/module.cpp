@@ -18,6 +18,7 @@ namespace {
 
 template <typename T>
 using Vector = nb::ndarray<nb::numpy, T, nb::ndim<1>, nb::c_contig>;
+using Places = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Indices = nb::ndarray<const uint32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 template <typename T>
@@ -162,7 +163,7 @@ Vector<uint8_t> writable(nb::object buffer) {
   return Vector<uint8_t>(address, {nb::cast<size_t>(buffer.attr("size"))}, buffer);
 }
 
-nb::list split_bytes(Vector<uint8_t> data, nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig> offsets, bool text) {
+nb::list split_bytes(Vector<uint8_t> data, Places offsets, bool text) {
   const int64_t* bounds = offsets.data();
   std::vector<std::string_view> values;
   values.reserve(offsets.size());
@@ -174,6 +175,25 @@ nb::list split_bytes(Vector<uint8_t> data, nb::ndarray<const int64_t, nb::ndim<1
     values.emplace_back(reinterpret_cast<const char*>(data.data()) + start, size);
   }
   return to_objects(values, text);
+}
+
+Vector<uint8_t> join_ranges(nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig> data, Places starts, Places sizes) {
+  if (starts.size() != sizes.size()) throw std::invalid_argument("as many starts as sizes are needed");
+  size_t total = 0;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    auto start = static_cast<size_t>(starts.data()[i]), size = static_cast<size_t>(sizes.data()[i]);
+    if (start > data.size() || size > data.size() - start) throw std::out_of_range("a range outside the data");
+    total += size;
+  }
+  Buffer joined(total);
+  {
+    nb::gil_scoped_release unlocked;
+    uint8_t* out = joined.data();
+    for (size_t i = 0; i < sizes.size(); out += sizes.data()[i++]) {
+      if (sizes.data()[i]) std::memcpy(out, data.data() + starts.data()[i], sizes.data()[i]);
+    }
+  }
+  return as_vector<uint8_t>(std::move(joined), total);
 }
 
 }  // namespace
@@ -188,5 +208,6 @@ NB_MODULE(rows, m) {
   m.def("permutation", permutation);
   m.def("allocate", pooled_vector<uint8_t>);
   m.def("writable", writable);
+  m.def("join_ranges", join_ranges);
   m.def("split_bytes", split_bytes);
 }

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
+from xloader._native import rows as native
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet.footers import Footer
 from xloader.formats.parquet.pages import CODECS, DICTIONARY_ENCODINGS, PLAIN, Page, check_size, pages, pool_for, unpack
@@ -43,7 +44,7 @@ def holds_blobs(footer: Footer, leaf: int, chunk: pq.ColumnChunkMetaData) -> boo
 class _Values:
     """Stretches of `data`. A size of -1 is a null."""
 
-    data: pa.Array
+    data: NDArray[np.uint8]
     starts: NDArray[np.int64]
     sizes: NDArray[np.int64]
 
@@ -133,12 +134,10 @@ class BlobReader:
 
     def _copy(self, values: _Values) -> pa.Array:
         sizes = np.maximum(values.sizes, 0)
-        data = pa.LargeListViewArray.from_arrays(values.starts, sizes, values.data).flatten()
-        if data.offset:  # A single stretch comes as a view, which would keep the whole page alive.
-            data = pa.concat_arrays([data])
+        data = native.join_ranges(values.data, values.starts, sizes)
         offsets = np.concatenate([[0], np.cumsum(sizes)])
         nulls = pa.array(values.sizes >= 0).buffers()[1] if values.sizes.min() < 0 else None
-        buffers = [nulls, pa.py_buffer(offsets), data.buffers()[1]]
+        buffers = [nulls, pa.py_buffer(offsets), pa.py_buffer(data)]
         is_text = self.field.type in (pa.string(), pa.large_string())
         kind = pa.large_string() if is_text else pa.large_binary()
         return pa.Array.from_buffers(kind, len(sizes), buffers).cast(self.field.type)
@@ -154,4 +153,4 @@ def _split(body: pa.Buffer, count: int) -> _Values:
     if not 0 <= body.size - end <= 8 or any(view[end:]):
         raise ValueError(f"its values take {end:,} of its {body.size:,} bytes")
     bounds = np.array(ends, np.int64)
-    return _Values(pa.Array.from_buffers(pa.uint8(), body.size, [None, body]), bounds[:-1] + 4, np.diff(bounds) - 4)
+    return _Values(np.frombuffer(body, np.uint8), bounds[:-1] + 4, np.diff(bounds) - 4)
