@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xloader._native import rows as native
 from xloader.codecs import Codec, Pad
 from xloader.columns.batches import Stepwise
-from xloader.values import Batch, DenseSpec
+from xloader.values import Batch, leaves
 
 Picks = list[tuple[native.Rows, NDArray[np.uint32]]]
 
@@ -24,19 +24,15 @@ def shortcuts_for(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[str, S
         codec = codecs.get(field.name)
         if codec is None and field.type in (pa.binary(), pa.large_binary()):
             found[field.name] = partial(_as_bytes, field, index)
-        elif type(codec) is Pad and (dtype := _unconverted_items(field, codec)) is not None:
+        elif type(codec) is Pad and _holds_numbers(field.type):
+            dtype = leaves(codec.outputs(field)[field.name])[0].dtype
             found[field.name] = partial(_padded, field, index, codec, dtype)
     return found
 
 
-def _unconverted_items(field: pa.Field, codec: Pad) -> np.dtype | None:
-    if not (pa.types.is_list(field.type) or pa.types.is_large_list(field.type)):
-        return None
-    items = field.type.value_type
-    if not (pa.types.is_integer(items) or pa.types.is_floating(items)):
-        return None
-    spec = codec.outputs(field)[field.name]
-    return spec.dtype if isinstance(spec, DenseSpec) and spec.dtype == items.to_pandas_dtype() else None
+def _holds_numbers(kind: pa.DataType) -> bool:
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    return bool(is_list and (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)))
 
 
 def _as_bytes(field: pa.Field, index: int, picks: Picks, steps: int) -> Batch | None:
