@@ -140,7 +140,7 @@ def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[s
     options = tf.data.Options()
     # The engine prefetches already, and a prefetch that the user did not ask for could use up an epoch in a peek.
     options.experimental_optimization.inject_prefetch = False
-    # The tuner's thread often sleeps through the end of an epoch, which then waits for about as long as it has lasted.
+    # The tuner's thread often sleeps through the end of an epoch, which then has to wait for it to wake.
     options.autotune.enabled = False
     if recipe.shard is not None:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
