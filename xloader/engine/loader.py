@@ -53,7 +53,7 @@ class Loader(Generic[Item]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop go on from `state`."""
         resumption = read_state(self._recipe.identity, state)
-        self._mixings = tuple(saved or own for saved, own in zip(resumption.mixings, self._mixings, strict=True))
+        self._mixings = mixings_for(self._recipe, resumption)
         self._progress.load(self._schedule.adopt(resumption.point))
 
     def set_epoch(self, epoch: int) -> None:

@@ -16,7 +16,7 @@ from xloader.columns import batches
 from xloader.engine.assembly import Assembler, Bundle
 from xloader.engine.pace import pace_of
 from xloader.engine.pipeline import Pipeline
-from xloader.plan.order import Mixing
+from xloader.plan.mixings import Mixings
 from xloader.plan.schedule import Point, Schedule
 from xloader.values import Batch
 from xloader.workers import Task, Workers
@@ -49,7 +49,7 @@ class Delivery(Generic[Item]):
 class HeadStart:
     """What one pass has read of the next, without a thread. It serves only a pass with the same `course`."""
 
-    course: tuple[Schedule, Sequence[Mixing], Point]
+    course: tuple[Schedule, Mixings, Point]
     workers: Workers
     assembler: Assembler
 
@@ -69,7 +69,7 @@ class Pass(Generic[Item]):
         self,
         pipeline: Pipeline,
         schedule: Schedule,
-        mixings: Sequence[Mixing],
+        mixings: Mixings,
         start: Point,
         present: Present[Item],
         stride: Stride,

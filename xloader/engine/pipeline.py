@@ -16,6 +16,7 @@ from xloader.engine.windows import Reading, pays_to_pack
 from xloader.errors import SchemaError, UsageError
 from xloader.plan.order import Mixing, Order
 from xloader.plan.schedule import Point, Schedule
+from xloader.plan.state import Resumption
 from xloader.plan.steps import Dealer
 from xloader.ranks import ALONE, Placement, require_placement
 from xloader.recipe import VALID, Input, Recipe
@@ -56,8 +57,9 @@ def start_of(recipe: Recipe, schedule: Schedule) -> Point:
     return schedule.adopt(recipe.resumption.point)
 
 
-def mixings_for(recipe: Recipe) -> tuple[Mixing, ...]:
-    saved = recipe.resumption.mixings if recipe.resumption else [None] * len(recipe.inputs)
+def mixings_for(recipe: Recipe, resumption: Resumption | None = None) -> tuple[Mixing, ...]:
+    resumption = resumption or recipe.resumption
+    saved = resumption.mixings if resumption else [None] * len(recipe.inputs)
     return tuple(mixing or _fitted_mixing(source) for source, mixing in zip(recipe.inputs, saved, strict=True))
 
 

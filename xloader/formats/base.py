@@ -58,6 +58,8 @@ class Lost:
     num_rows: int
 
 
+# A line for each range of rows, with its start and its stop. They ascend, and none is empty or touches the next.
+Ranges = NDArray[np.int64]
 Chunks = Generator[pa.RecordBatch | Lost, None, None]
 
 
@@ -76,6 +78,18 @@ class Source(ABC):
         A chunk has `columns`, in that order, with their types in `schema`. The generator may be resumed on another
         thread, or closed early. Damage goes to `context.tolerate`, and then a `Lost` takes the rows' place.
         """
+
+    def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
+        """As `read`, for the rows of all `ranges` end to end. A chunk may span several of them."""
+        for start, stop in ranges.tolist():
+            yield from self.read(unit, start, stop, columns, context)
+
+    def seek_rows(self, columns: Sequence[str]) -> int:
+        """What it costs to start a read at any row of a large unit, as the rows that could be read for as much.
+
+        It guides how much is read at a time, and never the order.
+        """
+        return int(self.units.rows.max(initial=1))
 
     @abstractmethod
     def footprint(self, columns: Sequence[str]) -> Footprint: ...

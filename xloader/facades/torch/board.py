@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from xloader.engine.progress import Claim, Progress
-from xloader.plan.order import Mixing
+from xloader.plan.mixings import Mixings
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Round:
     """One loop over a `DataLoader`. The first worker to come binds its start for all, and the last to end ends it."""
 
     claim: Claim
-    mixings: tuple[Mixing, ...]
+    mixings: Mixings
     workers: int
     joined: set[int] = field(default_factory=set)
     ended: set[int] = field(default_factory=set)
@@ -30,7 +30,7 @@ class Round:
 @dataclass
 class Notes:
     progress: Progress
-    mixings: tuple[Mixing, ...]
+    mixings: Mixings
     rounds: dict[Hashable, Round] = field(default_factory=dict)
 
     @property
