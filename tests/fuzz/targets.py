@@ -22,6 +22,7 @@ from xloader._native import footer, pages, records
 from xloader.context import ReadContext
 from xloader.formats.tfrecord import encode_examples, write_index
 from xloader.formats.tfrecord.columns import Reader, column_for
+from xloader.formats.tfrecord.marks import UNKNOWN, everything
 from xloader.layouts.cells import StoredArray
 from xloader.storage import resolve
 
@@ -124,7 +125,8 @@ def mutants(rng, scratch):
 
 def in_tiny_pieces(rng, payloads):
     """So that a record ends where its buffer does, and the sanitizer sees a read past it."""
-    return records.Framer(io.BytesIO(framed(payloads)).readinto, 0, None, rng.choice([61, 256, 5000]), 1 << 20)
+    stored, piece = io.BytesIO(framed(payloads)), rng.choice([61, 256, 5000])
+    return records.Framer(lambda target, _: stored.readinto(target), everything(UNKNOWN).tobytes(), piece, 1 << 20)
 
 
 def parse_as_anything(rng, payloads):

@@ -1,5 +1,6 @@
 """Reads TFRecord files as the engine does, and says what the protobuf library makes of the same payloads."""
 
+import numpy as np
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -72,10 +73,14 @@ def open_source(paths, context=None, **options):
 
 
 def read_range(source, unit, start, stop, context=None, columns=None):
+    return read_ranges(source, unit, [(start, stop)] * (start < stop), context, columns)
+
+
+def read_ranges(source, unit, ranges, context=None, columns=None):
     """A dict for each row, and None for each that is lost."""
     rows = []
     columns = source.schema.names if columns is None else columns
-    for chunk in source.read(unit, start, stop, columns, context or ReadContext()):
+    for chunk in source.read_ranges(unit, np.array(ranges, np.int64).reshape(-1, 2), columns, context or ReadContext()):
         assert chunk.num_rows
         if isinstance(chunk, Lost):
             rows += [None] * chunk.num_rows
@@ -83,7 +88,7 @@ def read_range(source, unit, start, stop, context=None, columns=None):
         chunk.validate(full=True)
         assert chunk.schema == pa.schema([source.schema.field(name) for name in columns])
         rows += chunk.to_pylist()
-    assert len(rows) == stop - start
+    assert len(rows) == sum(stop - start for start, stop in ranges)
     return rows
 
 

@@ -175,8 +175,8 @@ def test_the_plan_cuts_where_the_index_has_marks(tmp_path, rows, size):
     path = write_examples(
         tmp_path / "a", [{"text": bytes(size)}] * min(rows, 200 if size > 700 else rows), crc=records.crc32c
     )
-    outline = catalog.walk_file(resolve(path)[0], ReadContext(), False, lambda count: None)
-    assert Selection.everything(open_source(path))._stride(0) == outline.stride
+    outline = catalog.walk_file(resolve(path)[0], ReadContext(), False, 16 << 10, lambda count: None)
+    assert Selection.everything(open_source(path))._stride(0) % outline.stride == 0
 
 
 def test_damage_is_never_indexed(data):

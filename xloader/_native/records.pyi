@@ -19,13 +19,19 @@ class Fault:
     offset: int
 
 class Framer:
-    """Reads a descriptor, or through a `readinto` that stands at `start`. For one thread at a time."""
+    """Gives the records of some ranges, from a descriptor or a `read_at(target, offset)`. For one thread at a time.
+
+    `ranges` has six int64 for each: its start and stop, then the row and offset of a mark before and of one after.
+    """
 
     offset: int
     fetched: int
+    row: int
+    is_skipping: bool
     def __init__(
-        self, source: int | Callable[[memoryview], int], start: int, stop: int | None, piece: int, record_limit: int, /
+        self, source: int | Callable[[memoryview, int], int], ranges: bytes, piece: int, record_limit: int, /
     ) -> None: ...
+    def abandon_range(self) -> int: ...
     def at_end(self) -> bool: ...
 
 class Parser:

@@ -1,5 +1,7 @@
 #include "records/framing.h"
 
+#include <algorithm>
+
 #include "records/crc32c.h"
 
 namespace xloader {
@@ -9,6 +11,8 @@ namespace {
 constexpr size_t kGroupBytes = 64 << 10;
 // Arrow's offsets have 32 bits, and a chunk has a little in it before its last record.
 constexpr uint64_t kLargestRecord = INT32_MAX - (64 << 20);
+// A longer way to a range is gone in steps, so that the read can be stopped between them.
+constexpr uint64_t kLongestSkip = 16 << 20;
 
 }  // namespace
 
@@ -22,15 +26,61 @@ size_t count_intact(const Span* payloads, size_t count) {
   return intact;
 }
 
-Framer::Framer(Input input, uint64_t record_limit)
-    : input_(std::move(input)), record_limit_(std::min(record_limit, kLargestRecord)) {}
+Framer::Framer(Input::Read read, bool seekable, std::vector<MarkedRange> ranges, size_t piece, uint64_t record_limit)
+    : read_(std::move(read)),
+      seekable_(seekable),
+      ranges_(std::move(ranges)),
+      piece_(piece),
+      record_limit_(std::min(record_limit, kLargestRecord)) {
+  if (ranges_.empty() || piece == 0) throw std::invalid_argument("nothing to read");
+  jump_to_range();
+}
+
+void Framer::jump_to_range() {
+  size_t last = range_;
+  while (last + 1 < ranges_.size() && joins_previous(last + 1)) ++last;
+  const Mark first = ranges_[range_].before;
+  if (input_) fetched_before_ += input_->fetched();
+  input_.emplace(read_, seekable_, first.offset, std::max(first.offset, ranges_[last].after.offset), piece_);
+  row_ = first.row;
+}
+
+bool Framer::reach_wanted() {
+  if (pending_.reason) return false;
+  while (row_ >= ranges_[range_].stop) {
+    if (range_ + 1 == ranges_.size()) return false;
+    const Mark after = ranges_[range_].after;
+    if (row_ == after.row && input_->offset() < after.offset && !at_end()) pending_.reason = "more_records";
+    if (!joins_previous(++range_)) jump_to_range();
+    if (pending_.reason) return false;
+  }
+  const uint64_t from = input_->offset();
+  while (row_ < ranges_[range_].start) {
+    if (input_->offset() - from > kLongestSkip || at_end()) return false;
+    if ((pending_ = pass()).reason) return false;
+  }
+  return true;
+}
+
+uint64_t Framer::abandon_range() {
+  const MarkedRange& range = ranges_[range_];
+  uint64_t from = std::clamp(std::exchange(row_, range.stop), range.start, range.stop);
+  return range.stop - from;
+}
+
+void Framer::consume(const Span* payloads, size_t count) {
+  input_->skip(static_cast<uint64_t>(payloads[count - 1].end() + 4 - input_->data()));
+  row_ += count;
+}
 
 size_t Framer::peek(Span* payloads, size_t most) {
-  if (!input_.fill(kHeaderBytes) || !is_header(input_.data())) return 0;
-  uint64_t length = load<uint64_t>(input_.data());
-  if (length > record_limit_ || !input_.fill(static_cast<size_t>(length) + kFrameBytes)) return 0;
-  const uint8_t* start = input_.data();
-  size_t size = input_.size(), count = 0, used = 0;
+  if (!reach_wanted()) return 0;
+  most = static_cast<size_t>(std::min<uint64_t>(most, ranges_[range_].stop - row_));
+  if (!input_->fill(kHeaderBytes) || !is_header(input_->data())) return 0;
+  uint64_t length = load<uint64_t>(input_->data());
+  if (length > record_limit_ || !input_->fill(static_cast<size_t>(length) + kFrameBytes)) return 0;
+  const uint8_t* start = input_->data();
+  size_t size = input_->size(), count = 0, used = 0;
   while (true) {
     payloads[count++] = {start + used + kHeaderBytes, static_cast<size_t>(length)};
     used += static_cast<size_t>(length) + kFrameBytes;
@@ -41,31 +91,33 @@ size_t Framer::peek(Span* payloads, size_t most) {
 }
 
 Fault Framer::pass() {
+  if (pending_.reason) return std::exchange(pending_, {});
+  ++row_;
   Fault fault;
-  fault.offset = input_.offset();
-  if (input_.fill(kHeaderBytes) && is_header(input_.data())) {
-    uint64_t length = load<uint64_t>(input_.data());
+  fault.offset = input_->offset();
+  if (input_->fill(kHeaderBytes) && is_header(input_->data())) {
+    uint64_t length = load<uint64_t>(input_->data());
     fault.number = static_cast<int64_t>(length);
     if (length > record_limit_) {
       fault.reason = "too_large";
       unpassed_ = std::min(length, UINT64_MAX - kFrameBytes) + kFrameBytes;
-    } else if (!input_.skip(length + kFrameBytes)) {
+    } else if (!input_->skip(length + kFrameBytes)) {
       fault.reason = "truncated";
     }
   } else {
-    fault.reason = input_.size() < kHeaderBytes ? "truncated" : "broken_length";
+    fault.reason = input_->size() < kHeaderBytes ? "truncated" : "broken_length";
     lost_ = true;
   }
   return fault;
 }
 
 void Framer::recover() {
-  if (unpassed_) input_.skip(std::exchange(unpassed_, 0));
+  if (unpassed_) input_->skip(std::exchange(unpassed_, 0));
   if (!std::exchange(lost_, false)) return;
-  while (input_.skip(1) && input_.fill(kHeaderBytes)) {
-    if (is_header(input_.data())) return;
+  while (input_->skip(1) && input_->fill(kHeaderBytes)) {
+    if (is_header(input_->data())) return;
   }
-  input_.skip(UINT64_MAX);
+  input_->skip(UINT64_MAX);
 }
 
 }  // namespace xloader

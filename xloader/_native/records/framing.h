@@ -1,6 +1,9 @@
 // Cuts a stream of bytes into records: a length and its checksum, then a payload and its checksum.
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "common/input.h"
 #include "records/wire.h"
 
@@ -15,30 +18,62 @@ bool is_header(const uint8_t* bytes);
 // How many of the payloads, from the first, match the checksums that follow them.
 size_t count_intact(const Span* payloads, size_t count);
 
+// A record whose number and offset are known.
+struct Mark {
+  uint64_t row, offset;
+};
+
+// Wanted rows, and the nearest marks around them.
+struct MarkedRange {
+  uint64_t start, stop;
+  Mark before, after;
+};
+
+// Gives the records of some ranges end to end, and passes over the others.
 // A damaged stretch, up to the next sound header, counts as one record. So every pass numbers the records alike.
 class Framer {
  public:
-  Framer(Input input, uint64_t record_limit);
+  // There is at least one range, and they ascend.
+  Framer(Input::Read read, bool seekable, std::vector<MarkedRange> ranges, size_t piece, uint64_t record_limit);
 
-  Input& input() { return input_; }
+  Input& input() { return *input_; }
+  uint64_t fetched() const { return fetched_before_ + input_->fetched(); }
+  // The number of the next record.
+  uint64_t row() const { return row_; }
+  // Whether the last record that was passed lies before its range.
+  bool is_skipping() const { return row_ <= ranges_[range_].start; }
 
-  // Finds the next payloads, up to `most`, and leaves them unread. None means the end, or else that `pass` will fail.
+  // Finds the next wanted payloads, up to `most`, and leaves them unread. None means the end, or that `pass` is due.
   size_t peek(Span* payloads, size_t most);
-  // Moves past one that `peek` found, and all before it.
-  void consume(Span payload) { input_.skip(static_cast<uint64_t>(payload.end() + 4 - input_.data())); }
+  // Moves past the first `count` that `peek` found.
+  void consume(const Span* payloads, size_t count);
   uint64_t offset_of(Span payload) const {
-    return input_.offset() + static_cast<uint64_t>(payload.data - input_.data()) - kHeaderBytes;
+    return input_->offset() + static_cast<uint64_t>(payload.data - input_->data()) - kHeaderBytes;
   }
 
-  bool at_end() { return !input_.fill(1); }
+  bool at_end() { return !pending_.reason && !input_->fill(1); }
   // Moves past the next record without holding it, and says what is wrong with its frame, if anything.
   Fault pass();
   // Must follow a `pass` that failed. It is a step of its own as it can take long, and most callers stop at a fault.
   void recover();
+  // For bytes that end early: gives up the rest of the current range, and returns how many rows that is.
+  uint64_t abandon_range();
 
  private:
-  Input input_;
+  bool joins_previous(size_t range) const { return ranges_[range].before.row <= ranges_[range - 1].stop; }
+  void jump_to_range();
+  bool reach_wanted();
+
+  Input::Read read_;
+  bool seekable_;
+  std::vector<MarkedRange> ranges_;
+  size_t piece_;
   uint64_t record_limit_;
+  std::optional<Input> input_;  // Over a run of ranges with no mark between them.
+  size_t range_ = 0;
+  uint64_t row_ = 0;
+  uint64_t fetched_before_ = 0;
+  Fault pending_;  // Met on the way to a range, and kept for the next `pass`.
   uint64_t unpassed_ = 0;
   bool lost_ = false;
 };

@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <cerrno>
+#include <memory>
 #include <system_error>
 
 #include "common/capsule.h"
@@ -23,22 +24,28 @@ Span span_of(const nb::bytes& bytes) { return {reinterpret_cast<const uint8_t*>(
 
 std::optional<Fault> if_any(const Fault& fault) { return fault.reason ? std::optional(fault) : std::nullopt; }
 
-Input::Read read_through(nb::object readinto) {
-  return [readinto](uint8_t* into, size_t size, uint64_t) {
+Input::Read read_through(nb::object read_at) {
+  return [read_at](uint8_t* into, size_t size, uint64_t offset) {
     nb::gil_scoped_acquire locked;
     nb::object view = nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(into), size, PyBUF_WRITE));
     if (!view.is_valid()) throw nb::python_error();
-    return std::min(size, nb::cast<size_t>(readinto(view)));
+    return std::min(size, nb::cast<size_t>(read_at(view, offset)));
   };
 }
 
-void make_framer(Framer* self, nb::object source, uint64_t start, std::optional<uint64_t> stop, size_t piece,
-                 uint64_t record_limit) {
-  if (piece == 0 || start > stop.value_or(start)) throw std::invalid_argument("not a range of bytes");
+// Copies of it can be made and dropped without the GIL.
+Input::Read shared(Input::Read read) {
+  return [one = std::make_shared<Input::Read>(std::move(read))](uint8_t* into, size_t size, uint64_t offset) {
+    return (*one)(into, size, offset);
+  };
+}
+
+void make_framer(Framer* self, nb::object source, nb::bytes table, size_t piece, uint64_t record_limit) {
+  std::vector<MarkedRange> ranges(table.size() / sizeof(MarkedRange));
+  std::copy_n(table.c_str(), ranges.size() * sizeof(MarkedRange), reinterpret_cast<char*>(ranges.data()));
   bool is_descriptor = nb::isinstance<nb::int_>(source);
-  Input::Read read = is_descriptor ? read_descriptor(nb::cast<int>(source)) : read_through(source);
-  Input input(std::move(read), is_descriptor && stop, start, stop.value_or(Input::kUnknownStop), piece);
-  new (self) Framer(std::move(input), record_limit);
+  Input::Read read = is_descriptor ? read_descriptor(nb::cast<int>(source)) : shared(read_through(source));
+  new (self) Framer(std::move(read), is_descriptor, std::move(ranges), piece, record_limit);
 }
 
 using SpecFields = std::tuple<nb::bytes, bool, int64_t, Element, int64_t, int64_t>;
@@ -134,9 +141,12 @@ NB_MODULE(records, m) {
       .def_ro("offset", &Fault::offset);
 
   nb::class_<Framer>(m, "Framer")
-      .def("__init__", make_framer, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("__init__", make_framer)
       .def_prop_ro("offset", [](Framer& self) { return self.input().offset(); })
-      .def_prop_ro("fetched", [](Framer& self) { return self.input().fetched(); })
+      .def_prop_ro("fetched", &Framer::fetched)
+      .def_prop_ro("row", &Framer::row)
+      .def_prop_ro("is_skipping", &Framer::is_skipping)
+      .def("abandon_range", &Framer::abandon_range)
       .def("at_end", at_end);
 
   nb::class_<Parser>(m, "Parser").def("__init__", make_parser).def("read", read_chunk);

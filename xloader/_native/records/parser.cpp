@@ -143,7 +143,7 @@ Chunk Parser::read(Framer& framer, size_t rows, size_t chunk_bytes, bool verify,
     if (taken < found) chunk.fault.offset = framer.offset_of(payloads[taken]);
     if (taken) chunk.stored_bytes += static_cast<size_t>(payloads[taken - 1].end() - payloads[0].data) + kFrameBytes;
     chunk.decoded_bytes = pass.bytes();
-    framer.consume(payloads[std::min(taken, found - 1)]);
+    framer.consume(payloads, std::min(taken + 1, found));
     if (pass.rows() == found && taken == found) {
       // The first group shows how many rows fit. What is asked for is then cut evenly, with no sliver at its end.
       size_t fitting =

@@ -49,7 +49,7 @@ Fault Walk::survey_group(Framer& framer, Survey& survey, const Span* payloads, s
     // No allowance of errors covers this one: the schema would lack features in silence.
     if (fault.reason && std::string_view(fault.reason) == "too_many_features") return fault;
   }
-  framer.consume(payloads[taken - 1]);
+  framer.consume(payloads, taken);
   return {};
 }
 

@@ -13,6 +13,7 @@ from xloader.counting import Progress
 from xloader.errors import DataError, LoaderWarning, StorageError
 from xloader.formats.tfrecord import index
 from xloader.formats.tfrecord.features import Traits
+from xloader.formats.tfrecord.marks import mark_spacing
 from xloader.formats.tfrecord.outline import Outline, fingerprint, walk_file
 from xloader.formats.tfrecord.progress import counting
 from xloader.storage import File, Store, cache_folder, map_files
@@ -105,6 +106,7 @@ class Catalog:
 
     def __init__(self, files: Sequence[File], parse: bool, strict: bool = False) -> None:
         self._parse, self._strict = parse, strict
+        self.spacing = mark_spacing(sum(file.size for file in files))
         places = dict.fromkeys((file.store, posixpath.dirname(file.path)) for file in files)
         self._folders = {place: _Folder(*place) for place in places}
         self._traits: dict[Traits | None, Traits | None] = {}
@@ -123,7 +125,7 @@ class Catalog:
         if not outline or outline.fingerprint != fingerprint(file, context):
             outline = None if self._strict else self._beside(file, context)
         if not outline:
-            return walk_file(file, context, self._parse, on_bytes)
+            return walk_file(file, context, self._parse, self.spacing, on_bytes)
         on_bytes(file.size)
         return outline
 

@@ -12,7 +12,8 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from xloader.formats.tfrecord.features import Trait, Traits
-from xloader.formats.tfrecord.outline import MARK_BYTES, Outline
+from xloader.formats.tfrecord.marks import MARK_BYTES
+from xloader.formats.tfrecord.outline import Outline
 
 VERSION = 1
 _MAGIC = b"xloader index\n"

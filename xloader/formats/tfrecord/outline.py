@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from xloader._native import records
 from xloader.context import ReadContext
 from xloader.errors import DataError
-from xloader.formats.base import most_seek_points
+from xloader.formats.base import Ranges
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
 from xloader.formats.tfrecord.features import Traits, traits_of
+from xloader.formats.tfrecord.marks import UNKNOWN, MarkedRanges, at_stride, between, everything, most_marks
 from xloader.formats.tfrecord.stream import open_stream
 from xloader.limits import limits
 from xloader.storage import File
 
-MARK_BYTES = 8
 _NO_STOP = 2**64 - 1
 
 
@@ -35,16 +35,10 @@ class Outline:
     # Beside the data: where the file was, and so where a new stamp is no copy's. In the cache: its store's identity.
     home: str = ""
 
-    def byte_range(self, start: int, stop: int) -> tuple[int, int, int, int]:
-        """The marked rows nearest around these, and their offsets."""
+    def mark(self, ranges: Ranges) -> MarkedRanges:
         if self.compression != "none":
-            return 0, self.rows, 0, self.size
-        first, last = start // self.stride, -(-stop // self.stride)
-        return first * self.stride, min(last * self.stride, self.rows), self._offset(first), self._offset(last)
-
-    def _offset(self, mark: int) -> int:
-        stored = self.marks[mark * MARK_BYTES : (mark + 1) * MARK_BYTES]
-        return int.from_bytes(stored, "little") if stored else self.size
+            return between(ranges, (0, 0), (self.rows, UNKNOWN))
+        return at_stride(ranges, self.stride, self.marks, (self.rows, self.size))
 
 
 def fingerprint(file: File, context: ReadContext, head: bytes | None = None) -> str:
@@ -53,14 +47,14 @@ def fingerprint(file: File, context: ReadContext, head: bytes | None = None) -> 
     return hashlib.blake2b(head + tail, digest_size=8).hexdigest()
 
 
-def walk_file(file: File, context: ReadContext, parse: bool, on_bytes: Callable[[int], None]) -> Outline:
+def walk_file(file: File, context: ReadContext, parse: bool, spacing: int, on_bytes: Callable[[int], None]) -> Outline:
     """A broken frame goes to `context.tolerate`. A bad payload is left for the read that wants it."""
     head = file.read(context, 0, HEAD_BYTES)
     compression = compression_of(head)
-    walk = records.Walk(most_seek_points(file.size) if compression == "none" else 1)
+    walk = records.Walk(most_marks(file.size, spacing) if compression == "none" else 1)
     survey = records.Survey(limits.features, limits.nesting) if parse else None
     damaged = False
-    with open_stream(file, compression, context) as stream:
+    with open_stream(file, compression, context, everything(file.size if compression == "none" else UNKNOWN)) as stream:
         while not stream.framer.at_end():
             fault = stream.advance(walk, survey, _NO_STOP)
             on_bytes(stream.count_bytes())

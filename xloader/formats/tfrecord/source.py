@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,19 @@ import pyarrow as pa
 from xloader._native import records
 from xloader.context import ReadContext
 from xloader.errors import SchemaError
-from xloader.formats.base import Chunks, Footprint, Lost, Source, Units
+from xloader.formats.base import Chunks, Footprint, Lost, Ranges, Source, Units
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.columns import Column, Reader
 from xloader.formats.tfrecord.compression import COMPRESSED_PIECE_BYTES, HEAD_BYTES, compression_of
 from xloader.formats.tfrecord.deferred import DeferredOutlines
+from xloader.formats.tfrecord.marks import LAST_ROW, STOP, UNKNOWN, MarkedRanges, between
 from xloader.formats.tfrecord.outline import Outline
 from xloader.formats.tfrecord.stream import LOCAL_PIECE_BYTES, PIECE_BYTES, Stream, open_stream
 from xloader.storage import File
+from xloader.waiting import check_stopped
 
+_REQUEST_BYTES = 1 << 20  # What could be fetched in the time that a request takes to start.
+_MIN_SEEK_BYTES = 4 << 10
 _SAMPLED_FILES = 3
 _SAMPLE_BYTES = 256 << 10
 _SAMPLE_READS = 8  # A bad record ends a read.
@@ -60,57 +65,99 @@ class TFRecordSource(Source):
         return faults.place(self.files[unit], row)
 
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
-        reader, file, rows = self._reader(columns), self.files[unit], int(self.units.rows[unit])
-        if start >= stop:
+        ranges = np.array([(start, stop)] if start < stop else [], np.int64).reshape(-1, 2)
+        return self.read_ranges(unit, ranges, columns, context)
+
+    def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
+        reader, rows = self._reader(columns), int(self.units.rows[unit])
+        if not len(ranges):
             return
         outline = self._known_outline(unit)
-        if outline is None and start and isinstance(self._outlines, DeferredOutlines):
+        if outline is None and ranges[-1, 0] and isinstance(self._outlines, DeferredOutlines):
             outline = self._outlines.get(unit, context)
         if outline and outline.rows != rows:
             self._miscount(unit, "more" if outline.rows > rows else "fewer", context)
-        if outline is None:
-            compression = compression_of(file.read(context, 0, HEAD_BYTES))
-            first_row, last_row, first_byte, last_byte = 0, rows, 0, file.size
-        else:
-            compression = outline.compression
-            first_row, last_row, first_byte, last_byte = outline.byte_range(start, stop)
-        with open_stream(file, compression, context, first_byte, last_byte, 1 if outline else stop / rows) as stream:
-            _skip(stream, first_row, start)
-            last = yield from self._read_rows(stream, reader, unit, start, stop, context)
+        marked, opening = self._open(unit, outline, ranges, context)
+        with opening as stream:
+            last = yield from self._read_rows(stream, reader, unit, int((ranges[:, 1] - ranges[:, 0]).sum()), context)
             # Before the last rows are handed over, as nothing need resume the read after them.
-            if stop == last_row and not stream.framer.at_end():
-                self._miscount(unit, "more", context)
-            elif stop == last_row:
-                stream.report_compression(stop)
+            if marked[-1, STOP] == marked[-1, LAST_ROW]:
+                has_more = not stream.framer.at_end()
+                stream.check_unchanged()
+                if has_more:
+                    self._miscount(unit, "more", context)
+                else:
+                    stream.report_compression(int(marked[-1, STOP]))
         yield last
 
+    def _open(
+        self, unit: int, outline: Outline | None, ranges: Ranges, context: ReadContext
+    ) -> tuple[MarkedRanges, AbstractContextManager[Stream]]:
+        file, rows = self.files[unit], int(self.units.rows[unit])
+        if outline:
+            marked = outline.mark(ranges)
+            return marked, open_stream(file, outline.compression, context, marked)
+        compression = compression_of(file.read(context, 0, HEAD_BYTES))
+        marked = between(ranges, (0, 0), (rows, file.size if compression == "none" else UNKNOWN))
+        return marked, open_stream(file, compression, context, marked, ranges[-1, 1] / rows)
+
     def _read_rows(
-        self, stream: Stream, reader: Reader, unit: int, row: int, stop: int, context: ReadContext
+        self, stream: Stream, reader: Reader, unit: int, left: int, context: ReadContext
     ) -> Generator[pa.RecordBatch | Lost, None, pa.RecordBatch | Lost]:
         """Yields all chunks but the last, which it returns."""
         while True:
-            batch, _, _, fault = reader.read(stream.framer, stop - row, context.verify)
+            batch, _, _, fault = reader.read(stream.framer, left, context.verify)
             stream.count_bytes()
-            row += batch.num_rows
-            if row == stop:
+            stream.check_unchanged()
+            left -= batch.num_rows
+            if not left:
                 return batch
             if batch.num_rows:
                 yield batch
-            elif not fault:
-                if not stream.report_compression(row):
-                    self._miscount(unit, "fewer", context)
-                return Lost(stop - row)
-            del batch  # A suspended read should not keep alive what its consumer has let go.
-            if fault and fault.column < 0:
-                stream.report(fault, row)
-            elif fault:
-                error = faults.misfit(stream.file, row, fault, reader.schema.field(fault.column))
-                context.tolerate(error, self.place(unit, row))
-            if fault:
-                row += 1
-                if row == stop:
-                    return Lost(1)
-                yield Lost(1)
+                del batch  # A suspended read should not keep alive what its consumer has let go.
+                if not fault:
+                    continue
+            if lost := self._tolerate(stream, reader, unit, fault, context):
+                left -= lost
+                if not left:
+                    return Lost(lost)
+                yield Lost(lost)
+
+    def _tolerate(
+        self, stream: Stream, reader: Reader, unit: int, fault: records.Fault | None, context: ReadContext
+    ) -> int:
+        """Reports whatever ended a chunk early, and returns how many wanted rows it costs."""
+        framer = stream.framer
+        if fault is None:
+            check_stopped()
+            if not framer.at_end():  # Only a step on a long way to a range.
+                return 0
+            if not stream.report_compression(framer.row):
+                self._miscount(unit, "fewer", context)
+            return framer.abandon_range()
+        if fault.reason == "more_records":
+            self._miscount(unit, "more", context)
+            return 0
+        row = framer.row - 1
+        if fault.column < 0:
+            stream.report(fault, row)
+        else:
+            error = faults.misfit(stream.file, row, fault, reader.schema.field(fault.column))
+            context.tolerate(error, self.place(unit, row))
+        return 0 if framer.is_skipping else 1
+
+    def seek_rows(self, columns: Sequence[str]) -> int:
+        costs = np.array([self._seek_rows(unit) for unit in range(len(self.files))])
+        return max(1, math.ceil(costs @ self.units.rows.astype(float) / max(1, self.units.rows.sum())))
+
+    def _seek_rows(self, unit: int) -> float:
+        file, rows, outline = self.files[unit], int(self.units.rows[unit]), self._known_outline(unit)
+        rows_per_byte = rows / max(1, file.size)
+        if outline is None:
+            between_marks = rows if file.remote else _MIN_SEEK_BYTES * rows_per_byte
+        else:
+            between_marks = outline.stride - 1 if outline.compression == "none" else rows
+        return min(rows, between_marks) + (_REQUEST_BYTES if file.remote else _MIN_SEEK_BYTES) * rows_per_byte
 
     def _miscount(self, unit: int, found: str, context: ReadContext) -> None:
         file = self.files[unit]
@@ -136,10 +183,7 @@ class TFRecordSource(Source):
         for unit in filled[:: len(filled) // _SAMPLED_FILES + 1]:
             outline, rows = self._known_outline(unit), int(self.units.rows[unit])
             wanted = min(rows, _SAMPLE_BYTES * rows // max(1, self._raw_sizes[unit]) + 1)
-            file, context = self.files[unit], ReadContext()
-            compression = outline.compression if outline else compression_of(file.read(context, 0, HEAD_BYTES))
-            last_byte = outline.byte_range(0, wanted)[3] if outline else None
-            with open_stream(file, compression, context, 0, last_byte, 1 if outline else wanted / rows) as stream:
+            with self._open(unit, outline, np.array([(0, wanted)], np.int64), ReadContext())[1] as stream:
                 for _ in range(_SAMPLE_READS):
                     chunk = reader.read(stream.framer, wanted, verify=True)
                     decoded += chunk.decoded_bytes - fixed * chunk.batch.num_rows
@@ -160,11 +204,3 @@ class TFRecordSource(Source):
             schema = pa.schema([self.schema.field(name) for name in columns])
             self._readers[key] = Reader(schema, [self._columns[name] for name in columns], self.format == "records")
         return self._readers[key]
-
-
-def _skip(stream: Stream, row: int, stop: int) -> None:
-    """Passes the records from `row` to `stop`, or as many as there are."""
-    walk = records.Walk(1)
-    while row + walk.rows < stop and not stream.framer.at_end():
-        if fault := stream.advance(walk, None, stop - row):
-            stream.report(fault, row + walk.rows - 1)

@@ -2,8 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from xloader.context import ReadContext
 from xloader.errors import DataError, StorageError
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.compression import Inflater
+from xloader.formats.tfrecord.marks import FIRST_BYTE, LAST_BYTE, MarkedRanges
 from xloader.limits import limits
 from xloader.storage import File
 from xloader.storage.local import LOCAL
@@ -29,22 +31,29 @@ class Stream:
         file: File,
         opened: pa.NativeFile | io.FileIO,
         compression: str,
-        start: int,
-        stop: int,
+        marked: MarkedRanges,
         context: ReadContext,
     ) -> None:
         self.file = file
+        self._opened = opened
         self._context = context
         self._counted = 0
         self._inflater = None
+        source: int | Callable[[memoryview, int], int]
         if compression != "none":
-            self._inflater = Inflater(opened.read, compression)
-            self.framer = records.Framer(self._inflater.readinto, 0, None, PIECE_BYTES, limits.record_bytes)
-        elif isinstance(opened, io.FileIO):
-            self.framer = records.Framer(opened.fileno(), start, stop, LOCAL_PIECE_BYTES, limits.record_bytes)
+            inflater = self._inflater = Inflater(opened.read, compression)
+            source, piece = lambda target, _: inflater.readinto(target), PIECE_BYTES
+        elif isinstance(opened, io.FileIO) and os.name == "posix":
+            source, piece = opened.fileno(), LOCAL_PIECE_BYTES
         else:
-            opened.seek(start)
-            self.framer = records.Framer(opened.readinto, start, stop, PIECE_BYTES, limits.record_bytes)
+            source, piece = partial(_read_at, opened), PIECE_BYTES
+        self.framer = records.Framer(source, marked.tobytes(), piece, limits.record_bytes)
+
+    def check_unchanged(self) -> None:
+        """To call after reading, and before trusting what was read. A remote file is checked with each request."""
+        if isinstance(self._opened, io.FileIO):
+            status = os.fstat(self._opened.fileno())
+            self.file.check_unchanged(status.st_size, str(status.st_mtime_ns))
 
     def count_bytes(self) -> int:
         """Adds the stored bytes read since the last call to the context's count, and returns them."""
@@ -56,7 +65,9 @@ class Stream:
     def advance(self, walk: records.Walk, survey: records.Survey | None, stop_row: int) -> records.Fault | None:
         """One step of a walk, short enough that a stop or a Ctrl-C between two is prompt."""
         check_stopped()
-        return walk.advance(self.framer, survey, _STEP_BYTES, stop_row)
+        fault = walk.advance(self.framer, survey, _STEP_BYTES, stop_row)
+        self.check_unchanged()
+        return fault
 
     def report(self, fault: records.Fault, row: int) -> None:
         """Raises, or counts against `max_errors`, a fault that is about no one column."""
@@ -74,16 +85,24 @@ class Stream:
         return True
 
 
+def _read_at(opened: pa.NativeFile | io.FileIO, target: memoryview, offset: int) -> int:
+    opened.seek(offset)
+    return opened.readinto(target) or 0
+
+
 @contextmanager
 def open_stream(
-    file: File, compression: str, context: ReadContext, start: int = 0, stop: int | None = None, share: float = 1
+    file: File, compression: str, context: ReadContext, marked: MarkedRanges, share: float = 1
 ) -> Iterator[Stream]:
-    """`start` and `stop` are the offsets of records, in a plain file. About `share` of that will be read."""
-    stop = file.size if stop is None else stop
-    is_direct = file.store == LOCAL and compression == "none" and os.name == "posix"
-    ahead = min(stop, start + int((stop - start) * share) + PIECE_BYTES)
-    with LOCAL.open_raw(file) if is_direct else file.open(context, [(start, ahead)]) as opened:
-        stream = Stream(file, opened, compression, start, stop, context)
+    """About `share` of the bytes between the marks will be read."""
+    if file.store == LOCAL:
+        opened = LOCAL.open_raw(file)
+    else:
+        spans = marked[:, [FIRST_BYTE, LAST_BYTE]].tolist() if compression == "none" else [(0, file.size)]
+        ahead = [(start, min(stop, start + int((stop - start) * share) + PIECE_BYTES)) for start, stop in spans]
+        opened = file.open(context, ahead)
+    with opened:
+        stream = Stream(file, opened, compression, marked, context)
         try:
             yield stream
         except OSError as error:
