@@ -48,10 +48,10 @@ def _write(workload: Workload, folder: Path) -> None:
             elif kind == "parquet":
                 pq.write_table(pa.concat_tables([table] * workload.repeats), target, row_group_size=workload.group_rows)
             else:
-                _write_tfrecord(table, workload, target)
+                write_tfrecord(table, target, repeats=workload.repeats, gzip=workload.gzip)
 
 
-def _write_tfrecord(table: pa.Table, workload: Workload, target: Path) -> None:
+def write_tfrecord(table: pa.Table, target: Path, *, repeats: int = 1, gzip: bool = False) -> None:
     import tensorflow as tf
     from isal import igzip
 
@@ -65,11 +65,11 @@ def _write_tfrecord(table: pa.Table, workload: Workload, target: Path) -> None:
             getattr(features[name], list_name).value.extend(values)
         records.append(example.SerializeToString())
 
-    plain = target.with_suffix("") if workload.gzip else target
+    plain = target.with_suffix("") if gzip else target
     with tf.io.TFRecordWriter(str(plain)) as writer:
-        for record in records * workload.repeats:
+        for record in records * repeats:
             writer.write(record)
-    if workload.gzip:
+    if gzip:
         # TensorFlow's own gzip takes minutes on gigabytes.
         with plain.open("rb") as source, igzip.open(target, "wb") as compressed:
             shutil.copyfileobj(source, compressed, 1 << 22)

@@ -29,3 +29,8 @@ class Figure:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 3):.3g}"
+
+
+def markdown(head: list[str], rows: list[list[str]]) -> str:
+    header, *body = (f"| {' | '.join(cells)} |" for cells in [head, *rows])
+    return "\n".join([header, "|---" * len(head) + "|", *body])

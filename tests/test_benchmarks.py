@@ -2,20 +2,26 @@
 
 import importlib
 import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
-from benchmarks import chart, data
+from benchmarks import chart, data, reads, sorted_data, syscalls
 from benchmarks.contenders import BY_HAND, TF_DATA, XLOADER
 from benchmarks.contenders.job import Job
 from benchmarks.figures import Figure
+from benchmarks.shuffling import __main__ as shuffling
+from benchmarks.shuffling import picture, readers
 from benchmarks.workloads import MAIN, WORKLOADS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
+needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 
 SCALE = 0.004
 
@@ -70,3 +76,71 @@ def test_the_suites_of_bounds_give_figures(folder):
 @pytest.mark.parametrize(("value", "missed"), [(0.5, True), (1, False), (2, False), (2.5, True)])
 def test_a_figure_outside_its_bounds_says_so(value, missed):
     assert ("MISSED" in str(Figure("case", "subject", value, "x", at_least=1, at_most=2))) == missed
+
+
+def table(program, folder, capsys, *arguments):
+    """The rows of the one Markdown table that a benchmark prints, by their first cell."""
+    program.main([str(folder), "--scale", str(SCALE), *map(str, arguments)])
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
+    head, *rows = (line[2:-2].split(" | ") for line in lines)
+    return {row[0]: dict(zip(head, row, strict=True)) for row in rows}
+
+
+def test_shuffling_scores_new_orders_beside_saved_ones(folder, capsys):
+    orders, svg = sorted_data.root(folder, SCALE) / "orders", folder / "shuffling.svg"
+    orders.mkdir(parents=True)
+    readers.record("tf.data", sorted_data.ensure(folder, "tfrecord", SCALE), 0, orders / "tf.data-seed-0.npz")
+    np.savez(orders / "petastorm-seed-0.npz", order=np.arange(sorted_data.row_count(SCALE)), library="no shuffle")
+
+    rows = table(shuffling, folder, capsys, "--readers", "xloader-64mb", "--svg", svg)
+    assert set(rows) == {"Uniform permutation", 'xloader, memory="64MB"', "tf.data", "Petastorm"}
+    labels = {row["Library"].split()[0]: float(row["Labels in a batch of 256"]) for row in rows.values()}
+    # So few rows fit in any buffer. Unshuffled, a batch spans seven or eight runs of 40 rows.
+    assert labels.pop("no") == pytest.approx(7.2, abs=0.1)
+    assert labels == pytest.approx({"numpy": 93, "xloader": 93, "tensorflow": 93}, abs=2)
+    accuracy = {name: float(row["Accuracy"].rstrip("%")) for name, row in rows.items()}
+    assert accuracy["Uniform permutation"] > accuracy["Petastorm"]
+    assert set(ElementTree.parse(svg).getroot().itertext()) >= set(rows)
+
+    np.savez(orders / "xloader-seed-0.npz", order=np.zeros(sorted_data.row_count(SCALE), int), library="repeats")
+    with pytest.raises(SystemExit, match="each of the 4,000 rows once"):
+        shuffling.report({"xloader": orders / "xloader-seed-0.npz"}, sorted_data.row_count(SCALE), svg)
+
+
+def test_the_picture_has_steps_across_and_positions_up():
+    drawn = ElementTree.fromstring(picture.draw("", [picture.Panel("", "", np.array([3, 0, 1, 2]), is_ours=True)]))
+    moves = re.findall(r"m(\d+) ?(-?\d+)h0", drawn.find(".//{*}path").get("d"))
+    dots = np.array(moves, int).cumsum(axis=0) / [picture.WIDTH, picture.HEIGHT]
+    assert dots.tolist() == [[0, 0.25], [0.25, 1], [0.5, 0.75], [0.75, 0.5]]
+
+
+@needs_strace
+def test_system_calls_are_counted_for_each_folder(tmp_path):
+    files, scratch, logs = folders = [tmp_path / name for name in ("dé>ta", "dé>ta scratch", "logs")]
+    for made in folders:
+        made.mkdir()
+    (files / "file").write_bytes(bytes(1000))
+    script = """
+import os, sys, tempfile, threading
+file, scratch = os.open(sys.argv[1], os.O_RDONLY), tempfile.TemporaryFile(dir=sys.argv[2])
+threading.Thread(target=os.pread, args=(file, 5000, 900)).start()
+os.write(scratch.fileno(), os.read(file, 30))
+os.preadv(scratch.fileno(), [bytearray(4), bytearray(3)], 0)
+"""
+    subprocess.run([*syscalls.tracer(logs), sys.executable, "-Sc", script, files / "file", scratch], check=True)
+    counts = syscalls.count(logs, {"data": files, "scratch": scratch})
+    sizes = {name: total for name, total in counts.items() if name.endswith("bytes")}
+    assert sizes == {"data read bytes": 130, "scratch write bytes": 30, "scratch read bytes": 7}
+    assert counts["data read calls"] == 2
+
+
+@needs_strace
+def test_a_local_epoch_counts_as_one_reading_of_the_file(folder, capsys):
+    [row] = table(reads, folder, capsys, "--local", "gzip", "--remote", "--ranks", 1).values()
+    assert float(row["Read"]) == pytest.approx(1, abs=0.1)
+
+
+def test_a_remote_epoch_is_summed_over_ranks_and_counted_apart_from_the_open(folder, capsys):
+    [row] = table(reads, folder, capsys, "--local", "--remote", "tfrecord", "--ranks", 2).values()
+    assert 1 <= float(row["Fetched"]) <= 2.2
+    assert 0 < float(row["Open, MB"]) < 1  # of 4.4 MB, which an open without the index would walk

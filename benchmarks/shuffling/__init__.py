@@ -1,0 +1,1 @@
+"""How well each reader shuffles data that is stored sorted by label."""
