@@ -124,9 +124,10 @@ def test_arrow_keeps_the_order_of_categories(stored):
 
 
 def test_more_categories_than_the_index_can_number_name_the_remedy(tmp_path):
-    for file in range(3):
-        names = pa.array([f"{file}-{i}" for i in range(100)]).cast(pa.dictionary(pa.int8(), pa.string()))
-        pq.write_table(pa.table({"x": names}), tmp_path / f"{file}.parquet")
+    schema = pa.schema({"x": pa.dictionary(pa.int8(), pa.string())})
+    with pq.ParquetWriter(tmp_path / "a.parquet", schema) as writer:
+        for group in range(3):
+            writer.write_table(pa.table({"x": [f"{group}-{i}" for i in range(100)]}).cast(schema))
     with pytest.raises(xl.SchemaError, match="schema="):
         only(xl.open(tmp_path).batch(300).to_arrow())
     assert len(set(only(xl.open(tmp_path, schema=pa.schema({"x": pa.string()})).batch(300).to_arrow()))) == 300

@@ -57,19 +57,11 @@ def test_features_that_no_longer_fit_their_column_are_passed_over(tmp_path):
     assert column_of(path, "x") == [[1, 2, 3]]
 
 
-@pytest.mark.parametrize("key", ["huggingface", "pandas", "org.apache.spark.sql.parquet.row.metadata"])
+@pytest.mark.parametrize("key", ["huggingface", "org.apache.spark.sql.parquet.row.metadata"])
 @pytest.mark.parametrize("text", ["{", "[]"])
 def test_metadata_that_makes_no_sense_warns(tmp_path, key, text):
     with pytest.warns(LoaderWarning, match=rf"'{key}' metadata of .*a\.parquet"):
         assert column_of(write(tmp_path / "a.parquet", {"x": [1]}, {key: text}), "x") == [1]
-
-
-def test_a_pandas_index_is_there_only_on_request(tmp_path):
-    ranged = {"index_columns": [{"kind": "range"}, "named"]}
-    write(tmp_path / "0.parquet", {"x": [1], "named": [5]}, {"pandas": json.dumps(ranged)})
-    write(tmp_path / "1.parquet", {"x": [2], "named": [6], "__index_level_0__": [7]})
-    assert columns_of(xl.open(tmp_path).batch(2)) == {"x": [1, 2]}
-    assert columns_of(xl.open(tmp_path, columns=["named"]).batch(2)) == {"named": [5, 6]}
 
 
 def vectors(folder, *rows):

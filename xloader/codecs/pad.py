@@ -51,7 +51,7 @@ class Pad(Codec):
 
     def outputs(self, field: pa.Field) -> dict[str, Spec]:
         arguments.check_added_column(self, "lengths", field)
-        spec = tensors.converter_for(field).spec
+        spec = _converter(field).spec
         is_text = isinstance(self.value, str | bytes)
         dtypes = [innermost(leaf).dtype for leaf in leaves(spec)]
         of_its_sort = [dtype for dtype in dtypes if (dtype.kind == "O") == is_text]
@@ -119,9 +119,16 @@ def _stored_shape(spec: DenseSpec | RaggedSpec) -> tuple[int | None, ...]:
     return (None, *_stored_shape(spec.values)) if isinstance(spec, RaggedSpec) else spec.shape
 
 
+def _converter(field: pa.Field) -> tensors.Converter:
+    """A column of nulls has only empty rows."""
+    if pa.types.is_null(field.type):
+        return tensors.Converter(DenseSpec(np.dtype(np.int64)), lambda _: np.empty(0, np.int64))
+    return tensors.converter_for(field)
+
+
 def _as_lists(field: pa.Field, column: pa.Array) -> Any:
     """A `Ragged`, or a dict of them. A scalar is a list of one, and a null row is empty."""
-    convert = tensors.converter_for(field).convert
+    convert = _converter(field).convert
     if not column.null_count:
         return map_leaves(_as_list, convert(column))
     is_present = ~nesting.null_mask(column)

@@ -18,6 +18,7 @@ from xloader.columns.strings import TEXT_TYPES
 from xloader.columns.tensors import NullValueError, converter_for, strings_converter
 from xloader.context import ReadContext
 from xloader.engine.direct import shortcuts_for
+from xloader.engine.filling import fills_for
 from xloader.engine.gathering import Gathered, Gatherer
 from xloader.errors import DataError, SchemaError
 from xloader.formats.base import Lost
@@ -45,8 +46,9 @@ class Decoder:
         self._codecs = source.decoders
         self._needs_keys = not all(isinstance(codec, Array | Pad) for codec in self._codecs.values())
         self.schema = plain_schema(source.schema)
+        self._fills = fills_for(source, context, self._codecs if keep_arrow else source.columns)
         self._fields = [
-            nulls.filled_field(field, source.fills[field.name]) if field.name in source.fills else field
+            nulls.filled_field(field, self._fills[field.name]) if field.name in self._fills else field
             for field in self.schema
         ]
         converted = [] if keep_arrow else [field for field in self._fields if field.name not in self._codecs]
@@ -105,8 +107,8 @@ class Decoder:
             if name in gathered.finished:
                 out |= gathered.finished[name]
                 continue
-            if name in self._input.fills:
-                column = nulls.fill(column, self._input.fills[name])
+            if name in self._fills:
+                column = nulls.fill(column, self._fills[name])
             try:
                 if name in self._codecs:
                     decode = self._decode_to_arrow if self._keep_arrow else self._codecs[name].decode
@@ -142,6 +144,11 @@ class Decoder:
             if indices.null_count == column.null_count:
                 return pa.DictionaryArray.from_arrays(
                     indices.cast(stored.index_type), categories, ordered=stored.ordered
+                )
+            if stored.ordered:
+                raise SchemaError(
+                    f"The files give the ordered column {name!r} different categories, so it has no one order. "
+                    f"Read it as {plain_type(stored)}, through schema=."
                 )
         try:
             return recast(column, stored)

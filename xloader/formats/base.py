@@ -63,6 +63,14 @@ Ranges = NDArray[np.int64]
 Chunks = Generator[pa.RecordBatch | Lost, None, None]
 
 
+@dataclass(frozen=True)
+class Variant:
+    """A schema as some files store it, before it is unified with the others'."""
+
+    schema: pa.Schema
+    files: list[File]
+
+
 class Source(ABC):
     """Files with one schema and known row counts. Picklable, holds nothing open, and is read from many threads."""
 
@@ -70,6 +78,7 @@ class Source(ABC):
     files: Sequence[File]
     schema: pa.Schema
     units: Units
+    variants: Sequence[Variant] = ()  # Empty if the schema was declared.
 
     @abstractmethod
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:

@@ -1,12 +1,13 @@
 """One type for a column that files store in different ways, and values converted to it."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xloader.columns.nesting import assemble, is_list_view
+from xloader.columns.nesting import assemble, is_list_view, with_child_types
 
 # The widest integer, in bits, that a float of each width holds exactly.
 _EXACT_BITS = {16: 8, 32: 16, 64: 32}
@@ -43,33 +44,61 @@ def parts_of(kind: pa.DataType) -> Iterator[pa.DataType]:
         yield from parts_of(kind.field(index).type)
 
 
-def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
-    """A type that holds every value of both, or None if one of them would lose something."""
+def field_paths(kind: pa.DataType) -> Iterator[tuple[str, ...]]:
+    """The names that lead to each struct field inside the type, through any lists."""
+    kind = storage_type(kind)
+    for field in (kind.field(index) for index in range(kind.num_fields)):
+        own = (field.name,) if pa.types.is_struct(kind) else ()
+        yield from [own] if own else ()
+        yield from ((*own, *path) for path in field_paths(field.type))
+
+
+def with_wide_indices(kind: pa.DataType) -> pa.DataType:
+    """The type, with indices of at least 32 bits in each dictionary inside it."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), kind.value_type, kind.ordered) if kind.index_type.bit_width < 32 else kind
+    inner = [kind.field(index).type for index in range(kind.num_fields)]
+    return kind if (wide := list(map(with_wide_indices, inner))) == inner else with_child_types(kind, wide)
+
+
+def common_type(one: pa.DataType, other: pa.DataType, *, checked: bool = False) -> pa.DataType | None:
+    """A type that holds every value of both, or None if one of them would lose something.
+
+    With `checked`, float64 will do for 64-bit integers, since `convert` refuses one that it would round.
+    """
+    common = partial(common_type, checked=checked)
     if one == other or pa.types.is_null(other):
         return one
     if pa.types.is_null(one):
         return other
     if pa.types.is_dictionary(one) or pa.types.is_dictionary(other):
         values = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (one, other)]
-        return common_type(*values)
+        kind = common(*values)
+        if kind is None or not (pa.types.is_dictionary(one) and pa.types.is_dictionary(other)):
+            return kind
+        return pa.dictionary(pa.int32(), kind, one.ordered and other.ordered)
     if isinstance(one, pa.BaseExtensionType) != isinstance(other, pa.BaseExtensionType):
         extension, plain = (one, other) if isinstance(one, pa.BaseExtensionType) else (other, one)
         return extension if extension.storage_type == plain else None
     if _is_list_or_view(one) and _is_list_or_view(other):
-        return _common_list(one, other)
+        return _common_list(one, other, common(one.value_type, other.value_type))
     if pa.types.is_map(one) and pa.types.is_map(other):
-        key, item = common_type(one.key_type, other.key_type), common_type(one.item_type, other.item_type)
+        key, item = common(one.key_type, other.key_type), common(one.item_type, other.item_type)
         return None if key is None or item is None else pa.map_(key, item)
     if pa.types.is_struct(one) and pa.types.is_struct(other):
         fields = {field.name: field.type for field in one}
         for field in other:
-            fields[field.name] = common_type(fields.get(field.name, field.type), field.type)
+            fields[field.name] = common(fields.get(field.name, field.type), field.type)
         return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
-    return _common_scalar(one, other)
+    numbers = [pa.types.is_floating(kind) for kind in (one, other) if _is_number(kind)]
+    return _common_scalar(one, other) or (pa.float64() if checked and sorted(numbers) == [False, True] else None)
 
 
-def _common_list(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
-    values = common_type(one.value_type, other.value_type)
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _common_list(one: pa.DataType, other: pa.DataType, values: pa.DataType | None) -> pa.DataType | None:
     if values is None:
         return None
     size = getattr(one, "list_size", None)
@@ -118,6 +147,9 @@ def convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, convert(array, kind.storage_type))
     array = storage(array)
+    if pa.types.is_dictionary(array.type) and pa.types.is_dictionary(kind) and kind.index_type.bit_width >= 32:
+        categories = convert(array.dictionary, kind.value_type)  # They keep their order, which may mean something.
+        return pa.DictionaryArray.from_arrays(array.indices.cast(kind.index_type), categories, ordered=kind.ordered)
     if pa.types.is_dictionary(array.type):
         return convert(array.dictionary_decode(), kind)
     if pa.types.is_struct(kind) and pa.types.is_struct(array.type):

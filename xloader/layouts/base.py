@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from xloader.codecs.base import Codec
-from xloader.errors import Error, LoaderWarning
+from xloader.errors import Error, LoaderWarning, SchemaError
 from xloader.formats.base import Source
 
 # What walking JSON of an unexpected form raises.
@@ -29,10 +30,18 @@ class DeclaredField:
 
 
 @dataclass(frozen=True)
+class Absence:
+    """The numbers of the files that lack a column, in groups, and the column or field that each group lacks."""
+
+    files: tuple[tuple[int, ...], ...]
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Layout:
     """Picklable, and holds nothing open."""
 
-    name: str | None  # "tfds", "huggingface", "spark", "petastorm", "pandas" or "xloader".
+    name: str | None  # "tfds", "huggingface", "spark", "petastorm", "pandas", "ray" or "xloader".
     source: Source  # Its schema has every column that can be selected, with the types that the writer meant.
     default_columns: tuple[str, ...]
     codecs: Mapping[str, Codec] = field(default_factory=dict)  # Applied unless `decode` names the column.
@@ -41,6 +50,19 @@ class Layout:
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     images: tuple[str, ...] = ()  # The columns that hold encoded images.
     fields: tuple[DeclaredField, ...] = ()
+    absences: Mapping[str, Absence] = field(default_factory=dict)  # Of the columns that `schema=` does not name.
+
+    def refuse_absent(self, column: str, units: NDArray[np.int64]) -> None:
+        """A tensor cannot tell a column that a file lacks from one that is NaN or empty in each of its rows."""
+        absence, read = self.absences[column], self.source.units.file[units]
+        for files, name in zip(absence.files, absence.names, strict=True):
+            for number in np.intersect1d(files, read)[:1]:
+                raise SchemaError(
+                    f"{self.source.files[number].url} lacks the column {name!r}, which other files have. If it is no "
+                    "part of this table, leave it out of the paths. Otherwise give its rows a value with "
+                    f".fill_nulls({{{column!r}: value}}), name the column in schema= to read them as nulls, or leave "
+                    "the column out with columns=."
+                )
 
 
 @dataclass(frozen=True)

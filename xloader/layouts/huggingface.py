@@ -1,13 +1,15 @@
 """What the `datasets` library writes into a Parquet footer."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import pyarrow as pa
 
+from xloader.errors import SchemaError
 from xloader.formats.base import Source
 from xloader.formats.unify import is_list, parts_of, storage_type
-from xloader.layouts.base import Column, Declaration, from_footer
+from xloader.layouts.base import MALFORMED, Column, Declaration, from_footer
 from xloader.layouts.shapes import parse_shape, shaped_type
 
 KEY = "huggingface"
@@ -17,6 +19,26 @@ _ARRAYS = ("Array2D", "Array3D", "Array4D", "Array5D")
 
 def declare(source: Source) -> Declaration | None:
     return from_footer(source, KEY, lambda stored: _declare(source.schema, stored.get("info", {}).get("features")))
+
+
+def refuse_other_classes(source: Source, columns: Collection[str]) -> None:
+    """A label is stored as its place among the names, so files with other names mean other classes by one number."""
+    seen: dict[str, tuple[tuple[str, ...], str]] = {}
+    for variant in source.variants if len(source.variants) > 1 else ():
+        try:
+            features = json.loads(variant.schema.metadata[KEY.encode()])["info"]["features"]
+            declared = _declare(pa.schema(field for field in variant.schema if field.name in columns), features)
+        except MALFORMED:
+            continue
+        for path, names in declared.class_names.items():
+            known, url = seen.get(path) or (names, variant.files[0].url)
+            for number, (one, other) in enumerate(zip(known, names, strict=False)):
+                if one != other:
+                    raise SchemaError(
+                        f"Class {number} of {path!r} is {one!r} in {url} but {other!r} in {variant.files[0].url}. "
+                        "Open the files apart, or name the column in schema= to read the numbers as they are."
+                    )
+            seen[path] = (names, variant.files[0].url) if len(names) > len(known) else (known, url)
 
 
 def _declare(schema: pa.Schema, features: dict[str, Any] | None) -> Declaration:

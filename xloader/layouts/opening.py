@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import pyarrow as pa
 
@@ -12,7 +13,8 @@ from xloader.formats.detect import check_contents, detect
 from xloader.formats.parquet import open_parquet, read_footer
 from xloader.formats.tfrecord import open_tfrecords
 from xloader.formats.unify import convert
-from xloader.layouts import converted, huggingface, pandas, petastorm, spark, tfds
+from xloader.layouts import converted, huggingface, pandas, petastorm, ray, spark, tfds
+from xloader.layouts.agreement import check_agreement
 from xloader.layouts.base import Column, Declaration, Layout
 from xloader.layouts.partitions import Gaps, partition_texts, typed_partitions
 from xloader.layouts.restoring import RestoredSource
@@ -34,6 +36,15 @@ class Found:
         shards = [self.shards[place] for place in places] if self.shards else None
         return Found(self.kind, [self.files[at] for at in places], [self.splits[at] for at in places], shards)
 
+    def beside(self, chosen: "Found") -> list[list[File]]:
+        """The files of each split that is not `chosen`, from the same folders and globs."""
+        roots, taken = {file.root for file in chosen.files} - {None}, set(chosen.splits) | {None}
+        others: dict[str | None, list[File]] = {}
+        for file, split in zip(self.files, self.splits, strict=True):
+            if split not in taken and file.root in roots:
+                others.setdefault(split, []).append(file)
+        return list(others.values())
+
 
 def open_layout(
     paths: Paths,
@@ -49,7 +60,7 @@ def open_layout(
     chosen = found.only(choose_split(found.files, found.splits, split))
     check_shard_sets(chosen.files)
     check_contents(chosen.files, context)
-    layout = open_found(chosen, format != "records", schema or pa.schema([]), context, columns)
+    layout = open_found(chosen, format != "records", schema or pa.schema([]), context, columns, found.beside(chosen))
     return replace(layout, splits=tuple(dict.fromkeys(filter(None, found.splits))))
 
 
@@ -70,21 +81,32 @@ def find_splits(found: Sequence[File], format: str | None, context: ReadContext)
 
 
 def open_found(
-    found: Found, parse: bool, overrides: pa.Schema, context: ReadContext, wanted: Sequence[str] | None = None
+    found: Found,
+    parse: bool,
+    overrides: pa.Schema,
+    context: ReadContext,
+    wanted: Sequence[str] | None = None,
+    other_splits: Sequence[Sequence[File]] = (),
 ) -> Layout:
-    files = found.files
+    files, others = found.files, list(chain.from_iterable(other_splits))
     texts = partition_texts(files)
 
     if parse and (opened := converted.open_converted(files, found.kind, context)):
         source, declared = opened
     elif found.kind == "parquet":
-        source, declared = _open_parquet(files, overrides, wanted, context)
+        source, declared = _open_parquet(files, overrides, wanted, context, others)
     else:
         in_files = pa.schema([field for field in overrides if field.name not in texts])
-        source, declared = _open_tfrecords(files, found.shards, in_files, parse, context)
+        source, declared = _open_tfrecords(files, found.shards, in_files, parse, context, other_splits)
 
     columns = _columns(source.schema, declared, overrides)
     stored_names = [column.field.name for column in columns]
+    selected = wanted or [name for name in stored_names if name not in declared.hidden]
+    made = [name for column in declared.columns for name in column.stored] if declared.name == "tfds" else []
+    supplied = {*texts, *made, *([source.name] if isinstance(source, pandas.RangeIndexed) else ())}
+    absences = check_agreement(source, selected, overrides.names, supplied | (set(declared.hidden) - set(selected)))
+    huggingface.refuse_other_classes(source, set(selected) - set(overrides.names))
+
     # Some writers keep a partition's column in the files too, and there it has its true type.
     gaps = Gaps(files, found.kind, {key: texts.pop(key) for key in stored_names if key in texts})
     partitions = typed_partitions(texts, declared.partition_types | {field.name: field.type for field in overrides})
@@ -92,7 +114,8 @@ def open_found(
     for name in overrides.names:
         if name not in names:
             raise unknown_column(name, names, "schema")
-    if partitions or gaps.texts or columns != [Column(field, (field.name,)) for field in source.schema]:
+    is_plain = columns == [Column(field, (field.name,)) for field in source.schema]
+    if partitions or gaps.texts or not is_plain or isinstance(source, pandas.RangeIndexed):
         source = RestoredSource(source, columns, partitions, gaps)
     return Layout(
         name=declared.name,
@@ -103,17 +126,27 @@ def open_found(
         class_names=declared.class_names,
         images=tuple(declared.images),
         fields=declared.fields,
+        absences=absences,
     )
 
 
 def _open_parquet(
-    files: Sequence[File], overrides: pa.Schema, wanted: Sequence[str] | None, context: ReadContext
+    files: Sequence[File],
+    overrides: pa.Schema,
+    wanted: Sequence[str] | None,
+    context: ReadContext,
+    other_splits: Sequence[File],
 ) -> tuple[Source, Declaration]:
-    source = open_parquet(files, context=context, schema=overrides, wanted=wanted)
-    declared = petastorm.declare(source, context) or huggingface.declare(source) or spark.declare(source, context)
+    source = open_parquet(files, context=context, schema=overrides, wanted=wanted, other_splits=other_splits)
+    declared = (
+        petastorm.declare(source, context)
+        or huggingface.declare(source)
+        or spark.declare(source, context)
+        or ray.declare(source)
+    )
     if (frame := pandas.declare(source)) and declared:
         declared.hidden += frame.hidden
-    return source, declared or frame or Declaration()
+    return pandas.with_range_index(source, context), declared or frame or Declaration()
 
 
 def _open_tfrecords(
@@ -122,6 +155,7 @@ def _open_tfrecords(
     overrides: pa.Schema,
     parse: bool,
     context: ReadContext,
+    other_splits: Sequence[Sequence[File]],
 ) -> tuple[Source, Declaration]:
     declared, stored, counts = Declaration("tfds" if shards else None), overrides, None
     features = tfds.read_features(files[0], context) if shards and parse else None
@@ -132,7 +166,10 @@ def _open_tfrecords(
     if shards and (not parse or (features and features.complete)):
         counts = [shard.rows for shard in shards if shard and shard.rows is not None]
     counts = counts if counts and len(counts) == len(files) else None
-    return open_tfrecords(files, context=context, parse=parse, schema=stored or None, row_counts=counts), declared
+    source = open_tfrecords(
+        files, context=context, parse=parse, schema=stored or None, row_counts=counts, other_splits=other_splits
+    )
+    return source, declared
 
 
 def _columns(stored: pa.Schema, declared: Declaration, overrides: pa.Schema) -> list[Column]:

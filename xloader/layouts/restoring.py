@@ -15,6 +15,7 @@ from xloader.formats.parquet import ParquetSource
 from xloader.formats.pruning import Bounds, mentioned, prune
 from xloader.formats.unify import convert
 from xloader.layouts.base import Column
+from xloader.layouts.pandas import RangeIndexed
 from xloader.layouts.partitions import Gaps
 
 
@@ -72,7 +73,7 @@ class RestoredSource(Source):
         # Folders first, so that no footer is fetched from those that they rule out.
         possible = prune(self.schema, condition, map(of_file, range(len(self.files))))[self.units.file]
         unchanged = [name for name in names if self._is_unchanged(name)]
-        if unchanged and isinstance(self.stored, ParquetSource):
+        if unchanged and isinstance(self.stored, ParquetSource | RangeIndexed):
             units = np.flatnonzero(possible).tolist()
             found = zip(units, self.stored.bounds(units, unchanged), strict=True)
             numbered = ((int(self.units.file[unit]), bounds) for unit, bounds in found)

@@ -16,9 +16,9 @@ from xloader.errors import DataError, Error, SchemaError, StorageError, printabl
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, Lost, Source, Units
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, footers, reason
 from xloader.formats.parquet.groups import Batches, Budget, read_group
-from xloader.formats.parquet.schemas import unify_schemas
+from xloader.formats.parquet.schemas import Variants, unify_schemas
 from xloader.formats.parquet.sizes import ColumnSize, measure
-from xloader.formats.parquet.statistics import column_bounds, holds_only_nulls
+from xloader.formats.parquet.statistics import column_bounds
 from xloader.formats.pruning import Bounds, mentioned, prune
 from xloader.formats.unify import convert, parts_of
 from xloader.storage import File, map_files
@@ -32,14 +32,14 @@ def open_parquet(
     context: ReadContext,
     schema: pa.Schema | None = None,
     wanted: Sequence[str] | None = None,
+    other_splits: Sequence[File] = (),
 ) -> "ParquetSource":
     """Reads every footer. `schema` settles only the columns whose stored types have nothing in common.
 
     Any other such column is refused at once, or only when it is read if `wanted` leaves it out.
     """
     token = uuid.uuid4().hex
-    schemas: dict[bytes, tuple[File, pa.Schema]] = {}
-    alike: dict[File, list[File]] = {}  # For the first file with each schema, all that have it.
+    variants = Variants()
     numbers, groups, rows, sizes = (array("q") for _ in range(4))
 
     def summarise(file: File) -> tuple[pa.Schema, list[tuple[int, int]]]:
@@ -48,12 +48,8 @@ def open_parquet(
         return footer.schema, footer.groups
 
     with closing(map_files(summarise, files)) as summaries:
-        previous = None
         for number, (file, (stored, counts)) in enumerate(zip(files, summaries, strict=True)):
-            if previous is None or not (stored is previous or stored.equals(previous)):
-                first, _ = schemas.setdefault(stored.remove_metadata().serialize().to_pybytes(), (file, stored))
-            alike.setdefault(first, []).append(file)
-            previous = stored
+            variants.add(file, stored)
             for group, (count, size) in enumerate(counts):
                 if not 0 <= count < 1 << 48:
                     raise DataError(f"{file.url}, row group {group} claims {count:,} rows. Write the file again.")
@@ -61,15 +57,14 @@ def open_parquet(
                     for column, value in ((numbers, number), (groups, group), (rows, count), (sizes, size)):
                         column.append(value)
 
-    def only_nulls(first: File, name: str) -> bool:
-        with closing(map_files(lambda file: footers.get(token, file, context), alike[first])) as found:
-            return all(holds_only_nulls(footer, name) for footer in found)
-
-    fallbacks = {field.name: field.type for field in schema or ()}
-    unified, refusals = unify_schemas(list(schemas.values()), fallbacks, only_nulls)
+    unified, refusals = unify_schemas(
+        variants.all, schema, lambda file: footers.get(token, file, context), other_splits
+    )
     _refuse(refusals, unified.names if wanted is None else wanted)
     units = Units(np.array(numbers, np.int64), np.array(rows, np.int64), np.zeros(len(rows), np.bool_))
-    return ParquetSource(files, unified, units, np.array(groups, np.int64), _choose_samples(sizes), token, refusals)
+    source = ParquetSource(files, unified, units, np.array(groups, np.int64), _choose_samples(sizes), token, refusals)
+    source.variants = variants.all
+    return source
 
 
 def _refuse(refusals: Mapping[str, str], columns: Sequence[str]) -> None:

@@ -50,6 +50,18 @@ def holds_only_nulls(footer: Footer, name: str) -> bool:
     return True
 
 
+def fits_float64(footer: Footer, name: str) -> bool:
+    """False if statistics show a 64-bit integer that a float may round. Without any, the read checks each value."""
+    leaves = footer.leaves.get(name, ())
+    if len(leaves) != 1 or footer.columns[leaves[0]].physical_type != "INT64":
+        return True
+    for group, (rows, _) in enumerate(footer.groups):
+        statistics = _statistics(footer, group, name) if rows else None
+        if statistics and statistics.has_min_max and max(abs(statistics.min), abs(statistics.max)) > 1 << 53:
+            return False
+    return True
+
+
 def _statistics(footer: Footer, group: int, name: str) -> pq.Statistics | None:
     leaves = footer.leaves[name]
     try:

@@ -60,6 +60,19 @@ def merge(of_files: Iterable[Traits]) -> Traits:
     return tuple(sorted(_merge_one(alike, len(alike) == len(distinct)) for alike in by_key.values()))
 
 
+def widen(own: Traits, of_splits: Iterable[Traits]) -> Traits:
+    """`own`, with the lengths that suit other splits too. A split that lacks a feature says nothing about it."""
+    by_key = {trait[:2]: [trait] for trait in own}
+    for traits in of_splits:
+        for trait in traits:
+            by_key.get(trait[:2], []).append(trait)
+    widened = []
+    for trait in own:
+        shared = _merge_one(by_key[trait[:2]], everywhere=True)
+        widened.append(shared if len(shared.kind_names) < 2 else trait)
+    return tuple(widened)
+
+
 def _merge_one(alike: Sequence[Trait], everywhere: bool) -> Trait:
     first, kinds, empty_kinds = alike[0], 0, 0
     for trait in alike:

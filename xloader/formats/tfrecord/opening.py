@@ -1,19 +1,19 @@
 """Opens a set of TFRecord files: their row counts, and one schema for them all."""
 
 import warnings
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 import pyarrow as pa
 
 from xloader.context import ReadContext
 from xloader.errors import DataError, LoaderWarning, SchemaError, did_you_mean
-from xloader.formats.base import Source
+from xloader.formats.base import Source, Variant
 from xloader.formats.tfrecord import faults, features
 from xloader.formats.tfrecord.catalog import Catalog
 from xloader.formats.tfrecord.columns import column_for
 from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
 from xloader.formats.tfrecord.deferred import DeferredOutlines
-from xloader.formats.tfrecord.features import Trait
+from xloader.formats.tfrecord.features import Trait, Traits
 from xloader.formats.tfrecord.outline import Outline
 from xloader.formats.tfrecord.source import TFRecordSource
 from xloader.limits import limits
@@ -27,11 +27,12 @@ def open_tfrecords(
     parse: bool = True,
     schema: pa.Schema | None = None,
     row_counts: Sequence[int] | None = None,
+    other_splits: Sequence[Sequence[File]] = (),
 ) -> Source:
     """Without `parse`, the payloads come whole, in a column `record`.
 
     `schema` overrides the inferred type of each column that it names. With `row_counts` it is the whole schema, and the
-    files are not walked.
+    files are not walked. An inferred type suits the files of `other_splits` too.
     """
     declared = {field.name: field.with_nullable(True) for field in schema or ()}
     infers = parse and not (declared and row_counts is not None)
@@ -48,6 +49,9 @@ def open_tfrecords(
                 context.tolerate(faults.miscount(file, stated, "more" if found > stated else "fewer"), file.url)
         if infers:
             traits = _infer(files, outlines, bool(declared))
+            if other_splits and traits.keys() - declared.keys():
+                others = (features.merge(_traits_in(split, context)) for split in other_splits)
+                traits = features.by_name(features.widen(tuple(traits.values()), others))
             _warn_of_mistyped(declared.keys() - traits.keys(), traits.keys() - declared.keys())
             mixed = [name for name, trait in traits.items() if len(trait.kind_names) > 1 and name not in declared]
             refusals = {name: _mixed_kinds(name, traits[name], files, outlines) for name in mixed}
@@ -63,7 +67,33 @@ def open_tfrecords(
         for name, field in fields.items()
     }
     whole = pa.schema(fields[name] for name in sorted(fields))
-    return TFRecordSource("tfrecord" if parse else "records", files, whole, columns, refusals, outlines, rows)
+    source = TFRecordSource("tfrecord" if parse else "records", files, whole, columns, refusals, outlines, rows)
+    if traits and not isinstance(outlines, DeferredOutlines):
+        source.variants = _variants(files, outlines, traits)
+    return source
+
+
+def _traits_in(files: Sequence[File], context: ReadContext) -> Iterator[Traits]:
+    """A fault in a split that is not read is no reason to refuse the one that is."""
+    try:
+        outlines = Catalog(files, parse=True).outlines(files, ReadContext(cache=context.cache))
+    except DataError:
+        for part in (files[:half], files[half:]) if (half := len(files) // 2) else ():
+            yield from _traits_in(part, context)
+    else:
+        yield from (outline.traits for outline in outlines if outline.traits is not None)
+
+
+def _variants(files: Sequence[File], outlines: Sequence[Outline], traits: Mapping[str, Trait]) -> list[Variant]:
+    by_traits: dict[Traits, list[File]] = {}
+    for file, outline in zip(files, outlines, strict=True):
+        if outline.traits is not None:
+            by_traits.setdefault(outline.traits, []).append(file)
+    names = {trait[:2]: name for name, trait in traits.items()}
+    return [
+        Variant(pa.schema((names[trait[:2]], trait.arrow_type()) for trait in own), alike)
+        for own, alike in by_traits.items()
+    ]
 
 
 def _can_defer(files: Sequence[File], row_counts: Sequence[int], context: ReadContext) -> bool:
