@@ -1,13 +1,20 @@
 """NumPy values as torch tensors over the same memory."""
 
+import os
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch.nested._internal.nested_tensor import nested_view_from_values_offsets
 
 from xloader.columns.batches import split_value
 from xloader.values import Batch, Ragged, Value
+
+_TAKES_LENGTH_BOUNDS = torch.__version__ >= "2.5"  # Before, torch works them out when it first needs them.
+_numbering_locks: dict[int, threading.Lock] = {}  # By process, since a fork may copy one that is held.
 
 
 def each_step(columns: Batch, steps: int) -> Iterator[dict[str, Any]]:
@@ -36,10 +43,16 @@ def to_torch(value: Value) -> Any:
     # A nested tensor has one ragged dimension and holds only numbers, so anything else is a list with an item a row.
     if isinstance(value.values, Ragged) or value.values.dtype == object:
         return [to_torch(row) for row in value]
-    lengths = value.lengths if len(value) else np.zeros(1, np.int64)
-    return torch.nested.nested_tensor_from_jagged(
-        to_torch(value.values),
-        torch.from_numpy(value.offsets),
-        min_seqlen=int(lengths.min()),
-        max_seqlen=int(lengths.max()),
-    )
+    return jagged_tensor(to_torch(value.values), torch.from_numpy(value.offsets), value.lengths)
+
+
+def jagged_tensor(values: torch.Tensor, offsets: torch.Tensor, lengths: NDArray[Any]) -> torch.Tensor:
+    """`torch.nested.nested_tensor_from_jagged` for a loader's thread.
+
+    That function raises while any thread of the process traces a model, as `torch.compile` does. This is what it calls.
+    """
+    shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+    bounds = {"min_seqlen": shortest, "max_seqlen": longest} if _TAKES_LENGTH_BOUNDS else {}
+    # torch numbers ragged dimensions from a bare counter, and takes two with one number for the same shape.
+    with _numbering_locks.setdefault(os.getpid(), threading.Lock()):
+        return nested_view_from_values_offsets(values, offsets, **bounds)

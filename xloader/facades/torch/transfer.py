@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from xloader.errors import UsageError
+from xloader.facades.torch.tensors import jagged_tensor
 
 Device = torch.device | str | int
 
@@ -130,7 +131,5 @@ def _map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -
         return function(value)
     # In parts, because a nested tensor's own `to` waits for the copy of its offsets.
     nested: Any = value
-    lengths = nested.offsets().diff().tolist() or [0]
-    return torch.nested.nested_tensor_from_jagged(
-        function(nested.values()), function(nested.offsets()), min_seqlen=min(lengths), max_seqlen=max(lengths)
-    )
+    lengths = nested.offsets().diff().cpu().numpy()
+    return jagged_tensor(function(nested.values()), function(nested.offsets()), lengths)
