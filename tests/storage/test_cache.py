@@ -1,7 +1,10 @@
 import logging
+import os
 import random
+import shutil
 import subprocess
 import sys
+import zlib
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +12,7 @@ from hypothesis import strategies as st
 
 from xloader.context import CacheSettings, ReadContext
 from xloader.storage import resolve
+from xloader.storage import stretches as entries
 from xloader.storage.cache import DiskCache
 
 DATA = random.Random(0).randbytes(100_000)
@@ -55,6 +59,75 @@ def test_no_byte_is_fetched_twice_however_the_ranges_fall(tmp_path_factory, read
     for start, length in reads:
         loader.read(start, start + length)
     assert loader.fetched == len({place for start, length in reads for place in range(start, start + length)})
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 900), st.integers(1, 100)), max_size=30))
+@settings(max_examples=40)
+def test_ranks_find_what_the_others_have_added_since(tmp_path_factory, reads):
+    folder = tmp_path_factory.mktemp("cache")
+    ranks = [Loader(folder) for _ in range(3)]
+    for rank, start, length in reads:
+        ranks[rank].read(start, start + length)
+    wanted = {place for _, start, length in reads for place in range(start, start + length)}
+    assert sum(rank.fetched for rank in ranks) == len(wanted)
+
+
+@given(st.lists(st.tuples(st.integers(0, 90), st.integers(1, 30)), max_size=12))
+@settings(max_examples=40)
+def test_entries_that_overlap_and_are_in_no_journal_all_serve(tmp_path_factory, stored):
+    folder = tmp_path_factory.mktemp("cache")
+    region = folder / "bytes-v1/4c94485e0c21ae6c41ce1dfe7b6bface-0"
+    region.mkdir(parents=True)
+    for start, length in stored:
+        data = DATA[start : start + length]
+        (region / f"{start}-{start + length}-{zlib.crc32(data):08x}").write_bytes(data)
+    loader = Loader(folder)
+    loader.read(0, 120)
+    assert loader.fetched == 120 - len({place for start, length in stored for place in range(start, start + length)})
+
+
+def test_a_folder_is_listed_once_however_many_entries_it_gets(tmp_path, monkeypatch):
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.extend(names := listdir(path)) or names)
+    first, second = Loader(tmp_path, 1 << 30), Loader(tmp_path, 1 << 30)
+    for start in range(0, 3000, 10):
+        (first if start % 20 else second).read(start, start + 10)
+    for loader in (first, second, Loader(tmp_path)):
+        loader.fetched = 0
+        loader.read(0, 3000)
+        assert not loader.fetched
+    assert 300 <= len(listed) < 310
+
+
+def test_a_short_hit_reads_little_of_a_long_entry_and_still_notices_damage(tmp_path, monkeypatch):
+    data, fetched, sizes, allocate = DATA * 40, [], [], entries.allocate
+    cache = Loader(tmp_path).cache
+
+    def read(start, stop):
+        assert cache.read("v", start, stop, lambda a, b: fetched.append(a) or data[a:b]) == data[start:stop]
+
+    read(0, len(data))
+    monkeypatch.setattr(entries, "allocate", lambda size: sizes.append(size) or allocate(size))
+    for start in [*range(0, len(data), 65_000), len(data) - 1000]:
+        read(start, start + 1000)
+    assert (fetched, sizes[0]) == ([0], len(data))
+    assert max(sizes[1:]) <= 64 << 10
+
+    with stretches(tmp_path)[0].open("r+b") as entry:
+        entry.seek(1_000_000)
+        entry.write(b"wrong")
+    read(1_000_000, 1_000_010)
+    assert fetched == [0, 1_000_000]
+
+
+def test_a_running_loader_outlives_evictions_and_the_deletion_of_its_folder(tmp_path):
+    loader = Loader(tmp_path)
+    loader.epoch()
+    Loader(tmp_path, 150_000).epoch("other")
+    assert 0 < Loader(tmp_path).epoch() < 100_000
+    assert loader.epoch() == 0
+    shutil.rmtree(tmp_path)
+    assert [loader.epoch(), loader.epoch()] == [100_000, 0]
 
 
 def test_the_stored_layout(tmp_path):

@@ -8,25 +8,23 @@ import fcntl
 import hashlib
 import logging
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from zlib_ng import zlib_ng
 
 from xloader.context import CacheSettings, ReadContext
 from xloader.errors import printable
-from xloader.storage.blocks import Bytes, Fetch, allocate, gather
+from xloader.storage.blocks import Bytes, Fetch, gather
+from xloader.storage.stretches import Region, Stretch, journal_of, stretches_in, touch
 
 logger = logging.getLogger("xloader")
 
-_STRETCH = re.compile(r"([0-9]+)-([0-9]+)-([0-9a-f]{8})")
-_REGION_BYTES = 256 << 20  # A read lists its region's folder, which this keeps short however large the file.
+_REGION_BYTES = 256 << 20  # A loader lists only the regions that it reads, however large the file.
 _RECOUNT_SECONDS = 60
 
 
@@ -36,13 +34,6 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(chosen)).absolute()
 
 
-class Stretch(NamedTuple):
-    start: int
-    stop: int
-    checksum: int
-    name: str
-
-
 class DiskCache:
     """Safe among threads and processes. Writers take turns under a lock that the kernel frees when one is killed."""
 
@@ -50,31 +41,34 @@ class DiskCache:
         chosen = cache_folder() if settings.folder is None else Path(os.path.expanduser(settings.folder))
         self._folder = chosen.absolute() / "bytes-v1"
         self._limit = settings.limit
+        self._regions: dict[tuple[int, str, int], Region] = {}
         self._began = time.time_ns()
         self._full_until = 0.0
         self._has_warned = False
 
     def read(self, version: str, start: int, stop: int, download: Fetch) -> Bytes:
         """The bytes from `start` to `stop` of the content that `version` names."""
-        key = hashlib.sha256(version.encode()).hexdigest()[:32]
 
         def part_at(start: int, stop: int) -> Bytes:
-            region = start // _REGION_BYTES
-            end = min(stop, (region + 1) * _REGION_BYTES)
-            return self._read_part(self._folder / f"{key}-{region}", start, end, download)
+            number = start // _REGION_BYTES
+            end = min(stop, (number + 1) * _REGION_BYTES)
+            region = self._region(version, number)
+            return region.load(start, end) or self._fetch(region, start, region.gap_end(start, end), download)
 
         return gather(part_at, start, stop)
 
-    def _read_part(self, folder: Path, start: int, stop: int, download: Fetch) -> Bytes:
-        stretches = _stretches(folder)
-        for stretch in sorted(stretches, key=lambda stretch: -stretch.stop):
-            if stretch.start <= start < stretch.stop and (data := _load(folder / stretch.name, stretch)):
-                return memoryview(data)[start - stretch.start : stop - stretch.start]
-        stop = min([stop, *(stretch.start for stretch in stretches if stretch.start > start)])
+    def _region(self, version: str, number: int) -> Region:
+        place = os.getpid(), version, number  # A fork may copy a region while its lock is held.
+        if place not in self._regions:
+            key = hashlib.sha256(version.encode()).hexdigest()[:32]
+            self._regions.setdefault(place, Region(f"{self._folder}/{key}-{number}"))
+        return self._regions[place]
+
+    def _fetch(self, region: Region, start: int, stop: int, download: Fetch) -> Bytes:
         fetched = download(start, stop)
         if time.monotonic() >= self._full_until:
             try:
-                self._keep(folder / f"{start}-{stop}-{zlib_ng.crc32(fetched):08x}", fetched)
+                self._keep(region, Stretch(start, stop, zlib_ng.crc32(fetched)), fetched)
             except OSError as error:
                 self._full_until = time.monotonic() + _RECOUNT_SECONDS
                 if not self._has_warned:
@@ -83,9 +77,11 @@ class DiskCache:
                     logger.warning("Cannot cache in %s: %s. Reading goes on without.", printable(self._folder), reason)
         return fetched
 
-    def _keep(self, path: Path, data: Bytes) -> None:
+    def _keep(self, region: Region, stretch: Stretch, data: Bytes) -> None:
+        path = Path(region.folder, stretch.name)
         with self._ledger() as ledger:
             if path.exists():
+                region.announce(stretch)
                 return
             written = os.pread(ledger, 20, 0)
             used = int(written) if written.isdigit() else sum(size for _, size, _ in self._contents())
@@ -103,10 +99,11 @@ class DiskCache:
             try:
                 draft.write_bytes(data)
                 path.parent.mkdir(exist_ok=True)
-                _touch(draft)
+                touch(draft)
                 draft.replace(path)
             finally:
                 draft.unlink(missing_ok=True)
+            region.announce(stretch)
 
     def _evict(self, target: int) -> int:
         """Removes the longest unused down to `target`, and returns the bytes that are left.
@@ -120,13 +117,14 @@ class DiskCache:
                 break
             path.unlink(missing_ok=True)
             used -= size
+            Path(journal_of(str(path.parent))).unlink(missing_ok=True)  # Or it would grow for ever.
             with suppress(OSError):
                 path.parent.rmdir()
         return used
 
     def _contents(self) -> Iterator[tuple[int, int, Path]]:
         for folder in self._folder.iterdir():
-            for stretch in _stretches(folder):
+            for stretch in stretches_in(str(folder)):
                 with suppress(FileNotFoundError):
                     status = (folder / stretch.name).stat()
                     yield status.st_mtime_ns, status.st_size, folder / stretch.name
@@ -146,38 +144,10 @@ class DiskCache:
             os.close(ledger)
 
 
-def _stretches(folder: Path) -> list[Stretch]:
-    try:
-        matches = [_STRETCH.fullmatch(name) for name in os.listdir(folder)]
-    except OSError:
-        return []
-    return [Stretch(int(match[1]), int(match[2]), int(match[3], 16), match[0]) for match in matches if match]
-
-
-def _load(path: Path, stretch: Stretch) -> Bytes | None:
-    """None if it has just been evicted, or is damaged, as after a power cut."""
-    try:
-        with path.open("rb") as opened:
-            room = allocate(os.fstat(opened.fileno()).st_size)
-            data = room[: opened.readinto(room)]
-    except OSError:
-        return None
-    is_sound = len(data) == stretch.stop - stretch.start and zlib_ng.crc32(data) == stretch.checksum
-    with suppress(OSError):  # A read-only cache still serves.
-        if is_sound:
-            _touch(path)
-        else:
-            path.unlink()
-    return data if is_sound else None
-
-
-def _touch(path: Path) -> None:
-    now = time.time_ns()  # The kernel's own stamp may lag this clock.
-    os.utime(path, ns=(now, now))
-
-
 _caches: WeakKeyDictionary[ReadContext, DiskCache] = WeakKeyDictionary()
 
 
 def disk_cache(context: ReadContext) -> DiskCache | None:
-    return _caches.setdefault(context, DiskCache(context.cache)) if context.cache else None
+    if context.cache is None:
+        return None
+    return _caches.get(context) or _caches.setdefault(context, DiskCache(context.cache))
