@@ -96,6 +96,14 @@ def test_azure(folder, monkeypatch):
         schemes = {f"{api}_storage_scheme": "http" for api in ("blob", "dfs")}
         client = pafs.AzureFileSystem("account", account_key=key, **endpoints, **schemes)
         check_store(folder, client, "box", lambda path: f"abfs://account@{HOST}:{port}/box/{path}?{query}")
+        for url in (
+            "abfs://box/parquet",
+            "abfs://account@box/parquet",
+            "abfss://box@account.dfs.core.usgovcloudapi.net/parquet",
+        ):
+            assert epoch(url, filesystem=client) == epoch(folder / "parquet")
+        authorities = urlencode(endpoints, safe=":")
+        assert epoch(f"abfs://account@box/parquet?{authorities}&{query}") == epoch(folder / "parquet")
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl, to make a certificate")

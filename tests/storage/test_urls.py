@@ -181,12 +181,12 @@ def test_credentials_are_never_shown(site, fault, tmp_path, caplog, monkeypatch)
 
 
 @pytest.mark.parametrize("query", ["Secret123", "a=1&Secret123", "token=Secret123"])
-def test_a_query_is_not_shown_where_the_client_quotes_the_url(tmp_path, query):
+def test_a_circle_of_redirects_ends_and_shows_no_query(tmp_path, query):
     @aioweb.middleware
     async def circle(request, handler):
         raise aioweb.HTTPFound(request.rel_url)
 
-    with http_server(tmp_path, [circle]) as port, pytest.raises(StorageError, match="url=") as caught:
+    with http_server(tmp_path, [circle]) as port, pytest.raises(StorageError, match="too many times") as caught:
         resolve(f"http://{HOST}:{port}/a?{query}")
     assert "Secret" not in str(caught.value)
 

@@ -5,6 +5,7 @@ import random
 import socket
 import struct
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -21,6 +22,7 @@ class Request:
     range: str | None
     fault: str | None = None
     sent: int = 0
+    edit: Callable[[dict, bytes], bytes] | None = None  # Changes the answer's headers, and returns its body.
 
 
 def at_random(share, seed=0):
@@ -37,7 +39,7 @@ def at_random(share, seed=0):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`spoil` maps a `Request` to None, one of `FAULTS`, or any status as text. It may change the path."""
+    """`spoil` maps a `Request` to None, one of `FAULTS`, "trickle", or any status as text. It may edit the request."""
 
     request_queue_size = 256
 
@@ -98,6 +100,9 @@ class _Handler(BaseHTTPRequestHandler):
             return
 
         status, headers, body = self.ask_upstream(request.path)
+        if request.edit:
+            edited = dict(headers)
+            body, headers = request.edit(edited, body), edited.items()
         if fault and not body:  # There is no body to break off, so the answer itself never comes.
             return self.break_off(fault)
         self.send_response_only(status)
@@ -107,6 +112,9 @@ class _Handler(BaseHTTPRequestHandler):
         length = dict(headers).get("Content-Length", 0) if self.command == "HEAD" else len(body)
         self.send_header("Content-Length", str(length))
         self.end_headers()
+        while fault == "trickle" and body and not self.server.stopped.wait(0.02):
+            self.wfile.write(body[:1])
+            body = body[1:]
         request.sent = len(body) // 2 if fault else len(body)
         self.wfile.write(body[: request.sent])
         if fault:

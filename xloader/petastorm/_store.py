@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from xloader.columns.plain import plain_schema, recast_batch
 from xloader.context import ReadContext
-from xloader.errors import import_extra
 from xloader.formats.parquet import read_footer
 from xloader.layouts import open_layout
 from xloader.layouts.base import DeclaredField
 from xloader.layouts.partitions import partition_texts
 from xloader.petastorm import codecs
 from xloader.petastorm.unischema import Unischema, UnischemaField
+from xloader.storage.locate import connect_fsspec
 
 _CODECS = {
     None: None,
@@ -47,7 +47,7 @@ class Store:
         listed = isinstance(urls, list | tuple)
         first = str(urls[0] if listed and urls else urls)
         if storage_options and filesystem is None and "://" in first and not first.startswith(("file:", "hdfs:")):
-            filesystem = import_extra("fsspec", "http").core.url_to_fs(first, **storage_options)[0]
+            filesystem = connect_fsspec(first, storage_options)[0]
         if filesystem is None:
             urls = list(map(_as_written, urls)) if listed else _as_written(urls)
         opened = partial(open_layout, urls, format="parquet", split="all", filesystem=filesystem, context=context)

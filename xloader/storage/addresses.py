@@ -14,6 +14,9 @@ _URL = re.compile(
 )
 _OPTIONS = re.compile(r"\?(?=[\w.-]+=)")  # Outside HTTP, any other "?" belongs to a glob.
 _QUERY_OR_USER = re.compile(r"\?[\w.-]+=[^\s'\"]*|(?<=://)[^/\s]*@")
+_DELIMITERS = re.compile(r"""[/?#@:\[\]\\'"\s]""")  # Where another library may cut a password, or escape it.
+_SHARD_SET = re.compile(r"@[0-9]+(?:\.[A-Za-z][^/@]*)?$")
+_PORT = re.compile(r"[^\[]*:[0-9]+")
 _PLAIN_OPTIONS = ("region", "scheme", "endpoint_override", "user")
 # What S3, CloudFront, Google and Azure add to a URL that they sign.
 _SIGNATURE = re.compile(r"(?:^|&)(?:x-amz-signature|x-goog-signature|signature|sig)=", re.IGNORECASE)
@@ -28,9 +31,12 @@ class Address:
     """A URL without its path."""
 
     scheme: str
-    host: str = ""
+    host: str = field(default="", repr=False)
     user: str = field(default="", repr=False)
     query: str = field(default="", repr=False)
+    # In "me:p@ss/w@host/a" and "me:80/w@host/a", all before the last "@" may be a user and a password. Such a URL is
+    # read the usual way, but no message shows that part until a file has been found there.
+    maybe_password: str | None = field(default=None, repr=False)
 
     @property
     def is_http(self) -> bool:
@@ -53,6 +59,11 @@ class Address:
         user = f"{quote(self.user, safe=':%')}@" if self.user else ""
         return f"{self.scheme}://{user}{self.host}{path}{'?' if self.query else ''}{self.query}"
 
+    def without_credentials(self, path: str) -> str:
+        """Some of fsspec's filesystems leave a URL's user and query in the path."""
+        path = path.replace(f"{self.user}@", "", 1) if ":" in self.user else path
+        return path.removesuffix(f"?{self.query}") if self.query else path
+
     def censor(self, text: str) -> str:
         """Another library's message, without the credentials that it may quote."""
         options = (option.partition("=") for option in self.query.split("&"))
@@ -61,9 +72,13 @@ class Address:
         secrets = [value for value in values if len(value) > 5]
         if f"{self.user}@" not in self.shown:
             secrets += self.user.split(":", 1)
+        doubtful = self.maybe_password or ""
+        password = f"{self.user.partition(':')[2]}/{doubtful}"
+        secrets += [doubtful, *_DELIMITERS.split(password), *_DELIMITERS.split(unquote(password))]
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
-            for spelling in (secret, unquote(secret), quote(secret, safe=":%")):
-                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])", "***", text)
+            for spelling in (secret, unquote(secret), quote(secret, safe=":%", errors="surrogateescape")):
+                # Without regard to case: a part that was taken for a host comes back in lower case.
+                text = re.sub(rf"(?i)(?<![a-z0-9]){re.escape(spelling)}(?![a-z0-9])", "***", text)
         return _QUERY_OR_USER.sub("", text)
 
 
@@ -77,4 +92,23 @@ def split_url(text: str) -> tuple[Address, str] | None:
         path, _, query = rest.partition("#")[0].partition("?")
     else:
         path, query, *_ = [*_OPTIONS.split(rest, maxsplit=1), ""]
-    return Address(scheme, match["host"], match["user"] or "", query), path
+    user, host = match["user"] or "", match["host"]
+    return Address(scheme, host, user, query, _maybe_password(user, host, rest)), path
+
+
+def censor_chain(url: str, text: str) -> str:
+    """`Address.censor` for each link of one of fsspec's URLs, such as "zip://a::ftp://me:secret@host/a.zip"."""
+    for address, _ in filter(None, map(split_url, re.split(r"::(?=[A-Za-z][\w+.-]*:[:/])", url))):
+        text = address.censor(text)
+    return text
+
+
+def _maybe_password(user: str, host: str, rest: str) -> str | None:
+    path, mark, query = rest.partition("?")
+    if ":" in user:
+        rest = _SHARD_SET.sub("", path) + mark + query
+    elif not user and _PORT.fullmatch(host):
+        rest = _SHARD_SET.sub("", path) if path else rest
+    else:
+        return None
+    return host + rest.rpartition("@")[0] if "@" in rest else None

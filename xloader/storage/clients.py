@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-import re
+import threading
 import uuid
 from abc import abstractmethod
 from collections.abc import Callable
@@ -12,21 +12,14 @@ from typing import Any
 
 import pyarrow.fs as pafs
 
-from xloader.storage import forks
+from xloader.storage import azure, forks, listings
 from xloader.storage.addresses import Address
 from xloader.storage.base import Entry, File
 from xloader.storage.blocks import Bytes, allocate
+from xloader.storage.faults import Fault, fault_of_client
 from xloader.storage.names import is_side_name
-from xloader.storage.remote import Fault, RemoteStore, Result
-from xloader.storage.stamps import stamp_of_fsspec, stamp_of_nothing, stamp_of_second
-
-# pyarrow raises nearly everything as a plain OSError, so the cause has to be read from the SDK's words.
-_DENIED = re.compile(
-    r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|ExpiredToken|InvalidToken|PERMISSION_DENIED"
-    r"|UNAUTHENTICATED|AuthenticationFailed|AuthorizationPermissionMismatch|HTTP status 40[13]"
-)
-_MISSING = re.compile(r"NO_SUCH_BUCKET|NO_SUCH_KEY|RESOURCE_NOT_FOUND|\bNOT_FOUND|BlobNotFound|ContainerNotFound")
-_LASTING = re.compile(r"Unable to load lib|HTTP status (301|400|405|501)|PermanentRedirect|INVALID_OBJECT_STATE")
+from xloader.storage.remote import RemoteStore, Result
+from xloader.storage.stamps import is_next_second, stamp_of_fsspec, stamp_of_nothing, stamp_of_second
 
 
 class ClientStore(RemoteStore):
@@ -35,6 +28,11 @@ class ClientStore(RemoteStore):
     def __init__(self, address: Address, filesystem: Any, anchor: str) -> None:
         self.anchor = anchor
         super().__init__(address, filesystem)
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._rounds_up = False
+        self._rounding_locks: dict[int, threading.Lock] = {}
 
     @abstractmethod
     def _describe(self, path: str) -> Entry | None: ...
@@ -53,6 +51,7 @@ class ClientStore(RemoteStore):
 
     def stat(self, path: str) -> Entry | None:
         entry = self._retry("look at", path, lambda: self._call(lambda: self._describe(path)))
+        self._note_found([entry])
         if entry and not entry.is_folder and not entry.size and self.list(path):
             return Entry(path, is_folder=True)  # The empty object only marks the folder.
         return entry
@@ -70,17 +69,21 @@ class ClientStore(RemoteStore):
         def listing() -> list[Entry]:
             try:
                 return [entry for entry in self._listing(folder, recursive) if entry.path != folder]
-            except (FileNotFoundError, NotADirectoryError):
+            except (FileNotFoundError, NotADirectoryError) as error:
+                if fault_of_client(error, folder) is Fault.PASSING:
+                    raise
                 return []
 
-        return self._retry("list", folder, lambda: self._call(listing))
+        entries = self._retry("list", folder, lambda: self._call(listing))
+        self._note_found(entries)
+        return entries
 
     def _read_some(self, file: File, start: int, stop: int) -> Bytes:
         def read() -> Bytes:
             try:
                 data = self._get(file, start, stop)
             except Exception as error:
-                if not isinstance(error, ConnectionError) and "NETWORK_CONNECTION" not in str(error):
+                if fault_of_client(error, file.path) is not Fault.PASSING:
                     self._check_version(file, self._describe(file.path))  # A change may be the cause.
                 raise
             # These clients cannot ask for one version. But if it is still there after the read, it is what was read.
@@ -89,13 +92,24 @@ class ClientStore(RemoteStore):
 
         return self._call(read)
 
-    def _judge(self, error: Exception) -> Fault:
-        if isinstance(error, PermissionError) or _DENIED.search(str(error)):
-            return Fault.DENIED
-        if isinstance(error, FileNotFoundError) or _MISSING.search(str(error)):
-            return Fault.MISSING
-        mistakes = (ValueError, TypeError, AttributeError, NotImplementedError, ImportError, IsADirectoryError)
-        return Fault.LASTING if isinstance(error, mistakes) or _LASTING.search(str(error)) else Fault.PASSING
+    def _check_version(self, file: File, now: Entry | None) -> None:
+        if now and now.size == file.size and is_next_second(file.stamp, now.stamp) and self._is_rounding(file):
+            return
+        super()._check_version(file, now)
+
+    def _is_rounding(self, file: File) -> bool:
+        """Swift lists 12:00:00.4, but gives 12:00:01 for the file itself. After a change, the listing differs too.
+
+        On such a store, the next second stands for a time before the end of this one, and no read starts before that.
+        """
+        with self._rounding_locks.setdefault(os.getpid(), threading.Lock()):
+            if not self._rounds_up:
+                listed = self._listing(posixpath.dirname(file.path), recursive=False)
+                self._rounds_up = Entry(file.path, size=file.size, stamp=file.stamp) in listed
+            return self._rounds_up
+
+    def _judge(self, error: Exception, path: str) -> Fault:
+        return fault_of_client(error, path) or Fault.PASSING
 
     def _inner(self, path: str) -> str:
         return (self.anchor + path[1:]).rstrip("/") or self.anchor
@@ -109,10 +123,14 @@ class ClientStore(RemoteStore):
 
 class ArrowStore(ClientStore):
     def _identify(self) -> bytes:
+        container = b""
+        if self.address.scheme in azure.SCHEMES and self.anchor and not azure.is_in_public_cloud(self.address):
+            # Such a URL may show a container without the account that it is in.
+            container = repr(azure.account_and_container(self.address)).encode()
         if self.filesystem is not None:
-            return super()._identify()
+            return super()._identify() + container
         endpoints = [os.environ.get(name) for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "HADOOP_CONF_DIR")]
-        return repr([self.address.query, endpoints]).encode()
+        return repr([self.address.query, endpoints]).encode() + container
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
@@ -129,6 +147,8 @@ class ArrowStore(ClientStore):
             address = replace(address, query=f"{address.query}&retry_limit_seconds=5".lstrip("&"))
         if address.scheme in ("s3a", "s3n"):
             address = replace(address, scheme="s3")
+        if address.scheme in azure.SCHEMES:
+            address = azure.for_pyarrow(address)
         client = pafs.FileSystem.from_uri(address.with_credentials("/"))[0]
         if client.type_name != "s3":
             return client
@@ -141,12 +161,20 @@ class ArrowStore(ClientStore):
         return _with_tries(client, 2) if self.filesystem is None and client.type_name == "s3" else client
 
     def _describe(self, path: str) -> Entry | None:
+        if wrapped := self._wrapped_fsspec():
+            listings.forget_file(wrapped, self._inner(path))
         info = self.client().get_file_info(self._inner(path))
         return None if info.type == pafs.FileType.NotFound else self._entry(path, info)
 
     def _listing(self, folder: str, recursive: bool) -> list[Entry]:
+        if wrapped := self._wrapped_fsspec():
+            listings.forget_folder(wrapped, self._inner(folder), recursive)
         selector = pafs.FileSelector(self._inner(folder), allow_not_found=True, recursive=recursive)
         return [self._entry(self._outer(info.path), info) for info in self._lister(os.getpid()).get_file_info(selector)]
+
+    def _wrapped_fsspec(self) -> Any:
+        handler = getattr(self.client(), "handler", None)
+        return handler.fs if isinstance(handler, pafs.FSSpecHandler) else None
 
     def _entry(self, path: str, info: pafs.FileInfo) -> Entry:
         if info.type == pafs.FileType.Directory:
@@ -182,15 +210,16 @@ class FsspecStore(ClientStore):
         raise NotImplementedError("An fsspec store is always given its filesystem.")
 
     def _describe(self, path: str) -> Entry | None:
-        self._forget_listings()
         try:
-            return self._entry(path, self.client().info(self._inner(path)))
-        except (FileNotFoundError, NotADirectoryError):
+            return self._entry(path, listings.fresh_info(self.client(), self._inner(path)))
+        except (FileNotFoundError, NotADirectoryError) as error:
+            if fault_of_client(error, path) is Fault.PASSING:
+                raise
             return None
 
     def _listing(self, folder: str, recursive: bool) -> list[Entry]:
-        self._forget_listings()
         client, inner = self.client(), self._inner(folder)
+        listings.forget_folder(client, inner, recursive and client.async_impl)
         if recursive and client.async_impl:  # An object store, which lists everything at once.
             infos = list(client.find(inner, detail=True).values())
         else:
@@ -201,9 +230,6 @@ class FsspecStore(ClientStore):
             inner_folders = [entry.path for entry in entries if entry.is_folder and entry.path != folder]
             entries += (entry for path in inner_folders for entry in self._listing(path, recursive))
         return entries
-
-    def _forget_listings(self) -> None:
-        self.client().invalidate_cache()
 
     def _entry(self, path: str, info: dict[str, Any]) -> Entry:
         if info["type"] == "directory":

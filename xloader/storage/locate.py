@@ -4,30 +4,34 @@ import os
 import posixpath
 import re
 import sys
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
 from xloader.errors import MissingExtraError, StorageError, UsageError, did_you_mean, import_extra, printable
-from xloader.storage.addresses import Address, split_url
+from xloader.storage import azure
+from xloader.storage.addresses import Address, censor_chain, split_url
 from xloader.storage.base import Store
 from xloader.storage.local import LOCAL, absolute
 
 _BUCKET_SCHEMES = ("s3", "s3a", "s3n", "gs", "gcs")
-_AZURE_SCHEMES = ("abfs", "abfss")
 _HADOOP_SCHEMES = ("hdfs", "viewfs")
 _BENT_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/")
+_ABSOLUTE_BENT_URL = re.compile(r"/(?:.*?/)?(https?|s3[an]?|gc?s|abfss?|hdfs|s?ftp):/")  # After Path.resolve().
 
 
 def locate(text: str, filesystem: object) -> tuple[Store, str]:
     url = split_url(text)
+    bent = None if url else _BENT_URL.match(text) or _ABSOLUTE_BENT_URL.match(text)
+    if bent and not os.path.lexists(bent[0]):  # The rest may hold credentials.
+        raise UsageError(
+            f"A path starts with {bent[0]!r}, but a URL starts with '{bent[1]}://'. "
+            "Pass it as text, with no space before it: pathlib.Path drops one of the slashes."
+        )
     if filesystem is not None:
         return _on_filesystem(text, url, filesystem)
     if url is None:
-        if (bent := _BENT_URL.match(text)) and not os.path.lexists(bent[0]):  # The rest may hold credentials.
-            raise UsageError(
-                f"A path starts with {bent[0]!r}, but a URL starts with '{bent[1]}://'. "
-                "Pass it as text, with no space before it: pathlib.Path drops one of the slashes."
-            )
         return LOCAL, absolute(text)
     address, path = url
     if address.scheme == "file":
@@ -38,12 +42,12 @@ def locate(text: str, filesystem: object) -> tuple[Store, str]:
         from xloader.storage.web import locate_on_web
 
         return locate_on_web(address, path, None)
-    if address.scheme in _BUCKET_SCHEMES + _AZURE_SCHEMES + _HADOOP_SCHEMES:
+    if address.scheme in _BUCKET_SCHEMES + azure.SCHEMES + _HADOOP_SCHEMES:
         return _through_arrow(address, path)
     return _through_fsspec(text, address)
 
 
-def _through_arrow(address: Address, path: str) -> tuple[Store, str]:
+def _through_arrow(address: Address, path: str, filesystem: Any = None) -> tuple[Store, str]:
     from xloader.storage.clients import ArrowStore
 
     if address.scheme in _HADOOP_SCHEMES:
@@ -53,9 +57,10 @@ def _through_arrow(address: Address, path: str) -> tuple[Store, str]:
     elif address.scheme in _BUCKET_SCHEMES:
         anchor = f"{address.host}/"
     else:
-        container = address.user.partition(":")[0]  # Elsewhere, as on an emulator, this is the account.
-        anchor = f"{container}/" if container and address.host.endswith(".core.windows.net") else ""
-    return ArrowStore(address, None, anchor), _rooted(path)
+        azure.check_account(address, filesystem)
+        _, container = azure.account_and_container(address)
+        anchor = f"{container}/" if container else ""
+    return ArrowStore(address, filesystem, anchor), _rooted(path)
 
 
 def _through_fsspec(text: str, address: Address) -> tuple[Store, str]:
@@ -63,12 +68,17 @@ def _through_fsspec(text: str, address: Address) -> tuple[Store, str]:
     known = [*fsspec.available_protocols(), *fsspec.registry, *_BUCKET_SCHEMES]
     if (scheme := address.scheme.partition("::")[0]) not in known:
         raise UsageError(f"No filesystem is known for URLs that start with {scheme}://.{did_you_mean(scheme, known)}")
+    return _on_fsspec(*connect_fsspec(text, {}), address)
+
+
+def connect_fsspec(text: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+    """fsspec's filesystem for a URL, and its name for the path."""
+    fsspec = import_extra("fsspec", "http")
     try:
-        filesystem, path = fsspec.core.url_to_fs(text)
+        return fsspec.core.url_to_fs(text, **options)
     except Exception as error:
         kind = MissingExtraError if isinstance(error, ImportError) else StorageError
-        raise kind(printable(address.censor(f"Cannot reach {text}: {error}"))) from None
-    return _on_fsspec(filesystem, path, address)
+        raise kind(printable(censor_chain(text, f"Cannot reach {text}: {error}"))) from None
 
 
 def _on_filesystem(text: str, url: tuple[Address, str] | None, filesystem: Any) -> tuple[Store, str]:
@@ -90,12 +100,12 @@ def _on_filesystem(text: str, url: tuple[Address, str] | None, filesystem: Any) 
     from xloader.storage.clients import ArrowStore
 
     if url:
-        store, path = _through_arrow(*url) if url[0].scheme in _AZURE_SCHEMES + _HADOOP_SCHEMES else (None, "")
-        if isinstance(store, ArrowStore):
-            return ArrowStore(store.address, filesystem, store.anchor), path
+        if url[0].scheme in azure.SCHEMES + _HADOOP_SCHEMES:
+            return _through_arrow(*url, filesystem)
         text = url[0].host + url[1]
     scheme = url[0].scheme if url else {"gcs": "gs"}.get(filesystem.type_name, filesystem.type_name)
-    return ArrowStore(Address(scheme), filesystem, "/" * text.startswith("/")), _rooted(text)
+    address = Address(scheme, maybe_password=url[0].maybe_password if url else None)
+    return ArrowStore(address, filesystem, "/" * text.startswith("/")), _rooted(text)
 
 
 def _on_fsspec(filesystem: Any, path: str, address: Address | None) -> tuple[Store, str]:
@@ -114,7 +124,7 @@ def _on_fsspec(filesystem: Any, path: str, address: Address | None) -> tuple[Sto
     if address is None:
         address = Address(protocol)
     elif path.lstrip("/").startswith(address.host.partition("::")[0]):  # A bucket, which the path holds already.
-        address = Address(address.scheme, "", address.user, address.query)
+        address = replace(address, host="")
     return FsspecStore(address, filesystem, "/" * path.startswith("/")), _rooted(path)
 
 

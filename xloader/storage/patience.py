@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from xloader.errors import UsageError
 
+# An answer that brings less than this in one `silence_seconds` has as good as stalled.
+MIN_PROGRESS_BYTES = 16 << 10
 _FIRST_DELAY, _LONGEST_DELAY = 0.05, 5.0
 _chance = random.SystemRandom()  # The module's own generator is the user's, who may have seeded it.
 
@@ -24,6 +26,11 @@ def call_seconds() -> float:
 def retry_seconds(has_answered: bool) -> float:
     """How long failures may go on. A store that has never answered is more likely mistyped than down."""
     return _seconds("XLOADER_RETRY_SECONDS", 60 if has_answered else 10)
+
+
+def throttled_seconds() -> float:
+    """How long failures may go on when the server says when to come back. Quotas often last five minutes."""
+    return _seconds("XLOADER_RETRY_SECONDS", 600)
 
 
 def delays() -> Iterator[float]:

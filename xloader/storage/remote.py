@@ -9,7 +9,6 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable
-from enum import Enum, auto
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -21,9 +20,10 @@ from xloader.storage.addresses import Address
 from xloader.storage.base import DeniedError, Entry, File, OutageError, Ranges, Store
 from xloader.storage.blocks import Bytes, gather
 from xloader.storage.cache import disk_cache
+from xloader.storage.faults import Fault, retry_after
 from xloader.storage.parallel import REMOTE_THREADS, await_result, in_background, map_in_threads
 from xloader.storage.reader import ReadAhead, RemoteFile
-from xloader.storage.stamps import await_second, names_a_version
+from xloader.storage.stamps import await_second, is_same_version, names_a_version
 from xloader.waiting import check_stopped, pause
 
 Result = TypeVar("Result")
@@ -31,13 +31,8 @@ logger = logging.getLogger("xloader")
 
 _WARN_EVERY_SECONDS = 10
 _SHORTEST_RETRY = 256 << 10
-
-
-class Fault(Enum):
-    PASSING = auto()
-    DENIED = auto()
-    MISSING = auto()
-    LASTING = auto()
+# When each server may be asked again, by the monotonic clock. What it tells one request holds for all.
+_quiet_until: dict[str, float] = {}
 
 
 class RemoteStore(Store):
@@ -48,6 +43,7 @@ class RemoteStore(Store):
     def __init__(self, address: Address, filesystem: Any = None) -> None:
         self.address = address
         self.filesystem = filesystem
+        self.may_show_password = address.maybe_password is not None
         self.identity = hashlib.sha256(self._identify()).hexdigest()
         self._start_afresh()
 
@@ -67,15 +63,14 @@ class RemoteStore(Store):
         self._start_afresh()
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self.__getstate__() | {"filesystem": None} == (
-            other.__getstate__() | {"filesystem": None}
-        )
+        ignored = {"filesystem": None, "may_show_password": None}
+        return type(other) is type(self) and self.__getstate__() | ignored == other.__getstate__() | ignored
 
     def __hash__(self) -> int:
         return hash((self.address, self.identity))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.address.shown!r})"
+        return f"{type(self).__name__}({self.url('/')!r})"
 
     def _identify(self) -> bytes:
         try:
@@ -88,7 +83,7 @@ class RemoteStore(Store):
         """A new client for `address`."""
 
     @abstractmethod
-    def _judge(self, error: Exception) -> Fault: ...
+    def _judge(self, error: Exception, path: str) -> Fault: ...
 
     @abstractmethod
     def _read_some(self, file: File, start: int, stop: int) -> Bytes:
@@ -107,8 +102,15 @@ class RemoteStore(Store):
             return self._clients[process]
 
     def url(self, path: str) -> str:
-        shown = self.address.shown
-        return printable(shown + (path if self.address.host else path.removeprefix("/")))
+        if self.may_show_password:
+            return printable(f"{self.address.scheme}://***{path[path.rindex('@') :] if '@' in path else ''}")
+        path = self.address.without_credentials(path)
+        return printable(self.address.shown + (path if self.address.host else path.removeprefix("/")))
+
+    def _note_found(self, entries: Iterable[Entry | None]) -> None:
+        """Something that exists under the doubtful "@" shows that the URL was read right."""
+        if self.may_show_password and any(entry and "@" in entry.path + self.address.query for entry in entries):
+            self.may_show_password = False
 
     def split_folder(self, folder: str) -> tuple[str, str] | None:
         may_be_bucket = not self.address.host and folder.count("/") == 1
@@ -143,9 +145,10 @@ class RemoteStore(Store):
                 if data := self._read_some(file, start, min(stop, start + longest)):
                     return data
                 raise ConnectionError(f"the answer ended early, at byte {start:,}")
-            except Exception:
+            except Exception as error:
                 # Most clients drop what came before a break. In shorter requests, the read advances all the same.
-                longest = max(longest // 2, _SHORTEST_RETRY)
+                if retry_after(error) is None:  # But a server that counts requests would only get more of them.
+                    longest = max(longest // 2, _SHORTEST_RETRY)
                 raise
 
         return gather(lambda start, _: self._retry("read", file.path, lambda: read_some(start)), start, stop)
@@ -153,7 +156,8 @@ class RemoteStore(Store):
     def _check_version(self, file: File, now: Entry | None) -> None:
         if now is None or now.is_folder:
             raise self.removed(file.path)
-        file.check_unchanged(now.size, now.stamp if names_a_version(file.stamp) else file.stamp)
+        is_same = not names_a_version(file.stamp) or is_same_version(file.stamp, now.stamp)
+        file.check_unchanged(now.size, file.stamp if is_same else now.stamp)
 
     def _call(self, function: Callable[[], Result]) -> Result:
         """Makes a call into a client that blocks, in such a way that the pass can end meanwhile."""
@@ -161,9 +165,11 @@ class RemoteStore(Store):
 
     def _retry(self, action: str, path: str, attempt: Callable[[], Result]) -> Result:
         delays, tries, first_failure = patience.delays(), 0, math.inf
-        allowed = patience.retry_seconds(self._has_answered)
+        allowed, server = patience.retry_seconds(self._has_answered), self.address.shown
         while True:
             check_stopped()
+            while (quiet := _quiet_until.get(server, 0) - time.monotonic()) > 0:
+                pause(quiet + next(delays))
             tries += 1
             try:
                 result = attempt()
@@ -171,25 +177,31 @@ class RemoteStore(Store):
                 raise
             except Exception as error:
                 # Only the words are kept: a traceback of the error itself could show credentials.
-                fault = self._judge(error)
+                fault, asked = self._judge(error, path), retry_after(error)
                 reason = printable(self.address.censor(str(error)).strip().rstrip(".") or type(error).__name__)
             else:
                 self._has_answered = True
                 return result
 
             failure = f"Cannot {action} {self.url(path)}: {reason}."
+            if self.may_show_password:
+                failure += " In a password, write '@', '/' and '?' as %40, %2F and %3F."
             if fault is Fault.DENIED:
                 raise DeniedError(f"{failure} Check the credentials, and what they allow.")
             if fault is not Fault.PASSING:
                 raise (PathError if fault is Fault.MISSING else StorageError)(failure)
             now = time.monotonic()
             first_failure = min(first_failure, now)
-            if (left := first_failure + allowed - now) <= 0:
+            if asked:
+                allowed, failure = patience.throttled_seconds(), f"{failure} It asks for a pause of {asked:g} seconds."
+            if (left := first_failure + allowed - now) <= (asked or 0):
                 raise OutageError(
                     f"{failure} Gave up after {tries} tries in {now - first_failure:.0f} seconds. "
                     "Check the address and the network, or set XLOADER_RETRY_SECONDS to sit out a longer outage."
                 )
-            lasts = now - first_failure > 2 and now - self._warned_at > _WARN_EVERY_SECONDS
+            if asked:
+                _quiet_until[server] = max(now + asked, _quiet_until.get(server, 0))
+            lasts = now + (asked or 0) - first_failure > 2 and now - self._warned_at > _WARN_EVERY_SECONDS
             if lasts:
                 self._warned_at = now
             logger.log(logging.WARNING if lasts else logging.DEBUG, "%s Trying again.", failure)

@@ -10,6 +10,7 @@ from typing import Any
 from xloader.waiting import pause
 
 _WHOLE_SECONDS = re.compile(r"second ([0-9]+)")
+_QUOTED_TAG = re.compile(r'^tag (?:W/)?"(.*)"$')
 _UNVERSIONED = "unversioned "
 
 
@@ -37,6 +38,16 @@ def stamp_of_fsspec(info: dict[str, Any]) -> str:
 
 def names_a_version(stamp: str) -> bool:
     return not stamp.startswith(_UNVERSIONED)
+
+
+def is_same_version(stamp: str, other: str) -> bool:
+    """Some stores quote an ETag in one kind of answer and not in another."""
+    return stamp == other or _QUOTED_TAG.sub(r"tag \1", stamp) == _QUOTED_TAG.sub(r"tag \1", other)
+
+
+def is_next_second(stamp: str, other: str) -> bool:
+    second = _WHOLE_SECONDS.fullmatch(stamp)
+    return second is not None and other == stamp_of_second(int(second[1]) + 1)
 
 
 def await_second(stamp: str) -> None:

@@ -10,21 +10,22 @@ import logging
 import os
 import posixpath
 import re
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
-from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urljoin
 
 from xloader.errors import StorageError, import_extra
-from xloader.storage import patience
+from xloader.storage import http_requests, patience
 from xloader.storage.addresses import Address
 from xloader.storage.base import Entry, File
-from xloader.storage.blocks import BLOCK_BYTES, Bytes, allocate
+from xloader.storage.blocks import Bytes, allocate
+from xloader.storage.faults import Fault, fault_of_status, parse_http_date
 from xloader.storage.names import is_side_name
 from xloader.storage.parallel import await_result
-from xloader.storage.remote import Fault, RemoteStore
+from xloader.storage.remote import RemoteStore
 from xloader.storage.stamps import stamp_of_nothing, stamp_of_second
 
 Result = TypeVar("Result")
@@ -35,6 +36,7 @@ _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))"""
 _GONE = (404, 410)
 _PAGE_STARTS = (b"<", b"\n", b"\r")
 _MOST_SKIPPED = 1 << 20  # Without a warning, where a server sends a whole file for a range.
+_MAX_PAGE_BYTES = 256 << 20  # An index page of some two million files.
 _MOST_DEPTH = 32  # A server that follows a link to its own folder shows folders without end.
 
 
@@ -42,6 +44,7 @@ class StatusError(Exception):
     def __init__(self, response: Any) -> None:
         super().__init__(f"the server answered {response.status} {response.reason or ''}")
         self.status: int = response.status
+        self.headers = response.headers
 
 
 def locate_on_web(address: Address, written: str, filesystem: Any) -> tuple["WebStore", str]:
@@ -73,12 +76,14 @@ class WebStore(RemoteStore):
             is_html = entry and response.content_type == "text/html"  # So says a server of any type that it lacks.
             if entry and is_html and await response.content.read(1) in _PAGE_STARTS:
                 entry = replace(entry, is_web_page=True)
-            if response.status == 206:
+            if response.status == 206 and response.content_length == 1:
                 await response.read()  # Lets the connection be used again.
             return entry
 
         # Not HEAD, as a signed URL allows only the method that it was signed for.
-        return self._retry("look at", path, lambda: self._get(path, describe, "bytes=0-0"))
+        entry = self._retry("look at", path, lambda: self._get(path, describe, "bytes=0-0"))
+        self._note_found([entry])
+        return entry
 
     def children(self, folder: str) -> list[Entry]:
         async def links(response: Any) -> set[str]:
@@ -88,7 +93,7 @@ class WebStore(RemoteStore):
                 raise StatusError(response)
             if response.content_type != "text/html":
                 return set()
-            return _linked_names(response.url.raw_path, await response.text(errors="replace"))
+            return _linked_names(response.url.raw_path, await _read_page(response))
 
         names = self._retry("list", folder, lambda: self._get(folder.rstrip("/") + "/", links))
         paths = [posixpath.join(folder, name) for name in sorted(names)]
@@ -108,7 +113,7 @@ class WebStore(RemoteStore):
         raise StorageError(f"Cannot write {self.url(path)}: HTTP is only read. Write where the server keeps its files.")
 
     def _read_some(self, file: File, start: int, stop: int) -> Bytes:
-        room, filled = allocate(stop - start), 0
+        room, filled, began = allocate(stop - start), 0, time.monotonic()
 
         async def receive(response: Any) -> None:
             nonlocal filled
@@ -130,7 +135,9 @@ class WebStore(RemoteStore):
         try:
             self._get(file.path, receive, f"bytes={start}-{stop - 1}")
         except Exception:
-            if not filled:  # Otherwise the next request goes on from there.
+            # The next request goes on from there. But a trickle is no progress, or the read would never give up.
+            silences = (time.monotonic() - began) / patience.silence_seconds()
+            if filled < patience.MIN_PROGRESS_BYTES * min(1, silences):
                 raise
         return room[:filled]
 
@@ -153,44 +160,27 @@ class WebStore(RemoteStore):
     def _stamp(self, headers: Any) -> str:
         if tag := headers.get("ETag"):
             return f"tag {tag}"
-        if modified := parsedate_tz(headers.get("Last-Modified", "")):
-            return stamp_of_second(mktime_tz(modified))
+        if (modified := parse_http_date(headers.get("Last-Modified", ""))) is not None:
+            return stamp_of_second(modified)
         return stamp_of_nothing()
 
     def _get(self, path: str, handle: Callable[[Any], Awaitable[Result]], span: str | None = None) -> Result:
-        client, aiohttp, yarl = self.client(), import_extra("aiohttp", "http"), import_extra("yarl", "http")
+        client = self.client()
         spelled = "/".join(self.spellings.get(name) or _escape(name) for name in path.split("/"))
-        url = yarl.URL(self.address.with_credentials(spelled), encoded=True)
-        silence = patience.silence_seconds()
-        options = {
-            "timeout": aiohttp.ClientTimeout(sock_connect=silence, sock_read=silence),
-            "read_bufsize": BLOCK_BYTES // 8,
-            **client.kwargs,
-            "auto_decompress": False,
-        }
-        options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity"}
-        if span:
-            options["headers"]["Range"] = span
-
-        async def request() -> Result:
-            session = await client.set_session()
-            async with session.get(url, **options) as response:
-                return await handle(response)
-
-        future = asyncio.run_coroutine_threadsafe(request(), client.loop)
+        request = http_requests.get(
+            client, self.address.with_credentials(spelled), {"Range": span} if span else {}, handle
+        )
+        future = asyncio.run_coroutine_threadsafe(request, client.loop)
         try:
             return await_result(future)
         finally:
             future.cancel()
 
-    def _judge(self, error: Exception) -> Fault:
+    def _judge(self, error: Exception, path: str) -> Fault:
         if isinstance(error, StatusError):
-            if error.status in (401, 403, 407):
-                return Fault.DENIED
-            passing = error.status in (408, 425, 429) or (error.status >= 500 and error.status != 501)
-            return Fault.PASSING if passing else Fault.LASTING
+            return fault_of_status(error.status)
         aiohttp = import_extra("aiohttp", "http")
-        if isinstance(error, ValueError | aiohttp.ClientSSLError | aiohttp.TooManyRedirects):
+        if isinstance(error, ValueError | aiohttp.ClientSSLError):
             return Fault.LASTING
         return (
             Fault.PASSING if isinstance(error, OSError | aiohttp.ClientError | asyncio.TimeoutError) else Fault.LASTING
@@ -206,6 +196,18 @@ def _shared_client(process: int) -> Any:
 @cache
 def _warn_of_no_ranges(server: str) -> None:
     logger.warning("%s ignores byte ranges, so each read starts at the file's first byte. This is slow.", server)
+
+
+async def _read_page(response: Any) -> str:
+    page = bytearray()
+    async for chunk in response.content.iter_any():
+        page += chunk
+        if len(page) > _MAX_PAGE_BYTES:
+            raise NotImplementedError(f"the index page is over {_MAX_PAGE_BYTES >> 20} MiB. Name the files in a list")
+    try:
+        return page.decode(response.charset or "utf-8", "replace")
+    except LookupError:
+        return page.decode(errors="replace")
 
 
 def _escape(name: str) -> str:
