@@ -1,6 +1,7 @@
 """The native outline of a footer, against pyarrow's reading of it."""
 
 import base64
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,7 +10,7 @@ from support.footers import assert_outline_matches_arrow
 
 import xloader as xl
 from xloader.context import ReadContext
-from xloader.formats.parquet import read_footer
+from xloader.formats.parquet import footers, read_footer
 from xloader.storage import parallel, resolve
 
 TABLE = pa.table(
@@ -35,12 +36,14 @@ def test_entries_are_those_that_pyarrow_reads(tmp_path, options):
     assert_outline_matches_arrow(tmp_path / "a.parquet")
 
 
-def test_alike_files_are_opened_and_their_numbers_read_with_one_full_parse(tmp_path):
+def test_alike_files_are_opened_and_their_numbers_read_with_one_full_parse(tmp_path, monkeypatch):
     for number in range(3):
         pq.write_table(TABLE.slice(number), tmp_path / f"{number}.parquet")
     dataset = object()
+    monkeypatch.setattr(footers, "parse_footer", parse := Mock(wraps=footers.parse_footer))
     first, *others = (read_footer(file, ReadContext(), dataset) for file in resolve(tmp_path))
-    assert all(other.schema is first.schema and other._metadata is None for other in others)
+    assert all(other.schema is first.schema for other in others)
+    assert parse.call_count == 1
     assert [other.rows(0) for other in others] == [49, 48]
 
 

@@ -120,22 +120,28 @@ def test_a_footer_longer_than_the_first_read(tmp_path):
     assert column_of(write(tmp_path / "a.parquet", {"id": [7]}, {"note": "x" * 200_000}), "id") == [7]
 
 
-def test_footers_are_parsed_once_while_few_and_let_go_when_many(tmp_path, monkeypatch):
+@pytest.mark.parametrize("room", [1 << 20, 0], ids=["kept", "let go"])
+def test_a_footer_is_not_read_again_for_each_row_group(tmp_path, monkeypatch, room):
+    monkeypatch.setattr(footers.stored_parts, "capacity", room)
+    for number in range(3):
+        path = write(tmp_path / f"{number}.parquet", {f"c{i}": range(40) for i in range(20)}, row_group_size=1)
+    source, context = layout_of(tmp_path).source, ReadContext()
+    for unit in np.arange(120).reshape(3, 40).T.ravel().tolist():
+        (chunk,) = source.read(unit, 0, 1, ["c3"], context)
+        assert chunk["c3"].to_pylist() == [unit % 40]
+    assert context.bytes_read < 3 * pq.read_metadata(path).serialized_size * (0.1 if room else 1.1)
+
+
+def test_what_is_kept_of_footers_is_bounded_in_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(footers.outlines, "capacity", 50_000)
     data = write(tmp_path / "0.parquet", {"id": [1]}).read_bytes()
-    for number in range(1, 300):
+    for number in range(1, 100):
         (tmp_path / f"{number}.parquet").write_bytes(data)
-    parsed, read_footer = [], footers.read_footer
-    monkeypatch.setattr(footers, "read_footer", lambda file, *rest: parsed.append(file) or read_footer(file, *rest))
-
-    few = layout_of(tmp_path / "?.parquet").source
-    assert [len(list(chunks_of(few))) for _ in range(3)] == [10] * 3
-    assert len(parsed) == 10
-
     descriptors = len(os.listdir("/dev/fd"))
-    many = layout_of(tmp_path).source
-    assert len(list(chunks_of(many))) == 300
+    assert len(list(chunks_of(layout_of(tmp_path).source))) == 100
     assert len(os.listdir("/dev/fd")) <= descriptors
-    assert sum(type(held) is footers.Footer for held in gc.get_objects()) < 300
+    gc.collect()
+    assert 10 < sum(type(held) is footers.Footer and str(tmp_path) in held.file.path for held in gc.get_objects()) < 30
 
 
 def test_a_read_closed_early_closes_its_file(long_group):

@@ -3,7 +3,7 @@
 import errno
 import itertools
 import tempfile
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,10 @@ from support.sources import chunks_of, layout_of, write
 
 import xloader as xl
 from xloader.context import ReadContext
-from xloader.formats.parquet import groups, read_footer
+from xloader.formats.parquet import excerpt, groups, read_footer
 from xloader.formats.parquet.footers import ARROW_FAULTS
 from xloader.formats.parquet.pages import pages
+from xloader.formats.parquet.ranges import one_range
 from xloader.storage import blocks, downloads, resolve, spool
 
 ROWS = 1200
@@ -45,8 +46,9 @@ def read_into(batches, path, held_bytes):
     context = ReadContext()
     (file,) = resolve(path)
     footer = read_footer(file, context)
-    rows, budget = range(footer.metadata.num_rows), groups.Budget(8, held_bytes, True)
-    batches.extend(groups.read_group(file, footer, 0, rows, footer.schema.names, budget, context))
+    rows, budget = one_range(0, footer.rows(0)), groups.Budget(8, True)
+    with patch.object(excerpt, "HELD_BYTES", held_bytes):
+        batches.extend(groups.read_group(footer, 0, rows, footer.schema.names, budget, context))
 
 
 def header_places(path):
@@ -111,9 +113,9 @@ def wrong_flips(folder, put, held_bytes, kind, encoding, version, compression):
     indirect=["put"],
 )
 def test_no_flipped_bit_of_a_header_gives_a_wrong_value(tmp_path, put, monkeypatch, held_bytes, layout):
-    monkeypatch.setattr(groups, "STREAM_BUFFER", 1000)  # A page comes in many reads.
+    monkeypatch.setattr(excerpt, "MIN_STREAM_BUFFER", 1000)  # A page comes in many reads.
     monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)  # Rows are handed over long before their page ends.
-    monkeypatch.setattr(groups, "_BLOB_CHUNK_FACTOR", 1)
+    monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
     assert not wrong_flips(tmp_path, put, held_bytes, *layout.split())
 
 
@@ -145,7 +147,8 @@ def large_group(web, tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 50_000)
     monkeypatch.setattr(downloads, "_FILE_BYTES", 200_000)
     monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
-    monkeypatch.setattr(groups, "_BLOB_CHUNK_FACTOR", 1)
+    monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
+    monkeypatch.setattr(excerpt, "HELD_BYTES", 0)
     rng = np.random.default_rng(0)
     table = pa.table({"x": list(rng.random((100, 400))), "blob": [rng.bytes(5000) for _ in range(100)]})
 
@@ -157,8 +160,8 @@ def large_group(web, tmp_path, monkeypatch):
 
         def fetched_by_a_read():
             web.proxy.requests.clear()
-            budget = groups.Budget(8200, 0, True)
-            batches = groups.read_group(file, footer, 0, range(100), ["x", "blob"], budget, ReadContext())
+            budget = groups.Budget(8200, True)
+            batches = groups.read_group(footer, 0, one_range(0, 100), ["x", "blob"], budget, ReadContext())
             assert pa.Table.from_batches(batches).to_pydict() == table.to_pydict()
             return web.proxy.bytes_sent / len(data)
 

@@ -20,7 +20,7 @@ def spools(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 50_000)
     monkeypatch.setattr(downloads, "_FILE_BYTES", 100_000)
     monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
-    monkeypatch.setattr(groups, "_BLOB_CHUNK_FACTOR", 1)
+    monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
     monkeypatch.setattr(source, "CHUNK_BYTES", 40_000)
     monkeypatch.setattr(pipeline, "_READ_TASK_BYTES", 10_000)
     made, make = [], tempfile.TemporaryFile

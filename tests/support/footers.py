@@ -25,4 +25,7 @@ def assert_outline_matches_arrow(path):
         for chunk, entry in zip(footer.chunks(number, leaves), map(group.column, leaves), strict=True):
             own = {"encodings": set(entry.encodings), "span": byte_range(entry)}
             own["is_in_another_file"] = bool(entry.file_path)
-            assert chunk == Chunk(*(own[name] if name in own else getattr(entry, name) for name in Chunk._fields))
+            own["compression"] = entry.compression.replace("UNKNOWN", "LZ4_HADOOP")
+            shown = Chunk._fields[: Chunk._fields.index("offset_index")]  # pyarrow shows no more.
+            assert chunk[: len(shown)] == tuple(own[name] if name in own else getattr(entry, name) for name in shown)
+            assert any(chunk.offset_index) == entry.has_offset_index

@@ -1,12 +1,17 @@
 """Random Parquet files of numbers and lists of numbers, as pyarrow writes them."""
 
+from contextlib import closing
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xloader.context import ReadContext
 from xloader.formats.parquet import read_footer
+from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.numbers import NumberReader, forms_of
+from xloader.formats.parquet.pagemap import map_pages
+from xloader.formats.parquet.ranges import one_range, row_count
 from xloader.storage import resolve
 
 INTEGERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
@@ -60,15 +65,20 @@ def write_numbers(rng, path, **options):
     return path
 
 
-def read_natively(path, step, verify=True):
+def read_natively(path, step, ranges=None):
     """The first row group's columns that the native reader takes. With no Arrow behind it, it raises if it declines."""
     (file,) = resolve(path)
     footer = read_footer(file, ReadContext())
-    leaves, rows = range(len(footer.paths)), footer.metadata.row_group(0).num_rows
+    leaves, rows = range(len(footer.paths)), footer.rows(0)
     chunks = dict(zip(leaves, footer.chunks(0, leaves), strict=True))
-    with open(path, "rb") as opened:
-        reader = NumberReader(opened.fileno(), forms_of(file, footer, chunks), chunks, rows, verify)
-        table = pa.Table.from_batches([reader.read(min(step, rows - first)) for first in range(0, rows, step)])
+    with closing(Fetcher(file, ReadContext())) as fetcher:
+        maps = {} if ranges is None else map_pages(fetcher, footer, 0, chunks)
+        ranges = one_range(0, rows) if ranges is None else ranges
+        reader, count = (
+            NumberReader(fetcher, forms_of(file, footer, chunks), chunks, maps, rows, ranges),
+            row_count(ranges),
+        )
+        table = pa.Table.from_batches([reader.read(min(step, count - first)) for first in range(0, count, step)])
     table.validate(full=True)
     return table
 

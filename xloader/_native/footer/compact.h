@@ -1,6 +1,7 @@
 // Steps through Thrift's compact protocol, building nothing.
 #pragma once
 
+#include <array>
 #include <stdexcept>
 
 #include "common/cursor.h"
@@ -35,6 +36,18 @@ class Compact : BasicCursor<Unfinished> {
       if (kind != kTrue && kind != kFalse && !read(number, kind)) skip(kind);  // A field's tag holds its boolean.
     }
     --depth_;
+  }
+
+  // Reads a struct, and gives the integers among its first fields, with 0 for any other.
+  template <size_t kCount>
+  std::array<int64_t, kCount> integers() {
+    std::array<int64_t, kCount> found{};
+    fields([&](int64_t number, unsigned kind) {
+      if (number < 1 || number > int64_t{kCount} || (kind != kInt32 && kind != kInt64)) return false;
+      found[static_cast<size_t>(number - 1)] = integer();
+      return true;
+    });
+    return found;
   }
 
   // Reads a list whose items must be of `kind`, by a call of `read()` for each.

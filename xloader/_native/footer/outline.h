@@ -17,6 +17,7 @@ struct Group {
 
 struct Outline {
   Span columns, notes;  // The schema and the key-value metadata, as stored.
+  Span writer;
   int64_t rows = 0;
   std::vector<Group> groups;
 
@@ -26,6 +27,10 @@ struct Outline {
     in.fields([&](int64_t number, unsigned kind) {
       if (number == 3 && kind == Compact::kInt64) {
         rows = in.integer();
+        return true;
+      }
+      if (number == 6 && kind == Compact::kBinary) {
+        writer = in.binary();
         return true;
       }
       if (kind != Compact::kList) return false;
@@ -69,6 +74,9 @@ class Entry {
 
   uint32_t encodings = 0;  // A bit for each. The highest stands for any that has no bit of its own.
   bool is_elsewhere = false, is_encrypted = false;
+  int64_t index_start = 0, index_size = 0;  // Of the offset index.
+  int64_t indexed_pages = -1;               // The data pages that use the dictionary, if the entry counts them.
+  int64_t value_bytes = -1;                 // Of all text or binary values as decoded, if the entry gives them.
 
   explicit Entry(Span stored) {
     Compact in(stored);
@@ -78,6 +86,10 @@ class Entry {
         is_elsewhere = in.binary().size;
       } else if (number == 3 && kind == Compact::kStruct) {
         read_details(in);
+      } else if (number == 4 && kind == Compact::kInt64) {
+        index_start = in.integer();
+      } else if (number == 5 && kind == Compact::kInt32) {
+        index_size = in.integer();
       } else {
         return false;
       }
@@ -116,6 +128,9 @@ class Entry {
       unsigned declared = number == kType || number == kCodec ? Compact::kInt32 : Compact::kInt64;
       if (number == 2 && kind == Compact::kList) {
         in.items(Compact::kInt32, [&] { encodings |= 1u << std::min<uint64_t>(in.integer(), 31); });
+      } else if (number == 13 && kind == Compact::kList) {
+        indexed_pages = 0;
+        in.items(Compact::kStruct, [&] { read_page_count(in); });
       } else if (number == 16 && kind == Compact::kStruct) {
         read_histograms(in);
       } else if (number > 0 && number < kFields && kind == declared) {
@@ -127,8 +142,17 @@ class Entry {
     });
   }
 
+  void read_page_count(Compact& in) {
+    auto [type, encoding, count] = in.integers<3>();
+    if (type != 2 && (encoding == 2 || encoding == 8)) indexed_pages += std::clamp<int64_t>(count, 0, INT32_MAX);
+  }
+
   void read_histograms(Compact& in) {
     in.fields([&](int64_t number, unsigned kind) {
+      if (number == 1 && kind == Compact::kInt64) {
+        value_bytes = in.integer();
+        return true;
+      }
       if ((number != 2 && number != 3) || kind != Compact::kList) return false;
       in.items(Compact::kInt64, [&] { in.integer(), ++(number == 2 ? repetitions_ : definitions_); });
       return true;
@@ -139,17 +163,29 @@ class Entry {
   size_t repetitions_ = 0, definitions_ = 0;  // How many levels the histograms count, if there are any.
 };
 
-inline std::vector<Span> entries_of(const Group& group) {
-  std::vector<Span> entries;
-  Compact in(group.entries);
-  in.items(Compact::kStruct, [&] { entries.push_back(in.skip(Compact::kStruct)); });
-  return entries;
+inline std::vector<Span> structs_of(Span list) {
+  std::vector<Span> structs;
+  Compact in(list);
+  in.items(Compact::kStruct, [&] { structs.push_back(in.skip(Compact::kStruct)); });
+  return structs;
+}
+
+// An offset index's start, stored size and first row of each page.
+inline std::vector<std::array<int64_t, 3>> page_locations(Span index) {
+  std::vector<std::array<int64_t, 3>> pages;
+  Compact in(index);
+  in.fields([&](int64_t number, unsigned kind) {
+    if (number != 1 || kind != Compact::kList) return false;
+    in.items(Compact::kStruct, [&] { pages.push_back(in.integers<3>()); });
+    return true;
+  });
+  return pages;
 }
 
 // An empty row group is never read, so nothing later would find the rows that damage to its count has hidden.
 inline void check_if_empty(const Group& group) {
   if (group.rows) return;
-  for (Span stored : entries_of(group)) {
+  for (Span stored : structs_of(group.entries)) {
     Entry entry(stored);
     Compact::expect(!entry.has(Entry::kValues) || !entry[Entry::kValues], "a row group has values but no rows");
   }

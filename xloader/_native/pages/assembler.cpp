@@ -14,25 +14,25 @@ Buffer narrowed(const Buffer& values, size_t count, size_t stored_width, size_t 
 
 }  // namespace
 
-Column Assembler::read(size_t rows) {
-  require(rows && rows <= rows_left_);
-  rows_left_ -= rows;
+Column Assembler::read(const RowRanges& ranges) {
+  size_t rows = rows_between(ranges, 0, group_rows_);
   Items items;
   double per_row = spec_.is_list ? 1.1 * static_cast<double>(spec_.levels) / static_cast<double>(group_rows_) : 1;
   double expected = per_row * static_cast<double>(rows * spec_.stored_width);
   items.values.reserve(static_cast<size_t>(std::min(expected, kMostReservedBytes)));
-  Column lists;
-  if (spec_.is_list) {
-    lists = read_lists(rows, items).finish();
-  } else {
-    read_flat(rows, items);
+  Level outer(spec_.is_list);
+  for (auto [start, stop] : ranges) {
+    if (start != row_) go_to(start);
+    spec_.is_list ? read_lists(stop - start, outer, items) : read_flat(stop - start, items);
+    row_ = stop;
   }
-  require(rows_left_ || !has_levels());
+  require(row_ < group_rows_ || !has_levels());
   Column column = items.level.finish();
   Buffer values = items.values.release();
   if (spec_.width < spec_.stored_width) values = narrowed(values, items.level.size(), spec_.stored_width, spec_.width);
   column.buffers.push_back(std::move(values));
   if (!spec_.is_list) return column;
+  Column lists = outer.finish();
   lists.children.push_back(std::move(column));
   return lists;
 }
@@ -48,7 +48,36 @@ bool Assembler::has_levels() {
   return next_ < end_;
 }
 
+void Assembler::go_to(size_t row) {
+  if (auto first = pager_.jump_towards(row)) row_ = *first, next_ = end_ = 0;
+  require(row_ <= row);
+  size_t rows = row - row_;
+  do {
+    require(has_levels());
+    size_t stop = next_;
+    if (!spec_.is_list) {
+      stop = std::min(end_, next_ + rows);
+      rows -= stop - next_;
+    }
+    while (spec_.is_list) {  // Also passes the end of a row that began in an earlier page.
+      const void* found = std::memchr(repetitions_ + stop, 0, end_ - stop);
+      stop = found ? static_cast<size_t>(static_cast<const uint8_t*>(found) - repetitions_) : end_;
+      if (!found || !rows) break;
+      ++stop, --rows;
+    }
+    skip_items(stop);
+  } while (next_ == end_);
+}
+
+void Assembler::skip_items(size_t stop) {
+  size_t count = stop - next_;
+  const uint8_t* levels = definitions_ + std::exchange(next_, stop);
+  if (!all_are_values_) count = static_cast<size_t>(std::count(levels, levels + count, spec_.value_level()));
+  pager_.skip_values(count);
+}
+
 void Assembler::read_flat(size_t rows, Items& items) {
+  rows += items.level.size();
   while (items.level.size() < rows) {
     require(has_levels());
     take_items(std::min(end_, next_ + rows - items.level.size()), items);
@@ -56,9 +85,8 @@ void Assembler::read_flat(size_t rows, Items& items) {
 }
 
 // A row begins at each repetition level of 0. One that is null or empty has that level alone, and no item.
-Level Assembler::read_lists(size_t rows, Items& items) {
-  Level lists(true);
-  while (lists.size() < rows) {
+void Assembler::read_lists(size_t rows, Level& lists, Items& items) {
+  for (; rows; --rows) {
     require(has_levels() && repetitions_[next_] == 0);
     if (definitions_[next_] < spec_.item_level()) {
       if (spec_.list_may_be_null && definitions_[next_] == 0) lists.mark_next_null();
@@ -68,11 +96,10 @@ Level Assembler::read_lists(size_t rows, Items& items) {
         const void* found = std::memchr(repetitions_ + next_ + 1, 0, end_ - next_ - 1);
         take_items(found ? static_cast<size_t>(static_cast<const uint8_t*>(found) - repetitions_) : end_, items);
         require(items.level.size() <= INT32_MAX);
-      } while (has_levels() && repetitions_[next_]);
+      } while (row_continues());
     }
     lists.add_ending_at(items.level.size());
   }
-  return lists;
 }
 
 void Assembler::take_items(size_t stop, Items& items) {

@@ -9,9 +9,10 @@ namespace xloader {
 class Assembler {
  public:
   Assembler(Pager pager, const ChunkSpec& spec, size_t group_rows)
-      : pager_(std::move(pager)), spec_(spec), rows_left_(group_rows), group_rows_(group_rows) {}
+      : pager_(std::move(pager)), spec_(spec), group_rows_(group_rows) {}
 
-  Column read(size_t rows);
+  // The rows of `ranges`, which lie after those read before.
+  Column read(const RowRanges& ranges);
 
  private:
   static constexpr size_t kBlock = 2048;
@@ -23,15 +24,18 @@ class Assembler {
 
   // Whether any levels are left, which are then in the block from `next_` on.
   bool has_levels();
+  bool row_continues() { return (next_ < end_ || pager_.may_continue()) && has_levels() && repetitions_[next_]; }
+  void go_to(size_t row);
+  void skip_items(size_t stop);
   void read_flat(size_t rows, Items& items);
-  Level read_lists(size_t rows, Items& items);
+  void read_lists(size_t rows, Level& lists, Items& items);
   void take_items(size_t stop, Items& items);
   template <typename T>
   void take_values(size_t stop, Items& items);
 
   Pager pager_;
   ChunkSpec spec_;
-  size_t rows_left_, group_rows_;
+  size_t group_rows_, row_ = 0;
   uint8_t repetitions_[kBlock], definitions_[kBlock];
   size_t next_ = 0, end_ = 0;
   bool all_are_values_ = true;

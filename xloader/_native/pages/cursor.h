@@ -9,7 +9,7 @@ namespace xloader {
 
 // The chunk is damaged, or uses something that is not decoded here. Either way Arrow then reads it, and has the say.
 struct Declined : std::runtime_error {
-  Declined() : std::runtime_error("left to Arrow") {}
+  Declined() : std::runtime_error("its bytes make no sense") {}
 };
 
 XLOADER_INLINE void require(bool condition) {

@@ -42,6 +42,14 @@ class Runs {
     }
   }
 
+  void skip(size_t count) {
+    while (count) {
+      if (!left_) start_run();
+      auto taken = static_cast<size_t>(std::min<uint64_t>(count, left_));
+      place_ += taken, count -= taken, left_ -= taken;
+    }
+  }
+
  private:
   static XLOADER_INLINE uint32_t number_at(const uint8_t* packed, size_t index, unsigned bits) {
     return load<uint32_t>(packed + index * bits / 8) >> index * bits % 8 & ((uint32_t{1} << bits) - 1);
@@ -99,5 +107,28 @@ class Runs {
   size_t place_ = 0;
   uint32_t repeated_ = 0;
 };
+
+// Calls `visit(number, repeats)` for the first `count` numbers, of any width. Returns the bytes that their runs take.
+template <typename Visit>
+size_t visit_runs(Span stored, unsigned bits, size_t count, Visit visit) {
+  require(bits <= 32);
+  const uint64_t mask = (uint64_t{1} << bits) - 1;
+  Cursor bytes(stored);
+  while (count) {
+    uint64_t header = bytes.varint(), length = header >> 1;
+    require(length <= UINT32_MAX);
+    auto given = static_cast<size_t>(std::min<uint64_t>(count, header & 1 ? 8 * length : length));
+    if (header & 1) {
+      // Some writers leave out the bytes of a last group that no number uses.
+      Span packed = bytes.take(std::min<uint64_t>(length * bits, bytes.left()));
+      require(uint64_t{given} * bits <= 8 * uint64_t{packed.size});
+      for (uint64_t i = 0; i < given; ++i) visit(load<uint64_t>(packed.data + i * bits / 8) >> i * bits % 8 & mask, 1);
+    } else {
+      visit(load<uint64_t>(bytes.take((bits + 7) / 8).data) & ((uint64_t{1} << (bits + 7) / 8 * 8) - 1), given);
+    }
+    count -= given;
+  }
+  return stored.size - bytes.left();
+}
 
 }  // namespace xloader

@@ -1,36 +1,55 @@
 // Snappy's raw format, the default of most Parquet writers. pyarrow's own decoder would take the GIL for each page.
 #pragma once
 
+#include <algorithm>
+
 #include "pages/cursor.h"
 
 namespace xloader {
 
-// Fills exactly `size` bytes. Short copies move a fixed number, so `kPadding` bytes after `out` are overwritten too.
-inline void unsnappy(Span stored, uint8_t* const out, size_t size) {
-  Cursor preamble(stored);
-  require(preamble.varint() == size);
-  const uint8_t *at = preamble.rest().data, *const end = stored.end();
+constexpr size_t kMostExpansion = 32;  // The longest copy gives 64 bytes for 3.
+
+// A literal, whose bytes follow its tag, or a copy of earlier output.
+struct SnappyElement {
+  static constexpr size_t kLongestTag = 5;
+
+  bool is_copy;
+  size_t tag_bytes, length, back = 0;
+
+  XLOADER_INLINE explicit SnappyElement(const uint8_t* at) {
+    const uint32_t tag = *at, after = load<uint32_t>(at + 1), kind = tag & 3;
+    is_copy = kind, tag_bytes = 1, length = (tag >> 2) + 1;
+    if (kind) {
+      back = kind == 1 ? (tag >> 5 << 8 | (after & 0xff)) : kind == 2 ? after & 0xffff : after;
+      length = kind == 1 ? (tag >> 2 & 7) + 4 : length;
+      tag_bytes += kind == 3 ? 4 : kind;
+    } else if (length > 60) {
+      size_t extra = length - 60;
+      length = size_t{after & UINT32_MAX >> (32 - 8 * extra)} + 1;
+      tag_bytes += extra;
+    }
+  }
+};
+
+// Fills exactly `size` bytes, from all of `elements` or as a prefix of what they give. Short copies move a fixed
+// number, so `kPadding` bytes after `out` are overwritten too.
+template <bool kIsPrefix = false>
+void expand_elements(Span elements, uint8_t* const out, size_t size) {
+  const uint8_t *at = elements.data, *const end = elements.end();
   for (size_t done = 0; done < size;) {
     require(at < end);
-    const uint32_t tag = *at++, after = load<uint32_t>(at), kind = tag & 3;
+    const SnappyElement element(at);
+    const size_t length = kIsPrefix ? std::min(element.length, size - done) : element.length;
+    at += element.tag_bytes;
     uint8_t* to = out + done;
-    size_t length = (tag >> 2) + 1;
-    if (kind == 0) {
-      if (length > 60) {
-        size_t extra = length - 60;
-        length = size_t{after & UINT32_MAX >> (32 - 8 * extra)} + 1;
-        at += extra;
-      }
+    if (!element.is_copy) {
       require(at <= end && length <= static_cast<size_t>(end - at) && length <= size - done);
       length <= 16 ? std::memcpy(to, at, 16) : std::memcpy(to, at, length);
       at += length;
     } else {
-      size_t back = kind == 1 ? (tag >> 5 << 8 | (after & 0xff)) : kind == 2 ? after & 0xffff : after;
-      length = kind == 1 ? (tag >> 2 & 7) + 4 : length;
-      at += kind == 3 ? 4 : kind;
-      require(back - 1 < done && length <= size - done);
-      const uint8_t* from = to - back;
-      if (back >= 8) {
+      require(element.back - 1 < done && length <= size - done);
+      const uint8_t* from = to - element.back;
+      if (element.back >= 8) {
         for (size_t i = 0; i < length; i += 8) std::memcpy(to + i, from + i, 8);
       } else {
         for (size_t i = 0; i < length; ++i) to[i] = from[i];
@@ -38,7 +57,15 @@ inline void unsnappy(Span stored, uint8_t* const out, size_t size) {
     }
     done += length;
   }
-  require(at == end);
+  require(kIsPrefix ? at <= end : at == end);
+}
+
+template <bool kIsPrefix = false>
+void unsnappy(Span stored, uint8_t* out, size_t size) {
+  Cursor bytes(stored);
+  uint64_t claimed = bytes.varint();
+  require(kIsPrefix ? claimed >= size : claimed == size);
+  expand_elements<kIsPrefix>(bytes.rest(), out, size);
 }
 
 }  // namespace xloader

@@ -1,155 +1,179 @@
-"""Decodes a column of large text or binary values, such as images, with one page in memory.
+"""Decodes a column of text or binary values that are large, such as images, or of which a few are.
 
-Arrow holds such a column's dictionary to the end, beside its latest page, and copies each value once more. With pages
-of a thousand images, that is hundreds of megabytes for each open row group.
+Arrow decompresses a page of a thousand images whole for any one of them, and holds the dictionary to the end. Nor can
+it say beforehand how many rows will fit in a chunk.
 """
 
-import struct
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
-from zlib_ng import zlib_ng
 
-from xloader._native import rows as native
+from xloader._native import pages as native
+from xloader.formats.base import Ranges
+from xloader.formats.parquet.bodies import LARGE_PAGE, LARGE_VALUE, Integers, PlainPage, Values, definitions, load_page
 from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
+from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import Footer
-from xloader.formats.parquet.pages import CODECS, DICTIONARY_ENCODINGS, PLAIN, Page, check_size, pages, pool_for, unpack
-from xloader.formats.parquet.runs import decode_runs
+from xloader.formats.parquet.leaves import fields_to
+from xloader.formats.parquet.pagemap import PageRuns
+from xloader.formats.parquet.pages import CODECS, DICTIONARY_ENCODINGS, PLAIN, Page, check_size, claimed_pages
+from xloader.formats.parquet.ranges import clip, row_count, rows_in
 from xloader.waiting import check_stopped
 
-# Finding a value's end takes a step of Python, which only a large value makes up for.
-_LEAST_AVERAGE = 4096
 _TYPES = (pa.binary(), pa.string(), pa.large_binary(), pa.large_string())
-_READ_BYTES = 8 << 20  # After each read, a thread must wait for the GIL.
-_length_at = struct.Struct("<I").unpack_from
 
 
-def holds_blobs(footer: Footer, leaf: int, chunk: Chunk) -> bool:
+def suits_blob_reader(footer: Footer, leaf: int, chunk: Chunk) -> bool:
+    column = footer.columns[leaf]
+    if chunk.physical_type != "BYTE_ARRAY" or column.max_repetition_level:
+        return False
+    fields = fields_to(footer, leaf)
     return (
-        chunk.physical_type == "BYTE_ARRAY"
-        and chunk.total_uncompressed_size >= _LEAST_AVERAGE * chunk.num_values
-        and footer.schema.field(footer.paths[leaf][0]).type in _TYPES
+        fields[-1].type in _TYPES
+        and sum(field.nullable for field in fields) == column.max_definition_level
         and chunk.compression in CODECS
         and chunk.encodings <= SIMPLE_ENCODINGS
-        and ("RLE" in chunk.encodings or not footer.columns[leaf].max_definition_level)
     )
 
 
-@dataclass
-class _Values:
-    """Stretches of `data`. A size of -1 is a null."""
-
-    data: NDArray[np.uint8]
-    starts: NDArray[np.int64]
-    sizes: NDArray[np.int64]
-
-    def at(self, rows: Any) -> "_Values":
-        return _Values(self.data, self.starts[rows], self.sizes[rows])
+def holds_blobs(footer: Footer, leaf: int, chunk: Chunk) -> bool:
+    return chunk.total_uncompressed_size >= LARGE_VALUE * chunk.num_values and suits_blob_reader(footer, leaf, chunk)
 
 
 class BlobReader:
-    """Reads forward. Raises one of `ARROW_FAULTS` at damage."""
+    """Reads `ranges` of one leaf. Raises one of `ARROW_FAULTS` at damage, or `DeclinedError` to leave it to Arrow."""
 
-    def __init__(self, opened: pa.NativeFile, footer: Footer, leaf: int, chunk: Chunk, verify: bool) -> None:
-        self.field = footer.schema.field(footer.paths[leaf][0])
-        self._opened, self._verify, self._compression = opened, verify, chunk.compression
-        self._optional = bool(footer.columns[leaf].max_definition_level)
-        self._pages: Iterator[Page] = pages(opened.read_at, chunk)
-        self._dictionary_page: Page | None = None
-        self._dictionary: _Values | None = None
-        self._values: _Values | None = None
-        self._first, self._end, self._total = 0, 0, chunk.num_values
+    def __init__(
+        self, fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk, runs: PageRuns, ranges: Ranges
+    ) -> None:
+        self.leaves = [leaf]
+        self._fields = fields_to(footer, leaf)
+        self._found = _Finder(fetcher, footer, leaf, chunk).values(runs, ranges)
+        self._ready: deque[Values] = deque()
 
-    def read(self, start: int, stop: int) -> pa.Array:
-        """Rows `start` to `stop`, in memory of their own. Pages before them are not read."""
+    def fit(self, count: int, size: int) -> int:
+        """How many of the next `count` rows to read for a chunk of about `size` bytes. At least one."""
+        rows = number = 0
+        while rows < count and size > 0:
+            if number == len(self._ready):
+                if any(values.held_bytes > LARGE_PAGE for values in list(self._ready)[-1:]):
+                    break  # One large page is held at a time.
+                self._ready.append(next(self._found))
+            ends = np.cumsum(self._ready[number].sizes[: count - rows])
+            rows += min(len(ends), int(ends.searchsorted(size)) + 1)
+            size, number = size - int(ends[-1]), number + 1
+        return rows
+
+    def read(self, count: int) -> pa.RecordBatch:
+        """The next rows, inside the structs that hold the leaf. `fit` must have allowed as many."""
         parts = []
-        while start < stop:
-            while start >= self._end:
-                self._turn_page(start)
-            assert self._values is not None
-            end = min(stop, self._end)
-            parts.append(self._copy(self._values.at(slice(start - self._first, end - self._first))))
-            start = end
-        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+        while count:
+            values = self._ready.popleft()
+            if count < len(values.sizes):
+                self._ready.appendleft(values.at(slice(count, None)))
+            parts.append(self._copy(values.at(slice(count))))
+            count -= len(parts[-1])
+        array = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+        return pa.RecordBatch.from_arrays([array], schema=pa.schema([self._fields[0].with_type(array.type)]))
 
-    def _turn_page(self, wanted: int) -> None:
-        check_stopped()
-        self._values = None
-        page = next(self._pages, None)
-        if page is None or not 0 <= page.values <= self._total - self._end:
-            raise pa.ArrowInvalid(f"the page header after {self._end:,} of its {self._total:,} rows makes no sense")
-        check_size(page)
-        self._first, self._end = self._end, self._end + page.values
+    def _copy(self, values: Values) -> pa.Array:
+        rows, kind = len(values.sizes), self._fields[-1].type
+        is_large = kind in (pa.large_binary(), pa.large_string())
+        if not is_large and values.sizes.sum() >= 1 << 31:
+            raise pa.ArrowInvalid(f"{rows:,} of its values take over 2 GiB")
+        offsets = np.zeros(rows + 1, np.int64 if is_large else np.int32)
+        np.cumsum(values.sizes, out=offsets[1:])
+        data = values.join(values.starts, values.sizes)
+
+        def validity(depth: int) -> pa.Buffer | None:
+            if values.levels is None or not self._fields[depth].nullable:
+                return None
+            level = sum(field.nullable for field in self._fields[: depth + 1])
+            return pa.py_buffer(np.packbits(values.levels >= level, bitorder="little"))
+
+        depth = len(self._fields) - 1
+        array = pa.Array.from_buffers(kind, rows, [validity(depth), pa.py_buffer(offsets), pa.py_buffer(data)])
+        for outer in reversed(range(depth)):
+            struct = pa.struct([self._fields[outer + 1].with_type(array.type)])
+            array = pa.Array.from_buffers(struct, rows, [validity(outer)], children=[array])
+        return array
+
+
+class _Finder:
+    """Turns the pages of a chunk."""
+
+    def __init__(self, fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk) -> None:
+        self._fetcher, self._footer, self._chunk, self._column = fetcher, footer, chunk, footer.columns[leaf]
+        self._dictionary_page: PlainPage | None = None
+        self._dictionary: Values | None = None
+        self._has_streamed = False
+
+    def values(self, runs: PageRuns, ranges: Ranges) -> Iterator[Values]:
+        """The wanted values of each page that has some. Raises rather than end."""
+        stretches = list(zip(runs.spans, runs.first_rows, runs.end_rows, strict=True))
+        for span, row, end in ([(runs.dictionary, 0, 0)] if runs.dictionary else []) + stretches:
+            for page in claimed_pages(self._fetcher.read_at, *span):
+                check_stopped()
+                check_size(page)
+                if not 0 <= page.values <= end - row or not 0 <= page.size <= self._chunk.total_uncompressed_size:
+                    break
+                self._fetcher.context.count_bytes(page.header_size)
+                wanted = clip(ranges, row, row + page.values) - row
+                row += page.values
+                if page.entries or len(wanted):
+                    yield from self._decode(page, wanted, int(ranges[0, 0]))
+            if row != end:
+                raise pa.ArrowInvalid(f"the page header after {row:,} of its rows makes no sense")
+        raise pa.ArrowInvalid("its pages hold fewer rows than the footer says")
+
+    def _decode(self, page: Page, wanted: Ranges, first_wanted: int) -> Iterator[Values]:
+        if page.values and not (
+            page.encoding in (PLAIN, *DICTIONARY_ENCODINGS) and page.has_levels_in_runs(self._column)
+        ):
+            raise native.DeclinedError
+        rows = None if row_count(wanted) == page.values else rows_in(wanted)
         try:
             if page.entries:
-                self._dictionary_page = page
-                # At least this many rows use it. A remote file drops what has been passed, so going back is slow.
-                if wanted < page.entries:
-                    self._dictionary = _split(self._load(page)[1], page.entries)
-            elif wanted < self._end:
-                self._values = self._decode(page)
-        except (IndexError, struct.error, ValueError) as error:
+                self._dictionary_page = self._plain(page)
+                # A remote file drops what has been passed. At least as many rows as it has entries use a dictionary.
+                if self._fetcher.file.remote and (first_wanted < page.entries or page.size <= LARGE_PAGE):
+                    self._dictionary = self._dictionary_page.values()
+            elif page.encoding == PLAIN:
+                self._dictionary = None  # A writer that has given up on its dictionary does not return to it.
+                yield self._plain(page).values(rows)
+            else:
+                yield self._look_up(page, rows)
+        except native.DeclinedError:
+            raise
+        except (IndexError, ValueError) as error:
             raise pa.ArrowInvalid(f"the page at byte {page.start:,} does not decode: {error}") from None
 
-    def _decode(self, page: Page) -> _Values:
-        if page.encoding == PLAIN:
-            self._dictionary = None  # A writer that has given up on its dictionary does not return to it.
-        elif page.encoding not in DICTIONARY_ENCODINGS:
-            raise ValueError("its encoding is not one that the footer lists")
-        elif self._dictionary is None and (stored := self._dictionary_page):
-            self._dictionary = _split(self._load(stored)[1], stored.entries)
-        levels, body = self._load(page)
-        present = decode_runs(levels, 1, page.values) == 1 if self._optional else np.ones(page.values, bool)
-        count = int(present.sum())
-        if page.encoding == PLAIN or not count:
-            values = _split(body if count else body[:0], count)
-        elif self._dictionary is None:
-            raise ValueError("its dictionary is missing")
-        else:
-            indices = body.to_pybytes()
-            values = self._dictionary.at(decode_runs(indices[1:], indices[0], count))
-        starts, sizes = np.zeros(page.values, np.int64), np.full(page.values, -1, np.int64)
-        starts[present], sizes[present] = values.starts, values.sizes
-        return _Values(values.data, starts, sizes)
+    def _plain(self, page: Page) -> PlainPage:
+        return PlainPage(self._fetcher, self._footer, page, self._chunk.compression, self._column.max_definition_level)
 
-    def _load(self, page: Page) -> tuple[bytes, pa.Buffer]:
-        """A page's levels and its values."""
-        self._opened.seek(page.start)
-        stored = pa.allocate_buffer(page.stored_size, pool_for(page))
-        with memoryview(stored) as view:
-            for start in range(0, len(view), _READ_BYTES):
-                check_stopped()
-                if self._opened.readinto(part := view[start : start + _READ_BYTES]) != len(part):
-                    raise ValueError("the file ends inside it")
-        if self._verify and page.checksum is not None and zlib_ng.crc32(stored) != page.checksum & 0xFFFFFFFF:
-            raise ValueError("its CRC checksum is wrong")
-        return unpack(page, stored, self._compression, self._optional and not page.entries)
+    def _look_up(self, page: Page, rows: Integers | None) -> Values:
+        highest = self._column.max_definition_level
+        stored_levels, body = load_page(self._fetcher, page, self._chunk.compression, bool(highest))
+        levels, count = definitions(stored_levels, highest, page.values)
+        stored = body.to_pybytes() if count else b"\0"
+        indices = native.decode_runs(stored[1:], stored[0], count).astype(np.int64)
+        if rows is not None and levels is not None:
+            is_value = levels == highest
+            rows, levels = (np.cumsum(is_value) - 1)[rows[is_value[rows]]], levels[rows]
+        return self._entries(indices if rows is None else indices[rows]).among_nulls(levels, highest)
 
-    def _copy(self, values: _Values) -> pa.Array:
-        sizes = np.maximum(values.sizes, 0)
-        data = native.join_ranges(values.data, values.starts, sizes)
-        is_large = self.field.type in (pa.large_binary(), pa.large_string())
-        if not is_large and len(data) >= 1 << 31:
-            raise pa.ArrowInvalid(f"{len(sizes):,} of its values take over 2 GiB")
-        offsets = np.zeros(len(sizes) + 1, np.int64 if is_large else np.int32)
-        np.cumsum(sizes, out=offsets[1:])
-        nulls = pa.array(values.sizes >= 0).buffers()[1] if values.sizes.min() < 0 else None
-        buffers = [nulls, pa.py_buffer(offsets), pa.py_buffer(data)]
-        return pa.Array.from_buffers(self.field.type, len(sizes), buffers)
-
-
-def _split(body: pa.Buffer, count: int) -> _Values:
-    """Finds `count` values, each stored after its length."""
-    view, ends, end = memoryview(body), [0], 0
-    for _ in range(count):
-        end += 4 + _length_at(view, end)[0]
-        ends.append(end)
-    # Some writers pad a page with a few zeros.
-    if not 0 <= body.size - end <= 8 or any(view[end:]):
-        raise ValueError(f"its values take {end:,} of its {body.size:,} bytes")
-    bounds = np.array(ends, np.int64)
-    return _Values(np.frombuffer(body, np.uint8), bounds[:-1] + 4, np.diff(bounds) - 4)
+    def _entries(self, indices: Integers) -> Values:
+        if not len(indices):
+            return Values(lambda *_: np.empty(0, np.uint8), indices, indices)
+        if self._dictionary is None:
+            if (page := self._dictionary_page) is None or indices.max() >= page.count:
+                raise ValueError("its dictionary is missing, or too short")
+            # Large values seldom repeat, so a huge dictionary mostly serves one page. For a second, it is kept whole.
+            if page.is_streamed and not self._has_streamed:
+                self._has_streamed = True
+                used, places = np.unique(indices, return_inverse=True)
+                return page.values(used).at(places)
+            self._dictionary = page.values()
+        return self._dictionary.at(indices)

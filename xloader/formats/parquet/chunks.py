@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-# By their numbers in parquet.thrift. As in pyarrow, the framed LZ4 of Hadoop has no name.
+# By their numbers in parquet.thrift.
 _TYPES = dict(
     enumerate(["BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY"])
 )
-_CODECS = {0: "UNCOMPRESSED", 1: "SNAPPY", 2: "GZIP", 3: "LZO", 4: "BROTLI", 6: "ZSTD", 7: "LZ4"}
+_CODECS = {0: "UNCOMPRESSED", 1: "SNAPPY", 2: "GZIP", 3: "LZO", 4: "BROTLI", 5: "LZ4_HADOOP", 6: "ZSTD", 7: "LZ4"}
 _ENCODINGS = {
     0: "PLAIN",
     2: "PLAIN_DICTIONARY",
@@ -21,6 +21,8 @@ _ENCODINGS = {
     9: "BYTE_STREAM_SPLIT",
 }
 _UNKNOWN = "UNKNOWN"
+TYPE_NUMBERS = {name: number for number, name in _TYPES.items()}
+CODEC_NUMBERS = {name: number for number, name in _CODECS.items()}
 
 # All that xloader's own decoders take. Any other is left to Arrow.
 SIMPLE_ENCODINGS = frozenset({"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"})
@@ -47,10 +49,17 @@ class Chunk(NamedTuple):
     span: tuple[int, int]  # Where it lies in the file.
     has_dictionary_page: bool
     is_in_another_file: bool
+    offset_index: tuple[int, int]  # Its place and size, or zeros.
+    indexed_pages: int  # The data pages that use the dictionary, or -1 if the footer does not say.
+    value_bytes: int  # Of all text or binary values once decoded, or -1 if the footer does not say.
+
+    @property
+    def uses_dictionary(self) -> bool:
+        return not self.encodings.isdisjoint(("PLAIN_DICTIONARY", "RLE_DICTIONARY"))
 
 
 def name_entries(entries: Iterable[tuple[Any, ...]]) -> list[Chunk]:
-    """Takes what `Outline.entries` gives."""
+    """Takes what the native `entries` gives."""
     return [Chunk._make(_names(*entry[:3]) + entry[3:]) for entry in entries]
 
 

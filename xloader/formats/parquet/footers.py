@@ -1,18 +1,20 @@
-"""Reads a Parquet file's footer, and keeps the latest ones parsed."""
+"""Reads a Parquet file's footer, and keeps what later reads need of it."""
 
-import os
-import threading
+import hashlib
+import re
 import weakref
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from xloader._native.footer import Outline
+from xloader._native import footer as native
 from xloader.context import ReadContext
-from xloader.errors import DataError, SchemaError, printable
+from xloader.errors import DataError, Error, SchemaError, printable
+from xloader.formats.parquet.cache import SizedCache
 from xloader.formats.parquet.chunks import Chunk, Leaf, name_entries
 from xloader.formats.unify import parts_of
 from xloader.storage import File
@@ -23,27 +25,45 @@ ENCRYPTED_MAGIC = b"PARE"
 ARROW_FAULTS = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 _FIRST_READ = 64 << 10
-_CACHE_BYTES = 64 << 20
 _PARSED_GROWTH = 12  # A parsed footer against its stored size.
-_LEAST_WEIGHT = _CACHE_BYTES // 256  # Small footers are cheap to parse again, so few are kept.
+_FOOTER_BYTES, _GROUP_BYTES, _LEAF_BYTES = 1500, 200, 400  # What the objects here take, with what reads note in them.
 
 
 class Shape:
     """What a footer says of the columns. The files of a dataset share one where they can, as it is slow to parse."""
 
-    def __init__(self, reader: pq.ParquetReader, notes: bytes, like: "Shape | None") -> None:
-        self.notes = notes
+    def __init__(self, reader: pq.ParquetReader, columns: bytes, notes: bytes, like: "Shape | None") -> None:
+        self.notes = notes  # A digest.
         self.schema: pa.Schema = reader.schema_arrow
-        self.paths: list[list[str]] = reader.column_paths
-        self.leaves: dict[str, list[int]] = {}  # For each column, the numbers of the flat Parquet columns that hold it.
-        for leaf, path in enumerate(self.paths):
-            self.leaves.setdefault(path[0], []).append(leaf)
+        self.paths: list[list[str]] = like.paths if like else reader.column_paths
+        # For each column, the numbers of the flat Parquet columns that hold it, and its part of the stored schema.
+        self.leaves: dict[str, list[int]] = like.leaves if like else _leaves_by_column(self.paths)
+        self.elements: dict[str, list[bytes]] = like.elements if like else _elements_by_column(columns, self.schema)
         self.columns: list[Leaf] = like.columns if like else _flat_columns(reader.metadata.schema)
         self.forms: dict[int, Any] = {}  # For each leaf, how the native reader takes it, if at all.
+        self.fields: dict[str, list[tuple[pa.Field, ...]]] = {}  # For each column, the way down to each leaf.
         if like and like.schema.equals(self.schema):  # pandas writes other notes for each length.
-            self.forms = like.forms
+            self.forms, self.fields = like.forms, like.fields
         else:
             _check_time_zones(self.schema)
+
+
+def _leaves_by_column(paths: Sequence[Sequence[str]]) -> dict[str, list[int]]:
+    leaves: dict[str, list[int]] = {}
+    for leaf, path in enumerate(paths):
+        leaves.setdefault(path[0], []).append(leaf)
+    return leaves
+
+
+def _elements_by_column(stored: bytes, schema: pa.Schema) -> dict[str, list[bytes]]:
+    columns: list[list[bytes]] = []
+    due = 0
+    for element, children in native.elements(stored)[1:]:
+        if not due:
+            columns.append([])
+        columns[-1].append(element)
+        due = max(due - 1, 0) + max(children, 0)
+    return dict(zip(schema.names, columns, strict=False))
 
 
 def _check_time_zones(schema: pa.Schema) -> None:
@@ -58,41 +78,73 @@ def _flat_columns(stored: pq.ParquetSchema) -> list[Leaf]:
 
 
 class Footer:
-    """Raises `ValueError` or one of `ARROW_FAULTS` at damage. Footers of one `dataset` may share their shape."""
+    """Raises `ValueError` or one of `ARROW_FAULTS` at damage. Footers of one `dataset` may share their shape.
 
-    def __init__(self, stored: bytes, file_size: int, dataset: Hashable | None) -> None:
-        self._stored, self._outline, self.file_size = stored, Outline(stored), file_size
-        self._metadata: pq.FileMetaData | None = None
-        self.size = len(stored)
-        self.groups = self._outline.groups()  # Each one's rows, and its bytes before compression.
-        key, notes = (dataset, self._outline.columns()), self._outline.notes()
+    One that has a `dataset` holds only an outline. Its stored bytes are cached apart, and once they have been let go,
+    a row group's part of them is read on its own.
+    """
+
+    def __init__(self, file: File, stored: bytes, dataset: Hashable | None) -> None:
+        outline = native.Outline(stored)
+        self.file, self.size = file, len(stored)
+        self.key: Hashable = object()  # For the caches of what is found in this file.
+        self._stored: bytes | None = stored
+        self._groups = np.frombuffer(outline.groups(), np.int64).reshape(-1, 4)
+        self.writer = outline.writer()
+        self.weight = _FOOTER_BYTES + _GROUP_BYTES * len(self._groups) + len(self.writer)
+        columns, notes = outline.columns(), outline.notes()
+        key, digest = (dataset, columns), hashlib.blake2b(notes, digest_size=16).digest()
         shape = None if dataset is None else _shapes.get(key)
-        if shape is None or shape.notes != notes:
-            shape = _shapes[key] = Shape(self._parse(), notes, shape)
+        if shape is None or shape.notes != digest:
+            shape = _shapes[key] = Shape(parse_footer(stored), columns, digest, shape)
+            self.weight += len(notes) + _LEAF_BYTES * len(shape.paths)
         self._shape, self.columns = shape, shape.columns  # A shape is shared only while some footer holds it.
-        self.schema, self.paths, self.leaves, self.forms = shape.schema, shape.paths, shape.leaves, shape.forms
-        self.headers_checked: dict[int, set[int]] = {}  # For each row group, the leaves whose headers are sound.
+        self.schema, self.paths, self.leaves, self.elements = shape.schema, shape.paths, shape.leaves, shape.elements
+        self.forms, self.fields = shape.forms, shape.fields
+        self.headers_checked: dict[int, int] = {}  # For each row group, a bit for each leaf whose headers are sound.
         self.has_checksums: dict[int, bool] = {}  # For each row group that has been looked at.
-        if (stated := self._outline.rows()) != sum(rows for rows, _ in self.groups):
+        if (stated := outline.rows()) != sum(self._groups[:, 0].tolist()):
             self._confirm_counts(stated)
+        if dataset is not None:
+            self._stored = None
+            stored_parts.put(self.key, stored)
+
+    @property
+    def groups(self) -> list[tuple[int, int]]:
+        """Each row group's rows, and its bytes before compression."""
+        return [(rows, size) for rows, size in self._groups[:, :2].tolist()]
 
     @property
     def metadata(self) -> pq.FileMetaData:
-        """The whole footer, as Arrow's decoders need it. Raises one of `ARROW_FAULTS` at what the outline let pass."""
-        return self._parse().metadata if self._metadata is None else self._metadata
+        """The whole footer, as Arrow parses it. Raises one of `ARROW_FAULTS` at what the outline let pass."""
+        return _parsed.get(self.key, lambda: (parse_footer(self.stored()).metadata, self.size))[0]
+
+    @cached_property
+    def may_understate_chunks(self) -> bool:
+        """parquet-mr before 1.2.9 left the header of a dictionary page out of its chunk's size."""
+        found = re.match(rb"parquet-mr(?: version (\d{1,9})\.(\d{1,9})\.(\d{1,9}))?", self.writer)
+        return bool(found and tuple(map(int, found.groups(b"0"))) < (1, 2, 9))
+
+    def stored(self) -> bytes:
+        return self._stored or stored_parts.get(self.key, lambda: self._read(0, self.size, ReadContext()))
 
     def rows(self, group: int) -> int:
-        return self.groups[group][0]
+        return int(self._groups[group, 0])
 
-    def chunks(self, group: int, leaves: Sequence[int]) -> list[Chunk]:
+    def chunks(self, group: int, leaves: Sequence[int], context: ReadContext | None = None) -> list[Chunk]:
         """The entries for some leaves of a row group. Raises one of `ARROW_FAULTS` if one is damaged."""
+        rows, _, start, stop = self._groups[group].tolist()
+        if whole := self._stored or stored_parts.find(self.key):
+            stored = whole[start:stop]
+        else:
+            stored = stored_parts.get((self.key, group), lambda: self._read(start, stop, context or ReadContext()))
         columns = [self.columns[leaf] for leaf in leaves]
         levels = [
             (leaf, column.max_repetition_level, column.max_definition_level)
             for leaf, column in zip(leaves, columns, strict=True)
         ]
         try:
-            chunks = name_entries(self._outline.entries(group, levels))
+            chunks = name_entries(native.entries(stored, rows, levels))
         except ValueError as error:
             raise pa.ArrowInvalid(error) from None
         if [chunk.physical_type for chunk in chunks] != [column.physical_type for column in columns]:
@@ -110,13 +162,20 @@ class Footer:
             if rows:
                 self.chunks(group, flat[:1])
 
-    def _parse(self) -> pq.ParquetReader:
-        reader = open_reader(pa.BufferReader(b"".join([MAGIC, self._stored, self.size.to_bytes(4, "little"), MAGIC])))
-        self._metadata = reader.metadata
-        return reader
+    def _read(self, start: int, stop: int, context: ReadContext) -> bytes:
+        first = self.file.size - 8 - self.size
+        context.count_bytes(stop - start)
+        return self.file.read(context, first + start, first + stop)
 
 
 _shapes: weakref.WeakValueDictionary[Hashable, Shape] = weakref.WeakValueDictionary()
+outlines: SizedCache[Footer] = SizedCache(48 << 20, lambda footer: footer.weight)
+stored_parts: SizedCache[bytes] = SizedCache(16 << 20, len)
+_parsed: SizedCache[tuple[pq.FileMetaData, int]] = SizedCache(8 << 20, lambda entry: _PARSED_GROWTH * entry[1])
+
+
+def parse_footer(stored: bytes) -> pq.ParquetReader:
+    return open_reader(pa.BufferReader(b"".join([MAGIC, stored, len(stored).to_bytes(4, "little"), MAGIC])))
 
 
 def open_reader(source: pa.NativeFile, metadata: pq.FileMetaData | None = None, **options: object) -> pq.ParquetReader:
@@ -124,6 +183,11 @@ def open_reader(source: pa.NativeFile, metadata: pq.FileMetaData | None = None, 
     # In nanoseconds, INT96 dates such as 9999-12-31 overflow without a word.
     reader.open(source, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us", **options)
     return reader
+
+
+def is_damage(error: BaseException) -> bool:
+    """Whether an error from a read is about the bytes, rather than about getting them."""
+    return not isinstance(error, Error) and not getattr(error, "errno", None)
 
 
 def reason(error: BaseException) -> str:
@@ -147,44 +211,20 @@ def read_footer(file: File, context: ReadContext, dataset: Hashable | None = Non
         tail = file.read(context, file.size - length, file.size - len(tail)) + tail
     context.count_bytes(length)
     try:
-        return Footer(tail[-length:-8], file.size, dataset)
+        return Footer(file, tail[-length:-8], dataset)
     except (ValueError, *ARROW_FAULTS) as error:
         if "too deeply nested" in str(error):
             raise SchemaError(
                 f"{file.url} has a column nested deeper than pyarrow reads, whatever xloader.limits.nesting allows. "
                 "Write it again with a flatter schema."
             ) from error
+        if isinstance(error, pa.ArrowNotImplementedError):
+            raise SchemaError(
+                f"{file.url} has a column of a type that pyarrow {pa.__version__} cannot read ({reason(error)}). "
+                "Write it again with that column cast to another type, or left out."
+            ) from error
         raise damaged(f"its footer, from byte {file.size - length:,}, cannot be read ({reason(error)})") from error
 
 
-class FooterCache:
-    """The footers used last, up to a fixed amount of memory for the whole process."""
-
-    def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self._lock = threading.Lock()
-        self._footers: OrderedDict[Hashable, tuple[Footer, int]] = OrderedDict()
-        self._weight = 0
-
-    def get(self, dataset: Hashable, file: File, context: ReadContext) -> Footer:
-        key = dataset, file
-        with self._lock:
-            if key in self._footers:
-                self._footers.move_to_end(key)
-                return self._footers[key][0]
-        footer = read_footer(file, context, dataset)
-        weight = max(_LEAST_WEIGHT, _PARSED_GROWTH * footer.size)
-        with self._lock:
-            if key not in self._footers:
-                self._footers[key] = footer, weight
-                self._weight += weight
-            while self._weight > _CACHE_BYTES and len(self._footers) > 1:
-                self._weight -= self._footers.popitem(last=False)[1][1]
-        return footer
-
-
-footers = FooterCache()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=footers.clear)  # Another thread may hold the lock at the fork.
+def cached_footer(dataset: Hashable, file: File, context: ReadContext) -> Footer:
+    return outlines.get((dataset, file), lambda: read_footer(file, context, dataset))

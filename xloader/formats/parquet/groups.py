@@ -1,29 +1,37 @@
-"""Decodes rows of one row group."""
+"""Decodes ranges of rows of one row group, with the best reader for each leaf."""
 
-from collections import deque
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from xloader._native.pages import DeclinedError
 from xloader.context import ReadContext
-from xloader.formats.base import CHUNK_BYTES
-from xloader.formats.parquet.blobs import BlobReader, holds_blobs
+from xloader.formats.base import CHUNK_BYTES, Ranges
+from xloader.formats.parquet.blobs import BlobReader, holds_blobs, suits_blob_reader
 from xloader.formats.parquet.chunks import Chunk
-from xloader.formats.parquet.footers import Footer, open_reader
+from xloader.formats.parquet.fetcher import Fetcher
+from xloader.formats.parquet.footers import ARROW_FAULTS, Footer
+from xloader.formats.parquet.general import ArrowReader, arrow_readers
 from xloader.formats.parquet.guard import guard
-from xloader.formats.parquet.numbers import Form, NumberReader, forms_of
-from xloader.formats.parquet.sizes import STREAM_BUFFER
-from xloader.storage import File
-from xloader.storage.local import LOCAL
+from xloader.formats.parquet.leaves import fields_to, join_leaves
+from xloader.formats.parquet.numbers import NumberReader, forms_of
+from xloader.formats.parquet.outliers import longest_entry, most_value_bytes
+from xloader.formats.parquet.pagemap import PageMap, PageRuns, map_pages
+from xloader.formats.parquet.ranges import after, row_count
 from xloader.waiting import check_stopped
 
 Batches = Generator[pa.RecordBatch, None, None]
 
 # Blobs are only copied, which is so quick that the Python around a chunk of the usual size would count.
-_BLOB_CHUNK_FACTOR = 3
+BLOB_CHUNK_FACTOR = 3
+# Column chunks up to this size are read from their start: finding their pages would cost as much.
+SMALL_CHUNK = 32 << 10
+SMALL_REMOTE_GROUP = 1 << 20
+# A dictionary's longest entry may swell a chunk to this many times its usual size before that is guarded against.
+MAX_SWELLING = 8
+_MIN_GUARDED_STEP = 16
 
 
 @dataclass(frozen=True)
@@ -31,133 +39,139 @@ class Budget:
     """What a read may expect of a set of columns."""
 
     row_bytes: int
-    held_bytes: int  # A group that decodes to no more than this is decoded at once, and its reader closed.
     may_shrink: bool  # Whether fewer rows make a smaller chunk. Not so when each chunk has a whole dictionary.
 
 
 def read_group(
-    file: File,
     footer: Footer,
     group: int,
-    rows: range,
+    ranges: Ranges,
     columns: Sequence[str],
     budget: Budget,
     context: ReadContext,
 ) -> Batches:
-    """Yields `rows` of `columns`, in any order and as the file stores them. Raises what Arrow raises."""
+    """Yields `ranges` of `columns`, in any order of columns and as the file stores them. Raises what Arrow raises."""
     leaves = [leaf for name in columns for leaf in footer.leaves[name]]
-    chunks = dict(zip(leaves, footer.chunks(group, leaves), strict=True))
-    try:
-        forms = forms_of(file, footer, chunks)
-        with closing(_decode(file, footer, group, rows, chunks, forms, budget, context)) as batches:
-            for batch in batches:
-                rows, ready = rows[batch.num_rows :], [batch]
-                del batch  # A suspended read must not keep the chunk that it gave away.
-                yield ready.pop()
-    except DeclinedError:
-        yield from _decode(file, footer, group, rows, chunks, {}, budget, context)
-
-
-def _decode(
-    file: File,
-    footer: Footer,
-    group: int,
-    rows: range,
-    chunks: Mapping[int, Chunk],
-    forms: Mapping[int, Form],
-    budget: Budget,
-    context: ReadContext,
-) -> Batches:
-    total = footer.rows(group)
-    ranges = [chunk.span for chunk in chunks.values()]
-    stored = sum(stop - start for start, stop in ranges)
-    decoded = max(total * budget.row_bytes, sum(chunk.total_uncompressed_size for chunk in chunks.values()), 1)
-    others = [leaf for leaf in chunks if leaf not in forms]
-    blob_leaves = [leaf for leaf in others if holds_blobs(footer, leaf, chunks[leaf])]
-    arrow_leaves = [leaf for leaf in others if leaf not in blob_leaves]
-    chunk_bytes = CHUNK_BYTES * (_BLOB_CHUNK_FACTOR if blob_leaves else 1)
-    step = -(-total // max(1, round(decoded / chunk_bytes)))
-    # The native reader holds less than its rows would, and they are best used while the caches still have them.
-    is_at_once = bool(others) and decoded * len(rows) <= budget.held_bytes * total
-    ahead = budget.held_bytes * 5 // 4 if is_at_once else 0
-    buffer = 0 if decoded <= budget.held_bytes else STREAM_BUFFER  # With none, each column is one read.
-
-    ready: deque[pa.RecordBatch] = deque()
-    with ExitStack() as stack:
-        opened = stack.enter_context(file.open(context, ranges))
-        guarded = guard(file, opened, footer, group, chunks, others, context)
-        numbers = None
-        if forms:
-            descriptor = stack.enter_context(LOCAL.open_raw(file)).fileno()
-            numbers = NumberReader(descriptor, forms, chunks, total, context.verify)
-        if not others:
-            opened.close()
-        blobs = [BlobReader(opened, footer, leaf, chunks[leaf], context.verify) for leaf in blob_leaves]
-        decoder = _Decoder(guarded, footer, group, numbers, arrow_leaves, blobs, step, buffer, context.verify)
-        while (first := decoder.place) < rows.stop:
+    chunks = dict(zip(leaves, footer.chunks(group, leaves, context), strict=True))
+    given, total = 0, row_count(ranges)
+    with closing(Fetcher(footer.file, context)) as fetcher:
+        decoder = None
+        is_declined = False
+        while given < total:
             check_stopped()
-            batch = decoder.next(rows)
-            context.count_bytes(stored * decoder.place // total - stored * first // total)
-            if batch is None:
+            try:
+                if decoder is None:
+                    rest = after(ranges, given) if given else ranges
+                    decoder = _Decoder(fetcher, footer, group, rest, chunks, budget, only_arrow=is_declined)
+                ready = [decoder.read(total - given)]
+            except DeclinedError:
+                if is_declined:
+                    raise pa.ArrowInvalid("its pages do not decode") from None
+                decoder, is_declined = None, True
                 continue
-            size = batch.get_total_buffer_size()
-            if size > chunk_bytes + 3 * CHUNK_BYTES and budget.may_shrink:
-                decoder.set_step(max(1, (decoder.place - first) * chunk_bytes // size))
-            ready.append(batch)
-            del batch
-            ahead -= size
-            while ready and ahead < 0 and decoder.place < rows.stop:
-                yield ready.popleft()
-        del decoder, numbers, blobs
-    while ready:
-        yield ready.popleft()
+            except ARROW_FAULTS:
+                fetcher.check_unchanged()  # A file that is being written again is not a damaged one.
+                raise
+            fetcher.check_unchanged()
+            given += ready[0].num_rows
+            if given == total:
+                decoder = None
+                fetcher.close()
+            yield ready.pop()  # A suspended read must not keep the chunk that it gave away.
 
 
 class _Decoder:
-    """Steps through some leaves of a row group: those of `numbers`, then those that Arrow reads, then blobs."""
+    """Steps through some leaves of a row group, with a reader for the numbers, for each of blobs, and Arrow's."""
 
     def __init__(
         self,
-        guarded: pa.NativeFile,
+        fetcher: Fetcher,
         footer: Footer,
         group: int,
-        numbers: NumberReader | None,
-        arrow_leaves: Sequence[int],
-        blobs: Sequence[BlobReader],
-        step: int,
-        buffer: int,
-        verify: bool,
+        ranges: Ranges,
+        chunks: Mapping[int, Chunk],
+        budget: Budget,
+        only_arrow: bool,
     ) -> None:
-        self.place, self._step, self._total = 0, step, footer.rows(group)
-        self._numbers, self._blobs, self._reader = numbers, blobs, None
-        if arrow_leaves:
-            options = {"buffer_size": buffer, "page_checksum_verification": verify}
-            self._reader = open_reader(guarded, footer.metadata, **options)
-            self._batches = self._reader.iter_batches(step, [group], arrow_leaves, use_threads=False)
+        self._footer, self._budget, rows = footer, budget, footer.rows(group)
+        forms = {} if only_arrow else forms_of(fetcher.file, footer, chunks)
+        others = [leaf for leaf in chunks if leaf not in forms]
+        blobs = [leaf for leaf in others if not only_arrow and holds_blobs(footer, leaf, chunks[leaf])]
+        self._chunk_bytes = CHUNK_BYTES * (BLOB_CHUNK_FACTOR if blobs else 1)
+        decoded = max(rows * budget.row_bytes, sum(chunk.total_uncompressed_size for chunk in chunks.values()), 1)
+        self._step = -(-rows // max(1, round(decoded / self._chunk_bytes)))
 
-    def set_step(self, step: int) -> None:
-        self._step = step
-        if self._reader:
-            self._reader.set_batch_size(step)
+        maps = {} if row_count(ranges) == rows else _maps_worth_having(fetcher, footer, group, chunks)
+        runs = {leaf: _runs(footer, leaf, chunks[leaf], maps.get(leaf), ranges, rows) for leaf in others}
+        fetcher.announce([span for one in runs.values() for span in one.all_spans])
+        guard(fetcher, footer, group, chunks, runs, maps, unbounded=set(others).difference(blobs))
+        for leaf in set(others).difference(blobs):
+            if (safe_step := self._safe_step(fetcher, leaf, chunks[leaf], runs[leaf], rows)) < self._step:
+                if not only_arrow and suits_blob_reader(footer, leaf, chunks[leaf]):
+                    blobs.append(leaf)
+                else:
+                    self._step = min(self._step, max(safe_step, _MIN_GUARDED_STEP))
 
-    def next(self, rows: range) -> pa.RecordBatch | None:
-        """Takes a step, and returns what it has of `rows`, if anything."""
-        first, parts = self.place, []
-        if self._reader:
-            batch = next(self._batches, None)
-            if batch is None or not batch.num_rows:
-                raise pa.ArrowInvalid(f"its pages end after {first:,} of its {self._total:,} rows")
-            batch.validate()
-            parts.append(batch)
-        self.place = min(self._total, first + (parts[0].num_rows if parts else self._step))
-        if self._numbers:
-            parts.insert(0, self._numbers.read(self.place - first))
-        start, stop = max(first, rows.start), min(self.place, rows.stop)
-        if start >= stop:
-            return None
-        parts = [part[start - first : stop - first] if stop - start < part.num_rows else part for part in parts]
-        if len(parts) == 1 and not self._blobs:
+        self._blobs = [BlobReader(fetcher, footer, leaf, chunks[leaf], runs.pop(leaf), ranges) for leaf in blobs]
+        self._arrow, self._apart = (
+            arrow_readers(fetcher, footer, chunks, runs, ranges, self._step) if runs else ([], set())
+        )
+        self._apart |= {footer.paths[leaf][0] for leaf in blobs if len(fields_to(footer, leaf)) > 1}
+        numbers = [NumberReader(fetcher, forms, chunks, maps, rows, ranges)] if forms else []
+        self._readers: list[NumberReader | ArrowReader | BlobReader] = [*numbers, *self._arrow, *self._blobs]
+
+    def read(self, most: int) -> pa.RecordBatch:
+        count = most if most <= self._step * 5 // 4 else self._step
+        for blob in self._blobs:
+            count = blob.fit(count, self._chunk_bytes * 5 // 4)
+        for reader in self._arrow:
+            reader.step = max(count, self._step)
+        batch = self._join([reader.read(count) for reader in self._readers])
+        size = batch.get_total_buffer_size()
+        if size > self._chunk_bytes * (1 + len(self._blobs)) + 2 * CHUNK_BYTES and self._budget.may_shrink:
+            self._step = max(1, count * self._chunk_bytes // size)
+        return batch
+
+    def _safe_step(self, fetcher: Fetcher, leaf: int, chunk: Chunk, runs: PageRuns, rows: int) -> int:
+        """How many rows are sure to be small enough, whichever entries of their dictionary they repeat."""
+        room = MAX_SWELLING * self._chunk_bytes
+        if most_value_bytes(chunk) <= room or (runs.is_mapped and not runs.dictionary):
+            return rows
+        if pa.types.is_dictionary(fields_to(self._footer, leaf)[-1].type):
+            return rows
+        return room * rows // max(1, longest_entry(fetcher, self._footer, chunk) * chunk.num_values)
+
+    def _join(self, parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+        if len(parts) == 1 and not self._apart:
             return parts[0]
-        fields = [field for part in parts for field in part.schema] + [blob.field for blob in self._blobs]
-        arrays = [array for part in parts for array in part.columns] + [blob.read(start, stop) for blob in self._blobs]
+        fields, arrays = [], []
+        leaves: dict[str, dict[int, pa.Array]] = {}
+        for reader, part in zip(self._readers, parts, strict=True):
+            if (name := self._footer.paths[reader.leaves[0]][0]) in self._apart:
+                leaves.setdefault(name, {})[reader.leaves[0]] = part.column(0)
+            else:
+                fields += part.schema
+                arrays += part.columns
+        for name, found in leaves.items():
+            fields.append(field := self._footer.schema.field(name))
+            arrays.append(join_leaves(field.type, [found[leaf] for leaf in self._footer.leaves[name]]))
         return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _maps_worth_having(fetcher: Fetcher, footer: Footer, group: int, chunks: Mapping[int, Chunk]) -> dict[int, PageMap]:
+    if not fetcher.context.max_errors:  # Or the size of a chunk would decide how many rows a damaged page loses.
+        if fetcher.file.remote and sum(chunk.total_compressed_size for chunk in chunks.values()) <= SMALL_REMOTE_GROUP:
+            return {}
+        chunks = {
+            leaf: chunk
+            for leaf, chunk in chunks.items()
+            if max(chunk.total_uncompressed_size, chunk.num_values) > SMALL_CHUNK
+        }
+    return map_pages(fetcher, footer, group, chunks)
+
+
+def _runs(footer: Footer, leaf: int, chunk: Chunk, found: PageMap | None, ranges: Ranges, rows: int) -> PageRuns:
+    if found is None:
+        return PageRuns.whole(chunk, rows)
+    # The categories of a dictionary type, and their order, come from the dictionary page.
+    return found.runs(chunk, ranges, keeps_dictionary=pa.types.is_dictionary(fields_to(footer, leaf)[-1].type))

@@ -1,8 +1,14 @@
 """Checks a column chunk's page headers, since the pages' checksums do not cover them."""
 
+from collections.abc import Iterator
+
 import pyarrow as pa
 
+from xloader._native.pages import count_zeros, decode_runs
 from xloader.formats.parquet.chunks import Chunk, Leaf
+from xloader.formats.parquet.footers import ARROW_FAULTS, is_damage
+from xloader.formats.parquet.levels import count_rows
+from xloader.formats.parquet.pagemap import PageMap, PageRuns
 from xloader.formats.parquet.pages import (
     CODECS,
     DICTIONARY_ENCODINGS,
@@ -13,7 +19,6 @@ from xloader.formats.parquet.pages import (
     claimed_pages,
     unpack,
 )
-from xloader.formats.parquet.runs import decode_runs, holds_exactly
 from xloader.waiting import check_stopped
 
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
@@ -35,25 +40,50 @@ class Headers:
     """Raises `pa.ArrowInvalid` at a page that is too large, and at damage that would decode into wrong values."""
 
     def __init__(self, chunk: Chunk, column: Leaf, verify: bool) -> None:
-        self.start, self.end = chunk.span
         self._chunk, self._column, self._listed = chunk, column, chunk.encodings
         self._verify, self._has_dictionary, self._is_plain = verify, False, False
 
     def walk(self, read_at: ReadAt) -> None:
-        values = 0
-        for page in claimed_pages(read_at, self.start, self.end):
+        values = sum(page.values for page in self._pages(read_at, *self._chunk.span))
+        if self._verify and values != (total := self._chunk.num_values):
+            raise pa.ArrowInvalid(f"its page headers count {values:,} values, but the footer {total:,}")
+
+    def walk_runs(self, read_at: ReadAt, runs: PageRuns, found: PageMap) -> None:
+        """Checks only some pages. Their counts have no sum to meet, so each must agree with the offset index."""
+        starts, first_rows, _ = found.table
+        for span in runs.all_spans:
+            place = span[0]
+            for page in self._pages(read_at, *span):
+                number = int(starts.searchsorted(place))
+                listed = 0 if span == runs.dictionary else first_rows[number + 1] - first_rows[number]
+                if self._rows(read_at, page) != (listed, False):
+                    break
+                place = page.start + page.stored_size
+            if place != span[1]:
+                raise pa.ArrowInvalid(f"the page at byte {place:,} does not fit the offset index")
+
+    def _rows(self, read_at: ReadAt, page: Page) -> tuple[int, bool] | None:
+        try:
+            return count_rows(read_at, page, self._chunk, self._column)
+        except (ValueError, *ARROW_FAULTS) as error:
+            if not is_damage(error):
+                raise
+            return None
+
+    def _pages(self, read_at: ReadAt, start: int, stop: int) -> Iterator[Page]:
+        for page in claimed_pages(read_at, start, stop):
             check_stopped()
             check_size(page)
-            values += page.values
             self._has_dictionary |= bool(page.entries)
             if self._verify and page.values and not self._fits(page, read_at):
                 raise pa.ArrowInvalid(f"the header of the page at byte {page.start:,} does not fit the page")
-        if self._verify and values != (total := self._chunk.num_values):
-            raise pa.ArrowInvalid(f"its page headers count {values:,} values, but the footer {total:,}")
+            yield page
 
     def _fits(self, page: Page, read_at: ReadAt) -> bool:
         if self._listed.isdisjoint(_ENCODINGS.get(page.encoding, self._listed)):
             return False
+        if "RLE" in self._listed and not page.has_levels_in_runs(self._column):
+            return False  # No writer that knows of checksums packs levels the old way.
         if self._is_plain and page.encoding in DICTIONARY_ENCODINGS:
             return False  # A writer that has given up on its dictionary does not return to it.
         if self._has_dictionary and page.encoding == PLAIN and not self._is_plain:
@@ -70,10 +100,17 @@ def _levels_fit(read_at: ReadAt, page: Page, chunk: Chunk, column: Leaf) -> bool
     start, highest = page.start, (column.max_repetition_level, column.max_definition_level)
     for size, bits in zip(page.level_sizes, map(int.bit_length, highest), strict=True):
         is_inside = 0 <= size <= page.start + page.stored_size - start
-        if not (is_inside and holds_exactly(read_at(size, start), bits, page.values) if bits else size == 0):
+        if not (is_inside and _holds_exactly(read_at(size, start), bits, page.values) if bits else size == 0):
             return False
         start += size
     return True
+
+
+def _holds_exactly(levels: bytes, bits: int, count: int) -> bool:
+    try:
+        return count_zeros(levels, bits, count)[2] == len(levels)
+    except ValueError:
+        return False
 
 
 def _holds_plain_values(read_at: ReadAt, page: Page, chunk: Chunk, column: Leaf) -> bool:

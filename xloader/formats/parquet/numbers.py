@@ -3,7 +3,6 @@
 Only the common encodings are covered. At anything else, and at damage, the reader declines, and Arrow takes over.
 """
 
-import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,12 +10,14 @@ import pyarrow as pa
 
 from xloader._native import pages
 from xloader.arrays import import_batch
+from xloader.formats.base import Ranges
 from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
+from xloader.formats.parquet.fetcher import Fetcher, has_descriptor
 from xloader.formats.parquet.footers import Footer
+from xloader.formats.parquet.pagemap import PageMap
 from xloader.formats.unify import convert
 from xloader.limits import limits
 from xloader.storage import File
-from xloader.storage.local import LOCAL
 
 _STORED_WIDTHS = {"INT32": 4, "INT64": 8, "FLOAT": 4, "DOUBLE": 8}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -33,7 +34,7 @@ class Form(NamedTuple):
 
 def forms_of(file: File, footer: Footer, chunks: Mapping[int, Chunk]) -> dict[int, Form]:
     """The leaves among `chunks` that `NumberReader` can take."""
-    if file.store != LOCAL or os.name != "posix":
+    if not has_descriptor(file):
         return {}
     footer.forms.update({leaf: _form(footer, leaf) for leaf in chunks.keys() - footer.forms.keys()})
     return {
@@ -51,6 +52,8 @@ def forms_of(file: File, footer: Footer, chunks: Mapping[int, Chunk]) -> dict[in
 def _form(footer: Footer, leaf: int) -> Form | None:
     name, column = footer.paths[leaf][0], footer.columns[leaf]
     if column.physical_type not in _STORED_WIDTHS or footer.leaves[name] != [leaf]:
+        return None
+    if "\0" in name:  # Arrow's C interface would cut the name there.
         return None
     field = footer.schema.field(name)
     is_list = isinstance(field.type, _LISTS)
@@ -73,16 +76,19 @@ def _keeps_its_bits(kind: pa.DataType, physical: str) -> bool:
 
 
 class NumberReader:
-    """Reads forward from a row group's start. `descriptor` must stay open meanwhile."""
+    """Reads `ranges` of some leaves, each from its start unless it has a map. `fetcher` must stay open meanwhile."""
 
     def __init__(
         self,
-        descriptor: int,
+        fetcher: Fetcher,
         forms: Mapping[int, Form],
         chunks: Mapping[int, Chunk],
+        maps: Mapping[int, PageMap],
         rows: int,
-        verify: bool,
+        ranges: Ranges,
     ) -> None:
+        assert fetcher.descriptor is not None
+        self.leaves, self._context = list(forms), fetcher.context
         self._declared = pa.schema([form.declared for form in forms.values()])
         self._built = pa.schema([form.built for form in forms.values()])
         self._converts = self._declared != self._built
@@ -90,10 +96,16 @@ class NumberReader:
             (*chunk.span, chunk.num_values, *form.widths, chunk.compression == "SNAPPY", *form.nesting)
             for form, chunk in zip(forms.values(), map(chunks.__getitem__, forms), strict=True)
         ]
-        self._reader = pages.Reader(descriptor, specs, rows, verify, limits.decompressed_bytes)
+        tables = [maps[leaf].table if leaf in maps else None for leaf in forms]
+        verify, largest = fetcher.context.verify, limits.decompressed_bytes
+        self._reader = pages.Reader(fetcher.descriptor, specs, tables, rows, ranges, verify, largest)
 
     def read(self, rows: int) -> pa.RecordBatch:
-        batch = import_batch(self._built, self._reader.read(rows))
+        before = self._reader.fetched
+        try:
+            batch = import_batch(self._built, self._reader.read(rows))
+        finally:
+            self._context.count_bytes(self._reader.fetched - before)
         if not self._converts:
             return batch
         try:

@@ -1,19 +1,21 @@
 """Reads pages and their headers, which Arrow does not show."""
 
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from xloader.formats.parquet.chunks import Chunk
+from xloader.formats.parquet.chunks import Chunk, Leaf
 from xloader.formats.parquet.thrift import Thrift
 from xloader.limits import limits
 
 ReadAt: TypeAlias = Callable[[int, int], bytes]  # Takes a count and a place.
 
-PLAIN, DICTIONARY_ENCODINGS = 0, (2, 8)
-CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}
+PLAIN, RLE, DICTIONARY_ENCODINGS = 0, 3, (2, 8)
+STREAM_CODECS = {"ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}  # A page's start decompresses without the rest.
+CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "LZ4": "lz4_raw", "LZ4_HADOOP": "lz4_raw", **STREAM_CODECS}
 # Arrow's allocator keeps what is freed for a while. Pages over this size go straight back to the system.
 HUGE_PAGE = 32 << 20
 HEADER_READS = (512, 32 << 10, 16 << 20)  # A header is short, unless it holds statistics of long values.
@@ -31,7 +33,13 @@ class Page:
     # A version 2 data page starts with its repetition and definition levels, which are never compressed.
     level_sizes: tuple[int, int] | None = None
     is_compressed: bool = True
-    nulls: int = 0
+    level_encodings: tuple[int, int] = (RLE, RLE)  # Of repetition and definition levels.
+    header_size: int = 0
+
+    def has_levels_in_runs(self, column: Leaf) -> bool:
+        """Only the earliest writers packed them otherwise. Levels that a column lacks may claim any encoding."""
+        highest = (column.max_repetition_level, column.max_definition_level)
+        return all(encoding == RLE or not level for encoding, level in zip(self.level_encodings, highest, strict=True))
 
     @staticmethod
     def from_header(start: int, header: dict[int, Any]) -> "Page":
@@ -42,9 +50,10 @@ class Page:
             page.entries = int(header[7][1])
         elif header[1] == 0:
             page.values, page.encoding = int(header[5][1]), int(header[5][2])
+            page.level_encodings = (header[5].get(4), header[5].get(3))
         elif header[1] == 3:
             second = header[8]
-            page.values, page.nulls, page.encoding = int(second[1]), int(second[2]), int(second[4])
+            page.values, page.encoding = int(second[1]), int(second[4])
             page.level_sizes, page.is_compressed = (int(second[6]), int(second[5])), bool(second.get(7, True))
         return page
 
@@ -71,12 +80,25 @@ def page_at(read_at: ReadAt, place: int, end: int) -> Page | None:
         reader = Thrift(read_at(min(count, end - place), place))
         try:
             header = reader.struct()
-            return Page.from_header(place + reader.place, header)
+            page = Page.from_header(place + reader.place, header)
+            page.header_size = reader.place
+            return page
         except IndexError:
             continue
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             break
     return None
+
+
+def has_checksums(read_at: ReadAt, place: int, end: int) -> bool:
+    """A writer gives checksums to all of a file's pages, or to none. A header that cannot be read may have had one."""
+    page = page_at(read_at, place, end)
+    return page is None or page.checksum is not None
+
+
+def check_checksum(page: Page, found: int) -> None:
+    if page.checksum is not None and found != page.checksum & 0xFFFFFFFF:
+        raise ValueError("its CRC checksum is wrong")
 
 
 def check_size(page: Page) -> None:
@@ -86,20 +108,39 @@ def check_size(page: Page) -> None:
 
 
 def unpack(
-    page: Page, stored: pa.Buffer, compression: str, has_nulls: bool = False, is_list: bool = False
+    page: Page, stored: pa.Buffer | bytes, compression: str, has_nulls: bool = False, is_list: bool = False
 ) -> tuple[bytes, pa.Buffer]:
     """A page's definition levels and its values. Raises `IndexError`, `ValueError` or one of `ARROW_FAULTS`."""
     check_size(page)
+    stored = pa.py_buffer(stored)
     repetitions, definitions = page.level_sizes or (0, 0)
     apart = repetitions + definitions
     levels, body = stored[repetitions:apart], stored[apart:]
-    if (codec := CODECS[compression]) and page.is_compressed and page.size > apart:
-        body = pa.decompress(body, page.size - apart, codec, memory_pool=pool_for(page))
+    if page.is_compressed:
+        body = decompress(body, page.size - apart, compression)
     for _ in range(is_list + has_nulls if page.level_sizes is None else 0):
         end = 4 + int.from_bytes(body[:4].to_pybytes(), "little")
         levels, body = body[4:end], body[end:]
     return levels.to_pybytes(), body
 
 
-def pool_for(page: Page) -> pa.MemoryPool | None:
-    return pa.system_memory_pool() if page.size > HUGE_PAGE else None
+def decompress(stored: pa.Buffer, size: int, compression: str) -> pa.Buffer:
+    if compression not in CODECS:
+        raise ValueError(f"its compression is {compression}")
+    if not (codec := CODECS[compression]) or size <= 0:
+        return stored
+    if compression == "LZ4_HADOOP" and (frames := _hadoop_frames(stored, size)):
+        return pa.py_buffer(b"".join(pa.decompress(*frame, codec) for frame in frames))
+    return pa.decompress(stored, size, codec, memory_pool=pa.system_memory_pool() if size > HUGE_PAGE else None)
+
+
+def _hadoop_frames(stored: pa.Buffer, size: int) -> list[tuple[pa.Buffer, int]]:
+    """Each block and its size once decompressed. Empty for the bare block that some writers stored under this codec."""
+    frames = []
+    while stored.size >= 8:
+        expanded, length = struct.unpack_from(">II", stored)
+        if length > stored.size - 8:
+            return []
+        frames.append((stored[8 : 8 + length], expanded))
+        stored, size = stored[8 + length :], size - expanded
+    return [] if size or stored.size else frames

@@ -1,7 +1,7 @@
 """Estimates the memory that a row group's columns take, from the file's content alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xloader.context import ReadContext
-from xloader.errors import Error
 from xloader.formats.parquet.blobs import holds_blobs
 from xloader.formats.parquet.chunks import Chunk
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, open_reader
-from xloader.formats.parquet.guard import watched
-from xloader.formats.parquet.headers import Headers
+from xloader.formats.parquet.excerpt import open_excerpt
+from xloader.formats.parquet.fetcher import Fetcher
+from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
+from xloader.formats.parquet.guard import guard
+from xloader.formats.parquet.pagemap import PageRuns
 from xloader.formats.parquet.pages import HUGE_PAGE, Page, pages
 from xloader.formats.unify import is_bytes, parts_of, storage
 from xloader.storage import File
@@ -96,17 +97,19 @@ def _sample(file: File, footer: Footer, group: int, leaf: int, chunk: Chunk, con
     """The bytes of text or binary in an average row among the group's first."""
     rows = size = 0
     start, stop = chunk.span
-    with file.open(context, [(start, min(stop, start + _SMALL_CHUNK))]) as opened:
+    runs = {leaf: PageRuns.whole(chunk, footer.rows(group))}
+    with closing(Fetcher(file, context)) as fetcher:
+        fetcher.announce([(start, min(stop, start + _SMALL_CHUNK))])
         try:
-            headers = Headers(chunk, footer.columns[leaf], verify=False)
-            reader = open_reader(watched(opened, [headers]), footer.metadata, buffer_size=STREAM_BUFFER)
-            batches = reader.iter_batches(_SAMPLE_STEP, [group], [leaf], use_threads=False)
+            guard(fetcher, footer, group, {leaf: chunk}, runs, {}, unbounded=[leaf])
+            reader, numbers = open_excerpt(fetcher, footer, {leaf: chunk}, runs, (), streams=True)
+            batches = reader.iter_batches(_SAMPLE_STEP, [0], [numbers[leaf]], use_threads=False)
             for batch in islice(batches, _SAMPLE_ROWS // _SAMPLE_STEP):
                 batch.validate()
                 rows += batch.num_rows
                 size += sum(_byte_counts(batch.column(0)))
         except ARROW_FAULTS as error:
-            if isinstance(error, Error):  # Anything else is damage, which the read of these rows reports.
+            if not is_damage(error):  # The read of these rows reports damage.
                 raise
     return size / max(1, rows)
 

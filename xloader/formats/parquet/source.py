@@ -3,8 +3,9 @@
 import math
 import uuid
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,12 @@ from numpy.typing import NDArray
 
 from xloader.context import ReadContext
 from xloader.errors import DataError, Error, SchemaError, StorageError, printable
-from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, Lost, Source, Units
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, footers, reason
+from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, Lost, Ranges, Source, Units
+from xloader.formats.parquet.costs import ReadCosts, read_costs
+from xloader.formats.parquet.damage import DamageSurvey
+from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, cached_footer, is_damage, reason
 from xloader.formats.parquet.groups import Batches, Budget, read_group
+from xloader.formats.parquet.ranges import after, clip, one_range, row_count
 from xloader.formats.parquet.schemas import Variants, unify_schemas
 from xloader.formats.parquet.sizes import ColumnSize, measure
 from xloader.formats.parquet.statistics import column_bounds
@@ -43,7 +47,7 @@ def open_parquet(
     numbers, groups, rows, sizes = (array("q") for _ in range(4))
 
     def summarise(file: File) -> tuple[pa.Schema, list[tuple[int, int]]]:
-        footer = footers.get(token, file, context)
+        footer = cached_footer(token, file, context)
         # The groups' own counts are the ones that readers go by: the footer's total is wrong in some files.
         return footer.schema, footer.groups
 
@@ -58,7 +62,7 @@ def open_parquet(
                         column.append(value)
 
     unified, refusals = unify_schemas(
-        variants.all, schema, lambda file: footers.get(token, file, context), other_splits
+        variants.all, schema, lambda file: cached_footer(token, file, context), other_splits
     )
     _refuse(refusals, unified.names if wanted is None else wanted)
     units = Units(np.array(numbers, np.int64), np.array(rows, np.int64), np.zeros(len(rows), np.bool_))
@@ -73,11 +77,11 @@ def _refuse(refusals: Mapping[str, str], columns: Sequence[str]) -> None:
 
 
 def _choose_samples(sizes: Sequence[int]) -> list[int]:
-    """The groups that stand for all: the largest, and a few spread evenly."""
+    """The groups that stand for all: first the largest, and then a few spread evenly."""
     if not sizes:
         return []
     spread = (place * (len(sizes) - 1) // (_SAMPLED_GROUPS - 1) for place in range(_SAMPLED_GROUPS))
-    return sorted({int(np.argmax(sizes)), *spread})
+    return list(dict.fromkeys([int(np.argmax(sizes)), *spread]))
 
 
 class ParquetSource(Source):
@@ -101,6 +105,7 @@ class ParquetSource(Source):
         self._token = token
         self._refusals = refusals
         self._plans: dict[tuple[str, ...], tuple[pa.Schema, Footprint, Budget]] = {}
+        self._costs: dict[tuple[str, ...], ReadCosts] = {}
 
     def place(self, unit: int, row: int) -> str:
         return f"{self._group_name(unit)}, row {row}"
@@ -108,29 +113,22 @@ class ParquetSource(Source):
     def footprint(self, columns: Sequence[str]) -> Footprint:
         return self._plan(columns)[1]
 
+    def seek_rows(self, columns: Sequence[str]) -> int:
+        return self._read_costs(columns).seek_rows
+
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
-        schema, _, budget = self._plan(columns)
+        return self.read_ranges(unit, one_range(start, stop), columns, context)
+
+    def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
+        ranges = np.ascontiguousarray(ranges, np.int64)
         try:
-            with closing(self._read_stored(unit, range(start, stop), columns, budget, context)) as batches:
-                for batch in batches:
-                    ready = [self._conform(batch, schema, unit)]
-                    start += batch.num_rows
-                    del batch  # A suspended read must not keep the chunk that it gave away.
-                    yield ready.pop()
-            return
-        except DataError as error:
-            fault = error
+            rest, error = yield from self._read_until_damage(unit, ranges, columns, context)
+            if error:
+                yield from self._read_around_damage(unit, rest, columns, error, context)
         except Error:
             raise
-        except ARROW_FAULTS as error:
-            if getattr(error, "errno", None):
-                raise StorageError(f"Cannot read {self._group_name(unit)}: {reason(error)}.") from error
-            fault = DataError(
-                f"{self._group_name(unit)} is damaged{self._blame(unit, stop, columns, context)}: {reason(error)}. "
-                "Copy or write the file again, or pass max_errors= to go on without these rows."
-            )
-        context.tolerate(fault, self._group_name(unit))
-        yield Lost(stop - start)
+        except OSError as error:
+            raise StorageError(f"Cannot read {self._group_name(unit)}: {reason(error)}.") from error
 
     def may_match(self, condition: pc.Expression) -> NDArray[np.bool_]:
         units = range(len(self.units.rows))
@@ -143,7 +141,12 @@ class ParquetSource(Source):
         for unit in units:
             by_file.setdefault(int(self.units.file[unit]), []).append(int(self._groups[unit]))
         files = [self.files[number] for number in by_file]
-        with closing(map_files(lambda file: self._footer(file, context), files)) as found:
+
+        def fetch(file: File) -> Footer:
+            (footer := self._footer(file, context)).stored()
+            return footer
+
+        with closing(map_files(fetch, files)) as found:
             for footer, groups in zip(found, by_file.values(), strict=True):
                 for group in groups:
                     yield column_bounds(footer, group, fields)
@@ -152,22 +155,72 @@ class ParquetSource(Source):
         return self.files[self.units.file[unit]]
 
     def _footer(self, file: File, context: ReadContext) -> Footer:
-        return footers.get(self._token, file, context)
+        return cached_footer(self._token, file, context)
 
     def _group_name(self, unit: int) -> str:
         return f"{self._file(unit).url}, row group {self._groups[unit]}"
 
+    def _read_until_damage(
+        self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext
+    ) -> Generator[pa.RecordBatch, None, tuple[Ranges, Exception | None]]:
+        """Returns the rows that it did not reach, and why."""
+        schema, _, budget = self._plan(columns)
+        given = 0
+        try:
+            with closing(self._read_stored(unit, ranges, columns, budget, context)) as batches:
+                for batch in batches:
+                    ready = [self._conform(batch, schema, unit)]
+                    given += batch.num_rows
+                    del batch  # A suspended read must not keep the chunk that it gave away.
+                    yield ready.pop()
+        except DataError as error:
+            return after(ranges, given), error
+        except ARROW_FAULTS as error:
+            if not is_damage(error):
+                raise
+            return after(ranges, given), error.with_traceback(None)
+        return ranges[:0], None
+
+    def _read_around_damage(
+        self, unit: int, ranges: Ranges, columns: Sequence[str], error: Exception, context: ReadContext
+    ) -> Chunks:
+        """Loses the rows of the damaged pages, so that the same rows are lost however a row group's reads are cut."""
+        name = self._group_name(unit)
+        if isinstance(error, DataError):
+            context.tolerate(error, name)
+            yield Lost(row_count(ranges))
+            return
+        footer = self._footer(self._file(unit), context)
+        survey = DamageSurvey(footer, int(self._groups[unit]), self._plan(columns)[2], context)
+        present = [column for column in columns if column in footer.leaves]
+        damaged = iter(present) if len(present) == 1 else survey.damaged_columns(present, ranges)
+        blamed = list(islice(damaged, 1))
+        fault = DataError(
+            f"{name} is damaged{f' in column {blamed[0]!r}' if blamed else ''}: {reason(error)}. "
+            "Copy or write the file again, or pass max_errors= to go on without these rows."
+        )
+        context.tolerate(fault, name)
+        lost = sorted(rows for column in [*blamed, *damaged] for rows in survey.lost_rows(column, ranges))
+        place, end = 0, int(ranges[-1, 1])
+        for start, stop in [*lost, (end, end)]:
+            if len(sound := clip(ranges, place, start)):
+                rest, _ = yield from self._read_until_damage(unit, sound, columns, context)
+                if len(rest):
+                    yield Lost(row_count(rest))
+            if count := row_count(clip(ranges, max(place, start), stop)):
+                yield Lost(count)
+            place = max(place, stop)
+
     def _read_stored(
-        self, unit: int, rows: range, columns: Sequence[str], budget: Budget, context: ReadContext
+        self, unit: int, ranges: Ranges, columns: Sequence[str], budget: Budget, context: ReadContext
     ) -> Batches:
-        file = self._file(unit)
-        footer = self._footer(file, context)
+        footer, rows = self._footer(self._file(unit), context), row_count(ranges)
         if rows and (present := [name for name in columns if name in footer.leaves]):
-            yield from read_group(file, footer, int(self._groups[unit]), rows, present, budget, context)
+            yield from read_group(footer, int(self._groups[unit]), ranges, present, budget, context)
             return
         step = max(1, CHUNK_BYTES // budget.row_bytes)
-        for first in rows[::step]:
-            yield pa.record_batch([pa.nulls(min(step, rows.stop - first))], names=columns[:1])
+        for first in range(0, rows, step):
+            yield pa.record_batch([pa.nulls(min(step, rows - first))], names=columns[:1])
 
     def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, unit: int) -> pa.RecordBatch:
         if batch.schema.equals(schema):
@@ -184,21 +237,16 @@ class ParquetSource(Source):
                 ) from error
         return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
-    def _blame(self, unit: int, stop: int, columns: Sequence[str], context: ReadContext) -> str:
-        """Names the column at fault. Arrow does not, so each is read again on its own."""
-        budget = Budget(self._plan(columns)[2].row_bytes, 0, False)
-        context = ReadContext(verify=context.verify, cache=context.cache)
-        if len(columns) == 1:
-            return f" in column {columns[0]!r}"
-        for name in columns:
-            try:
-                for _ in self._read_stored(unit, range(stop), [name], budget, context):
-                    pass
-            except Error:
-                raise
-            except ARROW_FAULTS:
-                return f" in column {name!r}"
-        return ""
+    def _read_costs(self, columns: Sequence[str]) -> ReadCosts:
+        """Of the largest row group."""
+        if (costs := self._costs.get(key := tuple(columns))) is None:
+            costs = ReadCosts(1, CHUNK_BYTES)
+            if self._samples:
+                unit, row_bytes = self._samples[0], self._plan(columns)[2].row_bytes
+                footer = self._footer(self._file(unit), ReadContext())
+                costs = read_costs(footer, int(self._groups[unit]), columns, row_bytes)
+            self._costs[key] = costs
+        return costs
 
     def _plan(self, columns: Sequence[str]) -> tuple[pa.Schema, Footprint, Budget]:
         if (plan := self._plans.get(key := tuple(columns))) is None:
@@ -206,7 +254,7 @@ class ParquetSource(Source):
             schema = pa.schema([self.schema.field(name) for name in columns], self.schema.metadata)
             footprint = self._measure(columns)
             encoded = any(pa.types.is_dictionary(part) for kind in schema.types for part in parts_of(kind))
-            budget = Budget(footprint.row_bytes, footprint.reader_bytes, not encoded)
+            budget = Budget(footprint.row_bytes, not encoded)
             plan = self._plans[key] = schema, footprint, budget
         return plan
 

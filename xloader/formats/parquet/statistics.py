@@ -68,7 +68,7 @@ def _statistics(footer: Footer, group: int, name: str) -> pq.Statistics | None:
         footer.chunks(group, leaves)
         # Asked for a damaged entry, pyarrow aborts the process. Asked to read by it, it raises before any read.
         with suppress(_FirstReadError):
-            reader = open_reader(pa.PythonFile(_Hollow(footer.file_size), "r"), footer.metadata, buffer_size=64)
+            reader = open_reader(pa.PythonFile(_Hollow(footer.file.size), "r"), footer.metadata, buffer_size=64)
             next(reader.iter_batches(1, [group], leaves, use_threads=False), None)
         return footer.metadata.row_group(group).column(leaves[0]).statistics
     except ARROW_FAULTS:  # Without statistics the rows are read, and that reports any damage which matters.

@@ -1,6 +1,5 @@
 """Refuses a page that is too large as its header arrives, so that a remote chunk need not be fetched for that alone."""
 
-import os
 from bisect import bisect
 from collections.abc import Iterable
 
@@ -28,26 +27,16 @@ class _Watcher:
 
 
 class Tap:
-    """A file object that shows each read to the watcher of the chunk in which it starts."""
+    """Reads from a file, and shows each read to the watcher of the stretch of pages in which it starts."""
 
-    def __init__(self, opened: pa.NativeFile, chunks: Iterable[tuple[int, int]]) -> None:
-        self._opened = opened
-        self._watchers = [_Watcher(*span) for span in sorted(chunks)]
+    def __init__(self, opened: pa.NativeFile, spans: Iterable[tuple[int, int]]) -> None:
+        self._opened, self.seek = opened, opened.seek
+        self._watchers = [_Watcher(*span) for span in sorted(spans)]
         self._starts = [watcher.start for watcher in self._watchers]
-        self.tell, self.close = opened.tell, opened.close
 
-    @property
-    def closed(self) -> bool:
-        return bool(self._opened.closed)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return int(self._opened.seek(offset, whence))
-
-    def read(self, count: int) -> pa.Buffer:
+    def read_buffer(self, count: int) -> pa.Buffer:
         start = self._opened.tell()
         data = self._opened.read_buffer(count)
         if (place := bisect(self._starts, start)) and start < (watcher := self._watchers[place - 1]).end:
             watcher.see(memoryview(data), start)
         return data
-
-    read_buffer = read  # Under this name, pyarrow keeps the memory that it is given.

@@ -1,9 +1,52 @@
-"""Just enough of Thrift's compact protocol for a page header."""
+"""Just enough of Thrift's compact protocol to read a page header, and to write one or a footer."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _DEEPEST = 4
-_TRUE, _FALSE, _INT16, _INT32, _INT64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12
+_TRUE, _FALSE, _INT16, _INT32, _INT64, _BINARY, _LIST, _STRUCT = 1, 2, 4, 5, 6, 8, 9, 12
+
+Value = tuple[int, bytes]  # Its type, and how it is stored.
+
+FALSE: Value = _FALSE, b""
+NO_NUMBERS: Value = _LIST, bytes([_INT32])
+NO_STRINGS: Value = _LIST, bytes([_BINARY])
+
+
+def varint(number: int) -> bytes:
+    stored = bytearray()
+    while number > 127:
+        stored.append(number & 127 | 128)
+        number >>= 7
+    stored.append(number)
+    return bytes(stored)
+
+
+def int32(number: int) -> Value:
+    return _INT32, varint(number << 1 ^ number >> 63)
+
+
+def int64(number: int) -> Value:
+    return _INT64, varint(number << 1 ^ number >> 63)
+
+
+def binary(data: bytes) -> Value:
+    return _BINARY, varint(len(data)) + data
+
+
+def structs(items: Sequence[bytes]) -> Value:
+    return _LIST, b"".join([bytes([15 << 4 | _STRUCT]), varint(len(items)), *items])
+
+
+def struct(fields: Mapping[int, Value]) -> Value:
+    """`fields` go by their numbers, which ascend in steps of at most 15."""
+    stored, last = bytearray(), 0
+    for number, (kind, value) in fields.items():
+        stored.append(number - last << 4 | kind)
+        stored += value
+        last = number
+    stored.append(0)
+    return _STRUCT, bytes(stored)
 
 
 class Thrift:

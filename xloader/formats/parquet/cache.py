@@ -1,0 +1,47 @@
+"""Keeps what is costly to find out about files, within a fixed amount of memory for the whole process."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_ENTRY_BYTES = 400  # A key, its place in the table, and the objects around the value.
+
+
+class SizedCache(Generic[T]):
+    """The values used last, up to `capacity` bytes as `weigh` counts them. The very last is kept whatever its size."""
+
+    def __init__(self, capacity: int, weigh: Callable[[T], int]) -> None:
+        self.capacity, self._weigh = capacity, weigh
+        self.clear()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.clear)  # Another thread may hold the lock at the fork.
+
+    def clear(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        self.weight = 0
+
+    def find(self, key: Hashable) -> T | None:
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: T) -> T:
+        weight = _ENTRY_BYTES + self._weigh(value)
+        with self._lock:
+            if key not in self._entries:
+                self._entries[key] = value, weight
+                self.weight += weight
+            while self.weight > self.capacity and len(self._entries) > 1:
+                self.weight -= self._entries.popitem(last=False)[1][1]
+        return value
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        found = self.find(key)
+        return self.put(key, make()) if found is None else found

@@ -1,0 +1,156 @@
+"""Estimates the time and memory that a read of some ranges takes. They guide how data is read, and never its order."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from xloader.context import ReadContext
+from xloader.formats.base import CHUNK_BYTES
+from xloader.formats.parquet import excerpt
+from xloader.formats.parquet.blobs import holds_blobs
+from xloader.formats.parquet.bodies import LARGE_PAGE, SEEKABLE_CODECS
+from xloader.formats.parquet.chunks import Chunk
+from xloader.formats.parquet.fetcher import Fetcher
+from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
+from xloader.formats.parquet.groups import BLOB_CHUNK_FACTOR, SMALL_CHUNK, SMALL_REMOTE_GROUP
+from xloader.formats.parquet.numbers import forms_of
+from xloader.formats.parquet.pagemap import map_pages, walk_headers
+from xloader.formats.parquet.pages import DICTIONARY_ENCODINGS, STREAM_CODECS, has_checksums
+
+# Time is counted in the bytes that the native reader would decode in as long.
+_CODEC_COSTS = {"UNCOMPRESSED": 1, "SNAPPY": 1, "GZIP": 10, "BROTLI": 10}
+_OTHER_CODEC_COST = 3
+_ARROW_VALUE_COST = 8
+_CALL_COST, _LEAF_COST, _ARROW_LEAF_COST = 200_000, 10_000, 100_000
+_SEEK_COST = 128 << 10  # Of entering a page at any byte: two of Snappy's blocks.
+_REQUEST_BYTES = 1 << 20
+_SPARSE_PAGE = 256 << 10  # As in _native/pages/pager.cpp.
+_SAMPLED_LEAVES = 64
+
+
+@dataclass(frozen=True)
+class ReadCosts:
+    seek_rows: int
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class _LeafCosts:
+    whole: float  # The time to read the chunk.
+    seek: float  # What a range adds to the time for its own rows.
+    held: float  # The bytes that its reader holds.
+    gathered: int = 0  # The stored bytes that are read ahead for Arrow.
+
+
+def read_costs(footer: Footer, group: int, columns: Sequence[str], row_bytes: int) -> ReadCosts:
+    """Raises nothing at damage, which a read reports."""
+    rows = footer.rows(group)
+    leaves = [leaf for name in columns for leaf in footer.leaves.get(name, ())]
+    if not leaves:
+        return ReadCosts(1, CHUNK_BYTES)
+    try:
+        chunks = dict(zip(leaves, footer.chunks(group, leaves), strict=True))
+        stored = sum(chunk.total_compressed_size for chunk in chunks.values())
+        is_small = footer.file.remote and stored <= SMALL_REMOTE_GROUP
+        # The largest leaves are looked into. The others are taken to be like the smallest of those.
+        leaves.sort(key=lambda leaf: -chunks[leaf].total_uncompressed_size)
+        sampled = {leaf: chunks[leaf] for leaf in leaves[:_SAMPLED_LEAVES]}
+        with closing(Fetcher(footer.file, ReadContext())) as fetcher:
+            pages = {} if is_small else _page_sizes(fetcher, footer, group, sampled)
+            native = forms_of(footer.file, footer, chunks)
+            is_checked = fetcher.descriptor is not None and has_checksums(fetcher.peek, *chunks[leaves[0]].span)
+    except ARROW_FAULTS as error:
+        if not is_damage(error):
+            raise
+        return ReadCosts(rows, 4 * CHUNK_BYTES)
+    last = pages.get(leaves[len(sampled) - 1], _WHOLE)
+    costs = [
+        _leaf_costs(
+            footer, leaf, chunk, pages.get(leaf, _WHOLE if leaf in sampled else last), leaf in native, is_checked
+        )
+        for leaf, chunk in chunks.items()
+    ]
+    share = (_CALL_COST + sum(cost.seek for cost in costs)) / max(1, sum(cost.whole for cost in costs))
+    if footer.file.remote:
+        share += _REQUEST_BYTES / max(1, stored)
+    has_blobs = any(holds_blobs(footer, leaf, chunk) for leaf, chunk in chunks.items())
+    # A chunk is copied once where it is joined from parts, and the decoders reserve room for the next.
+    chunk_bytes = min(rows * row_bytes, max(row_bytes, CHUNK_BYTES * (BLOB_CHUNK_FACTOR if has_blobs else 1)))
+    gathered = min(excerpt.HELD_BYTES, sum(cost.gathered for cost in costs))
+    peak = 3 * chunk_bytes + gathered + sum(cost.held for cost in costs)
+    return ReadCosts(max(1, min(rows, round(rows * share))), int(peak))
+
+
+@dataclass(frozen=True)
+class _PageSizes:
+    """As shares of a chunk's stored bytes."""
+
+    typical: float  # The data page that a random row is in.
+    largest: float
+    dictionary: float
+    indexed: float  # The share of rows that need the dictionary.
+    is_mapped: bool = True
+
+
+_WHOLE = _PageSizes(1, 1, 0, 0, is_mapped=False)
+
+
+def _page_sizes(fetcher: Fetcher, footer: Footer, group: int, chunks: dict[int, Chunk]) -> dict[int, _PageSizes]:
+    chunks = {
+        leaf: chunk
+        for leaf, chunk in chunks.items()
+        if max(chunk.total_uncompressed_size, chunk.num_values) > SMALL_CHUNK and chunk.span[1] <= fetcher.file.size
+    }
+    found = {}
+    if fetcher.descriptor is None:
+        for leaf, mapped in map_pages(fetcher, footer, group, chunks).items():
+            rows = np.diff(mapped.table[1])
+            found[leaf] = mapped.table[0, :-1], rows, rows[: mapped.indexed_pages].sum()
+    else:  # Values will do for rows, which may be slow to count.
+        for leaf, chunk in chunks.items():
+            try:
+                starts, values, encodings = walk_headers(fetcher, chunk)
+            except ValueError:
+                continue
+            if values.sum():
+                found[leaf] = starts, values, values[np.isin(encodings, DICTIONARY_ENCODINGS)].sum()
+    sizes = {}
+    for leaf, (starts, weights, indexed) in found.items():
+        start, stop = chunks[leaf].span
+        shares = np.diff(starts, append=stop) / (stop - start)
+        dictionary = (starts[0] - start) / (stop - start)
+        sizes[leaf] = _PageSizes(np.average(shares, weights=weights), shares.max(), dictionary, indexed / weights.sum())
+    return sizes
+
+
+def _leaf_costs(
+    footer: Footer, leaf: int, chunk: Chunk, pages: _PageSizes, is_native: bool, is_checked: bool
+) -> _LeafCosts:
+    size, stored = max(0, chunk.total_uncompressed_size), max(0, chunk.total_compressed_size)
+    is_blob, is_local = holds_blobs(footer, leaf, chunk), not footer.file.remote
+    unpacking = size * _CODEC_COSTS.get(chunk.compression, _OTHER_CODEC_COST)
+    decoding = max(0, chunk.num_values) * (4 if is_native else _ARROW_VALUE_COST)
+    whole = unpacking + decoding
+    page, dictionary = whole * pages.typical, unpacking * pages.dictionary
+    largest, held_dictionary = size * pages.largest, size * pages.dictionary
+    if not pages.is_mapped:  # Its pages are not known, and seldom hold more than this.
+        largest = size if is_blob else min(size, 2 * CHUNK_BYTES)
+    held = (largest + held_dictionary) * (1 + stored / max(1, size))
+    if is_blob and pages.is_mapped:
+        huge = max(largest, held_dictionary) > LARGE_PAGE
+        if huge and is_local and chunk.compression in SEEKABLE_CODECS:
+            page, dictionary, held = min(page, _SEEK_COST), min(dictionary, _SEEK_COST), 0
+        elif huge and chunk.compression in STREAM_CODECS:  # As far as the last value wanted, and only those are kept.
+            held = max(largest, held_dictionary) + 2 * CHUNK_BYTES
+    elif (
+        is_native
+        and pages.is_mapped
+        and not is_checked
+        and size * pages.typical >= _SPARSE_PAGE
+        and stored >= 0.9 * size
+    ):
+        page = page * pages.indexed + (_SEEK_COST + decoding * pages.typical / 8) * (1 - pages.indexed)
+    seek = page + dictionary * pages.indexed + (_LEAF_COST if is_native else _ARROW_LEAF_COST)
+    return _LeafCosts(whole, seek, held, 0 if is_native or is_blob else stored)

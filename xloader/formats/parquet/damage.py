@@ -1,0 +1,56 @@
+"""Finds the rows that damage takes from a row group. Arrow names no column or page, so each is read again alone."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from xloader.context import ReadContext
+from xloader.formats.base import Ranges
+from xloader.formats.parquet.fetcher import Fetcher
+from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
+from xloader.formats.parquet.groups import Budget, read_group
+from xloader.formats.parquet.pagemap import map_pages
+from xloader.formats.parquet.ranges import clip, one_range
+
+
+class DamageSurvey:
+    def __init__(self, footer: Footer, group: int, budget: Budget, context: ReadContext) -> None:
+        self._footer, self._group, self._budget = footer, group, budget
+        self._context = ReadContext(verify=context.verify, max_errors=context.max_errors, cache=context.cache)
+
+    def damaged_columns(self, columns: Sequence[str], ranges: Ranges) -> Iterator[str]:
+        return (name for name in columns if not self._decodes(name, ranges))
+
+    def lost_rows(self, name: str, ranges: Ranges) -> Iterator[tuple[int, int]]:
+        """The rows of each damaged page that `ranges` touch. Where pages cannot be found, those are all rows."""
+        bounds = self._page_bounds(name)
+        for start, stop in pairwise(bounds):
+            if len(clip(ranges, start, stop)) and (len(bounds) == 2 or not self._decodes(name, one_range(start, stop))):
+                yield start, stop
+
+    def _page_bounds(self, name: str) -> list[int]:
+        leaves, rows = self._footer.leaves[name], self._footer.rows(self._group)
+        try:
+            chunks = dict(zip(leaves, self._footer.chunks(self._group, leaves, self._context), strict=True))
+        except pa.ArrowInvalid:
+            return [0, rows]
+        with closing(Fetcher(self._footer.file, self._context)) as fetcher:
+            maps = map_pages(fetcher, self._footer, self._group, chunks)
+        if len(maps) < len(leaves):
+            return [0, rows]
+        # The last row before a page that begins inside it stands alone, since it needs both pages.
+        firsts = [first for found in maps.values() for first in (found.table[1], found.table[1] - found.table[2])]
+        return list(np.unique(np.concatenate(firsts)).tolist())
+
+    def _decodes(self, name: str, ranges: Ranges) -> bool:
+        try:
+            deque(read_group(self._footer, self._group, ranges, [name], self._budget, self._context), maxlen=0)
+        except ARROW_FAULTS as error:
+            if not is_damage(error):
+                raise
+            return False
+        return True

@@ -1,0 +1,108 @@
+"""Decodes columns of any type, through Arrow."""
+
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from xloader.formats.base import Ranges
+from xloader.formats.parquet.chunks import Chunk
+from xloader.formats.parquet.excerpt import open_excerpt
+from xloader.formats.parquet.fetcher import Fetcher
+from xloader.formats.parquet.footers import Footer
+from xloader.formats.parquet.pagemap import PageRuns
+from xloader.formats.parquet.ranges import clip
+from xloader.waiting import check_stopped
+
+_SMALL_CHUNK = 1 << 20
+
+
+def arrow_readers(
+    fetcher: Fetcher,
+    footer: Footer,
+    chunks: Mapping[int, Chunk],
+    runs: Mapping[int, PageRuns],
+    ranges: Ranges,
+    step: int,
+) -> tuple[list["ArrowReader"], set[str]]:
+    """Readers for the leaves in `runs`, and the columns that they give leaf by leaf.
+
+    Leaves whose pages hold the same rows share a reader. Those of one column are read apart where theirs do not.
+    """
+    keys = {leaf: (*one.first_rows, *one.end_rows) for leaf, one in runs.items()}
+    apart = set()
+    for leaf, one in runs.items():
+        name = footer.paths[leaf][0]
+        leaves = footer.leaves[name]
+        is_last = leaf == leaves[-1]
+        if one.cuts_rows or keys[leaf] != keys.get(leaves[-1]) or (is_last and not all(map(keys.get, leaves))):
+            apart.add(name)
+    cohorts: dict[Hashable, list[int]] = {}
+    for leaf in runs:
+        cohorts.setdefault(leaf if footer.paths[leaf][0] in apart else keys[leaf], []).append(leaf)
+    streams = any(_ends_early(chunks[leaf], one, int(ranges[-1, 1])) for leaf, one in runs.items())
+    reader, numbers = open_excerpt(fetcher, footer, chunks, runs, apart, streams)
+    return [
+        ArrowReader(reader, leaves, [numbers[leaf] for leaf in leaves], _places(runs[leaves[0]], ranges), step)
+        for leaves in cohorts.values()
+    ], apart
+
+
+def _ends_early(chunk: Chunk, runs: PageRuns, stop: int) -> bool:
+    return not runs.is_mapped and stop < runs.end_rows[0] and chunk.total_compressed_size > _SMALL_CHUNK
+
+
+def _places(runs: PageRuns, ranges: Ranges) -> Ranges:
+    """Where `ranges` lie among the rows of an excerpt. The end of a row that began earlier is a row there."""
+    if not runs.is_mapped:
+        return ranges
+    firsts, ends = np.array(runs.first_rows), np.array(runs.end_rows)
+    shifts = np.cumsum(ends - firsts + runs.begins_inside_row) - ends
+    return ranges + shifts[firsts.searchsorted(ranges[:, 0], "right") - 1, None]
+
+
+class ArrowReader:
+    """Reads `ranges` of some leaves of an excerpt, decoding at most `step` rows at a time."""
+
+    def __init__(
+        self, reader: pq.ParquetReader, leaves: Sequence[int], numbers: Collection[int], ranges: Ranges, step: int
+    ) -> None:
+        self.leaves, self.step = leaves, step
+        self._reader, self._ranges = reader, ranges
+        self._numbers = numbers
+        self._batches: Iterator[pa.RecordBatch] | None = None
+        self._ends = np.cumsum(ranges[:, 1] - ranges[:, 0])
+        self._given = self._place = 0
+
+    def read(self, count: int) -> pa.RecordBatch:
+        goal, parts = self._given + count, []
+        stop = self._place_of(goal - 1) + 1
+        while self._given < goal:
+            start = self._place_of(self._given)
+            while self._place < start:
+                self._decode(start)
+            batch = self._decode(stop)
+            wanted = [(0, len(batch))] if len(self._ranges) == 1 else clip(self._ranges, start, self._place) - start
+            kept = [batch[first:end] if end - first < len(batch) else batch for first, end in wanted]
+            # Slices would keep all that was decoded.
+            parts.append(batch if kept[0] is batch else pa.concat_batches(kept))
+            self._given += len(parts[-1])
+        return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+
+    def _place_of(self, given: int) -> int:
+        number = self._ends.searchsorted(given, "right")
+        return int(self._ranges[number, 1] - self._ends[number]) + given
+
+    def _decode(self, stop: int) -> pa.RecordBatch:
+        check_stopped()
+        count = min(self.step, stop - self._place)
+        if self._batches is None:
+            self._batches = self._reader.iter_batches(count, [0], self._numbers, use_threads=False)
+        self._reader.set_batch_size(count)  # The readers of an excerpt share it.
+        batch = next(self._batches, None)
+        if batch is None or not batch.num_rows:
+            raise pa.ArrowInvalid("its pages hold fewer rows than the footer says")
+        batch.validate()
+        self._place += batch.num_rows
+        return batch
