@@ -55,6 +55,9 @@ class Page:
             second = header[8]
             page.values, page.encoding = int(second[1]), int(second[4])
             page.level_sizes, page.is_compressed = (int(second[6]), int(second[5])), bool(second.get(7, True))
+        counts = (page.entries, page.values, *(page.level_sizes or ()))
+        if min(page.size, page.stored_size, *counts) < 0 or max(counts) >= 1 << 31:
+            raise ValueError("a count is out of range")
         return page
 
 
