@@ -3,17 +3,27 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
 TENSORFLOW ?= $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
+CONDA ?= micromamba
+LOWEST ?= .venv-lowest
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE := CMakeLists.txt $(shell find xloader/_native -name '*.cpp' -o -name '*.h')
 
-.PHONY: test test-petastorm lint demo bench fuzz clean
+.PHONY: test test-lowest test-petastorm lint demo bench fuzz clean
+.DELETE_ON_ERROR:
 .PRECIOUS: $(VENV)/group-%
 
 # make test ARGS="-m 'not install'" passes arguments to pytest.
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+# Runs the tests on the lowest Python and libraries that pyproject.toml allows. Needs micromamba, or CONDA=conda.
+test-lowest: export PIP_CONSTRAINT = $(abspath $(LOWEST))/floors.txt
+test-lowest: export PIP_BUILD_CONSTRAINT = $(PIP_CONSTRAINT)
+test-lowest: $(LOWEST)/floors.txt
+	$(MAKE) VENV=$(LOWEST) $(LOWEST)/group-test
+	$(LOWEST)/bin/python -m pytest --numprocesses 2 $(ARGS)
 
 # Runs the same scripts under the real Petastorm, in the environment that the benchmarks keep for it in DATA.
 test-petastorm: DATA ?= .benchmarks
@@ -40,7 +50,7 @@ fuzz: $(VENV)/group-test
 	$(BIN)/python tests/fuzz $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) $(LOWEST) build dist
 
 # The frameworks come first, so that no other package chooses their builds. pip reads groups since 25.1.
 $(VENV)/frameworks:
@@ -48,6 +58,20 @@ $(VENV)/frameworks:
 	$(INSTALL) 'pip>=25.1'
 	$(INSTALL) $(TORCH) $(TENSORFLOW)
 	touch $@
+
+# Each "name>=version" in pyproject.toml as name==version, with Python among them.
+FLOORS = $(shell sed -E 's/^requires-python = "/"python/' pyproject.toml | grep -oE '"[A-Za-z0-9_.-]+>=[0-9.]+' | sed 's/"//; s/>=/==/')
+floor = $(patsubst $(1)==%,%,$(filter $(1)==%,$(FLOORS)))
+
+# conda-forge has every Python, and old builds of torch without CUDA. Pinning that build keeps pip from replacing it.
+$(LOWEST)/floors.txt: pyproject.toml
+	rm -rf $(LOWEST)
+	$(CONDA) create --yes --quiet --prefix $(abspath $(LOWEST)) --override-channels --channel conda-forge \
+		'python=$(call floor,python)' 'pytorch==$(call floor,torch)=cpu_generic*' 'numpy==$(call floor,numpy)' 'pip>=25.3'
+	printf '%s\n' $(filter-out python==% torch==%,$(FLOORS)) > $@
+	$(LOWEST)/bin/python -m pip list --format freeze | grep '^torch==' >> $@
+	$(LOWEST)/bin/python -m pip install --quiet '$(TENSORFLOW)==$(call floor,tensorflow)'
+	touch $(LOWEST)/frameworks
 
 $(VENV)/package: $(VENV)/frameworks pyproject.toml $(NATIVE)
 	$(INSTALL) --editable '.[images]'

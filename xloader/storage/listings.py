@@ -8,7 +8,7 @@ from typing import Any
 
 def fresh_info(client: Any, path: str) -> dict[str, Any]:
     inner, inner_path = _unwrapped(client, path)
-    if _can_refresh(type(inner)):
+    if _can_refresh(inner.__class__):
         return inner.info(inner_path, refresh=True)
     forget_file(client, path)
     return client.info(path)
