@@ -121,3 +121,15 @@ def mutate_json(rng, value):
     else:
         value[key] = mutate_json(rng, value[key])
     return value
+
+
+def compressible(rng, size):
+    """Noise, rare bytes that get long codes, and repeats from near and far."""
+    content = bytearray()
+    while len(content) < size:
+        length, back = rng.choice([3, 17, 258, 900]), rng.choice([1, 2, 3, 7, 15, 16, 17, 300, 20_000, 32_500])
+        if rng.random() < 0.6 and back <= len(content):
+            content += (content[-back:][:length] * (length // back + 1))[:length]
+        else:
+            content += rng.choice([rng.randbytes(length), bytes(int(rng.expovariate(0.5)) % 256 for _ in range(40))])
+    return bytes(content[:size])

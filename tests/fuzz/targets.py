@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from google.protobuf.message import DecodeError
 from support import numbers, tfrecords
-from support.examples import SequenceExample, expected_row, open_source, read_all, read_range, same
+from support.examples import SequenceExample, expected_row, open_source, read_all, read_range, read_ranges, same
 
 import xloader as xl
 from fuzz import inputs
@@ -22,6 +22,7 @@ from xloader._native import footer, pages, records
 from xloader.context import ReadContext
 from xloader.formats.tfrecord import encode_examples, write_index
 from xloader.formats.tfrecord.columns import Reader, column_for
+from xloader.formats.tfrecord.compression import bytes_source, inflater_for
 from xloader.formats.tfrecord.marks import UNKNOWN, everything
 from xloader.layouts.cells import StoredArray
 from xloader.storage import resolve
@@ -63,11 +64,47 @@ def framing(rng, scratch):
     start = rng.randint(0, len(rows))
     stop = rng.randint(start, len(rows))
     assert read_range(source, 0, start, stop, context) == rows[start:stop]
+    cuts = sorted(rng.sample(range(len(rows) + 1), rng.randint(0, len(rows) + 1)))
+    ranges = list(zip(cuts[::2], cuts[1::2], strict=False))
+    assert read_ranges(source, 0, ranges, context) == [row for start, stop in ranges for row in rows[start:stop]]
     with suppress(xl.Error):
         strict = [row["record"] for row in read_all(open_source(path, parse=False))]
         assert strict == [row["record"] for row in rows]
         # Whole records can be cut off, dropped or repeated without a trace in a format with no count.
         assert framed(strict) == (stored if inside else path.read_bytes()) or strict == payloads or not strict
+
+
+def deflate(rng, scratch):
+    """Damaged streams against zlib, then a start from each seek point, and from forged ones."""
+    content = inputs.compressible(rng, rng.choice([0, 40, 3000, 3000, 70_000, 600_000]))
+    packer = zlib.compressobj(rng.choice([0, 1, 6]), wbits=31, memLevel=rng.choice([1, 8]), strategy=rng.randrange(5))
+    clean = packer.compress(content) + packer.flush()
+
+    def inflater(stored, point=b""):
+        return inflater_for(bytes_source(stored), "gzip", rng.choice([61, 5000]), point)
+
+    for _ in range(20 if len(content) < 5000 else 2):
+        # The header's own checksum is not verified, so the header stays as it is.
+        damaged = clean[:10] + inputs.mutate(rng, clean[10:])
+        ours, theirs = inflater(damaged), zlib.decompressobj(31)
+        found = ours.read(0, 1 << 20)
+        try:
+            expected = theirs.decompress(damaged, 1 << 20)
+        except zlib.error:
+            assert ours.fault or len(found) == 1 << 20
+            continue
+        assert found == expected or theirs.unused_data
+        assert bool(ours.fault) != theirs.eof or theirs.unused_data or len(found) == 1 << 20
+    walker = inflater(clean)
+    walker.note_points(1)
+    assert walker.read(0, 1 << 20) == content
+    for point in walker.take_points():
+        offset = int.from_bytes(point[8:16], "little")
+        assert inflater(clean, point).read(offset, 1 << 20) == content[offset:]
+        for _ in range(30):
+            forged = bytearray(point)
+            forged[rng.randrange(rng.choice([24, 344]))] = rng.choice([0, 1, 2, 15, 255, rng.randrange(256)])
+            inflater(clean, bytes(forged)).read(offset, 50_000)
 
 
 def examples(rng, scratch, sequences=False):
@@ -279,6 +316,7 @@ def padding(rng, scratch):
 
 TARGETS = {
     "framing": framing,
+    "deflate": deflate,
     "example": examples,
     "sequence": lambda rng, scratch: examples(rng, scratch, sequences=True),
     "mutants": mutants,

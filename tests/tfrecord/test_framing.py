@@ -1,12 +1,7 @@
-import gzip
-import io
 import random
-import zlib
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import tfrecords
 from support.examples import open_source, read_all, read_range
 from support.tfrecords import frame, write_examples, write_records
@@ -15,7 +10,6 @@ from xloader._native import records
 from xloader.context import ReadContext
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.tfrecord import sniff
-from xloader.formats.tfrecord.compression import Inflater
 
 COMPRESSIONS = ["none", "gzip", "zlib"]
 
@@ -45,20 +39,6 @@ def test_a_length_that_looks_like_compression(tmp_path, size, magic):
     path = write_records(tmp_path / "part", [bytes(size)], crc=records.crc32c)
     assert path.read_bytes().startswith(magic)
     assert read_all(open_source(path, parse=False)) == [{"record": bytes(size)}]
-
-
-@given(st.lists(st.binary(max_size=300), min_size=1, max_size=4), st.integers(1, 50), st.integers(1, 50))
-def test_members_are_joined_wherever_the_pieces_end(members, input_size, output_size):
-    for compression, compress in [("gzip", gzip.compress), ("zlib", zlib.compress)]:
-        stored = io.BytesIO(b"".join(map(compress, members)) + bytes(60))
-        inflater, piece, joined = (
-            Inflater(lambda _, file=stored: file.read(input_size), compression),
-            bytearray(output_size),
-            b"",
-        )
-        while count := inflater.readinto(memoryview(piece)):
-            joined += piece[:count]
-        assert (joined, inflater.fault) == (b"".join(members), None)
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)

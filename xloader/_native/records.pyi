@@ -3,6 +3,7 @@ from collections.abc import Callable, Sequence
 
 SCALAR: int
 LIST: int
+POINT_BYTES: int
 
 class Element(enum.Enum):
     NULL = ...
@@ -18,8 +19,27 @@ class Fault:
     column: int
     offset: int
 
+class Inflater:
+    """A gzip or zlib file's content, from its start or from a seek point. `fault` says why it ended early."""
+
+    fault: str
+    fetched: int
+    def __init__(
+        self,
+        source: int | Callable[[memoryview, int], int],
+        piece: int,
+        is_gzip: bool,
+        checksum: Callable[[memoryview, int], int],
+        point: bytes,
+        /,
+    ) -> None: ...
+    def read(self, offset: int, size: int, /) -> bytes: ...
+    def note_points(self, stored_spacing: int, /) -> None: ...
+    def take_points(self) -> list[bytes]:
+        """Each has `POINT_BYTES`, and starts with its offsets in the file and in the content, as two uint64."""
+
 class Framer:
-    """Gives the records of some ranges, from a descriptor or a `read_at(target, offset)`. For one thread at a time.
+    """Gives the records of some ranges, from a descriptor, a `read_at(target, offset)` or an inflater.
 
     `ranges` has six int64 for each: its start and stop, then the row and offset of a mark before and of one after.
     """
@@ -29,9 +49,10 @@ class Framer:
     row: int
     is_skipping: bool
     def __init__(
-        self, source: int | Callable[[memoryview, int], int], ranges: bytes, piece: int, record_limit: int, /
+        self, source: int | Callable[[memoryview, int], int] | Inflater, ranges: bytes, piece: int, record_limit: int, /
     ) -> None: ...
     def abandon_range(self) -> int: ...
+    def at_header(self) -> bool: ...
     def at_end(self) -> bool: ...
 
 class Parser:
@@ -56,7 +77,7 @@ class Walk:
     marks: bytes
     flaw: Fault | None
     flaw_row: int
-    def __init__(self, most_marks: int, /) -> None: ...
+    def __init__(self, most_marks: int, rows: int = 0, stride: int = 1, marks: bytes = b"", /) -> None: ...
     def advance(self, framer: Framer, survey: Survey | None, size: int, stop_row: int, /) -> Fault | None: ...
 
 def encode_examples(schema: object, batch: object, /) -> bytes: ...

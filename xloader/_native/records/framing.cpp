@@ -76,7 +76,7 @@ void Framer::consume(const Span* payloads, size_t count) {
 size_t Framer::peek(Span* payloads, size_t most) {
   if (!reach_wanted()) return 0;
   most = static_cast<size_t>(std::min<uint64_t>(most, ranges_[range_].stop - row_));
-  if (!input_->fill(kHeaderBytes) || !is_header(input_->data())) return 0;
+  if (!at_header()) return 0;
   uint64_t length = load<uint64_t>(input_->data());
   if (length > record_limit_ || !input_->fill(static_cast<size_t>(length) + kFrameBytes)) return 0;
   const uint8_t* start = input_->data();
@@ -95,7 +95,7 @@ Fault Framer::pass() {
   ++row_;
   Fault fault;
   fault.offset = input_->offset();
-  if (input_->fill(kHeaderBytes) && is_header(input_->data())) {
+  if (at_header()) {
     uint64_t length = load<uint64_t>(input_->data());
     fault.number = static_cast<int64_t>(length);
     if (length > record_limit_) {

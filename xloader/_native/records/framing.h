@@ -51,6 +51,7 @@ class Framer {
     return input_->offset() + static_cast<uint64_t>(payload.data - input_->data()) - kHeaderBytes;
   }
 
+  bool at_header() { return input_->fill(kHeaderBytes) && is_header(input_->data()); }
   bool at_end() { return !pending_.reason && !input_->fill(1); }
   // Moves past the next record without holding it, and says what is wrong with its frame, if anything.
   Fault pass();

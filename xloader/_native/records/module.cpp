@@ -1,5 +1,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -10,6 +11,7 @@
 #include "common/capsule.h"
 #include "records/crc32c.h"
 #include "records/encoder.h"
+#include "records/inflater.h"
 #include "records/parser.h"
 #include "records/walk.h"
 
@@ -24,28 +26,60 @@ Span span_of(const nb::bytes& bytes) { return {reinterpret_cast<const uint8_t*>(
 
 std::optional<Fault> if_any(const Fault& fault) { return fault.reason ? std::optional(fault) : std::nullopt; }
 
-Input::Read read_through(nb::object read_at) {
-  return [read_at](uint8_t* into, size_t size, uint64_t offset) {
+nb::object view_of(const uint8_t* bytes, size_t size, int access) {
+  char* start = reinterpret_cast<char*>(const_cast<uint8_t*>(bytes));
+  nb::object view = nb::steal(PyMemoryView_FromMemory(start, static_cast<Py_ssize_t>(size), access));
+  if (!view.is_valid()) throw nb::python_error();
+  return view;
+}
+
+Input::Read read_from(nb::object source) {
+  if (nb::isinstance<nb::int_>(source)) return read_descriptor(nb::cast<int>(source));
+  Inflater* inflater = nb::isinstance<Inflater>(source) ? nb::cast<Inflater*>(source) : nullptr;
+  // Shared, so that copies can be made and dropped without the GIL.
+  return [inflater, held = std::make_shared<nb::object>(source)](uint8_t* into, size_t size, uint64_t offset) {
+    if (inflater) return inflater->read(into, size, offset);
     nb::gil_scoped_acquire locked;
-    nb::object view = nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(into), size, PyBUF_WRITE));
-    if (!view.is_valid()) throw nb::python_error();
-    return std::min(size, nb::cast<size_t>(read_at(view, offset)));
+    return std::min(size, nb::cast<size_t>((*held)(view_of(into, size, PyBUF_WRITE), offset)));
   };
 }
 
-// Copies of it can be made and dropped without the GIL.
-Input::Read shared(Input::Read read) {
-  return [one = std::make_shared<Input::Read>(std::move(read))](uint8_t* into, size_t size, uint64_t offset) {
-    return (*one)(into, size, offset);
-  };
+template <typename Item>
+std::vector<Item> items_of(const nb::bytes& bytes) {
+  std::vector<Item> items(bytes.size() / sizeof(Item));
+  std::copy_n(bytes.c_str(), items.size() * sizeof(Item), reinterpret_cast<char*>(items.data()));
+  return items;
+}
+
+void resume_walk(Walk* self, size_t most_marks, uint64_t rows, uint64_t stride, nb::bytes marks) {
+  new (self) Walk(most_marks, rows, stride, items_of<uint64_t>(marks));
 }
 
 void make_framer(Framer* self, nb::object source, nb::bytes table, size_t piece, uint64_t record_limit) {
-  std::vector<MarkedRange> ranges(table.size() / sizeof(MarkedRange));
-  std::copy_n(table.c_str(), ranges.size() * sizeof(MarkedRange), reinterpret_cast<char*>(ranges.data()));
-  bool is_descriptor = nb::isinstance<nb::int_>(source);
-  Input::Read read = is_descriptor ? read_descriptor(nb::cast<int>(source)) : shared(read_through(source));
-  new (self) Framer(std::move(read), is_descriptor, std::move(ranges), piece, record_limit);
+  auto ranges = items_of<MarkedRange>(table);
+  new (self) Framer(read_from(source), nb::isinstance<nb::int_>(source), std::move(ranges), piece, record_limit);
+}
+
+void make_inflater(Inflater* self, nb::object source, size_t piece, bool is_gzip, nb::object checksum, nb::bytes point) {
+  if (piece == 0 || (point.size() && point.size() != sizeof(SeekPoint))) throw std::invalid_argument("cannot inflate");
+  auto start = point.size() ? std::make_unique<SeekPoint>() : nullptr;
+  if (start) std::memcpy(static_cast<void*>(start.get()), point.c_str(), sizeof(SeekPoint));
+  auto sum = [checksum](Span bytes, uint32_t so_far) {
+    nb::gil_scoped_acquire locked;
+    return nb::cast<uint32_t>(checksum(view_of(bytes.data, bytes.size, PyBUF_READ), so_far));
+  };
+  new (self) Inflater(read_from(source), piece, is_gzip, sum, start.get());
+}
+
+nb::bytes inflate(Inflater& inflater, uint64_t offset, size_t size) {
+  std::vector<uint8_t> output(size);
+  return nb::bytes(output.data(), inflater.read(output.data(), size, offset));
+}
+
+nb::list take_points(Inflater& inflater) {
+  nb::list points;
+  for (const SeekPoint& point : inflater.take_points()) points.append(nb::bytes(&point, sizeof point));
+  return points;
 }
 
 using SpecFields = std::tuple<nb::bytes, bool, int64_t, Element, int64_t, int64_t>;
@@ -147,7 +181,17 @@ NB_MODULE(records, m) {
       .def_prop_ro("row", &Framer::row)
       .def_prop_ro("is_skipping", &Framer::is_skipping)
       .def("abandon_range", &Framer::abandon_range)
+      .def("at_header", &Framer::at_header, Unlocked())
       .def("at_end", at_end);
+
+  m.attr("POINT_BYTES") = sizeof(SeekPoint);
+  nb::class_<Inflater>(m, "Inflater")
+      .def("__init__", make_inflater)
+      .def_ro("fault", &Inflater::fault)
+      .def_prop_ro("fetched", &Inflater::fetched)
+      .def("read", inflate)
+      .def("note_points", &Inflater::note_points)
+      .def("take_points", take_points);
 
   nb::class_<Parser>(m, "Parser").def("__init__", make_parser).def("read", read_chunk);
 
@@ -159,6 +203,7 @@ NB_MODULE(records, m) {
 
   nb::class_<Walk>(m, "Walk")
       .def(nb::init<size_t>())
+      .def("__init__", resume_walk)
       .def("advance", advance, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), Unlocked())
       .def_ro("rows", &Walk::rows)
       .def_ro("stride", &Walk::stride)

@@ -7,20 +7,23 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from xloader.context import ReadContext
 from xloader.counting import Progress
 from xloader.errors import DataError, LoaderWarning, StorageError
-from xloader.formats.tfrecord import index
+from xloader.formats.tfrecord import index, seek_points
 from xloader.formats.tfrecord.features import Traits
 from xloader.formats.tfrecord.marks import mark_spacing
 from xloader.formats.tfrecord.outline import Outline, fingerprint, walk_file
 from xloader.formats.tfrecord.progress import counting
+from xloader.formats.tfrecord.seek_points import SeekPoints
 from xloader.storage import File, Store, cache_folder, map_files
 from xloader.storage.local import LOCAL
 
 # Hidden from shells and from Spark, and with none of the words, dashes or endings that shard patterns look for.
 INDEX_NAME = ".xloader_index"
+POINTS_SUFFIX = "_points"  # After the index's name, a folder with each compressed file's seek points.
 # A long walk keeps its work this often, in case it is interrupted.
 SAVE_SECONDS = 30.0
 
@@ -31,6 +34,10 @@ def _digest(text: str) -> str:
 
 def _home(file: File) -> str:
     return (home := file.store.home(file)) and _digest(home)
+
+
+def cached_points(file: File, outline: Outline) -> SeekPoints | None:
+    return outline.held_points or seek_points.load(seek_points.cache_path(file), outline.subject)
 
 
 class _Folder:
@@ -67,7 +74,7 @@ class _Folder:
         return self.beside
 
     def write_beside(self, outlines: dict[str, Outline], context: ReadContext) -> str:
-        """Adds to the folder's index, and returns its URL. One that the user keeps in the folder stays there."""
+        """Adds to the folder's index, and returns its path. One that the user keeps in the folder stays there."""
         self.beside = None  # Another process may have added to it during the walk.
         stored = index.encode(self.read_beside(context) | outlines)
         inside, *outside = self.index_paths()
@@ -75,7 +82,7 @@ class _Folder:
         for path in () if was_inside else outside:
             with suppress(StorageError):
                 self.store.write(path, stored)
-                return self.store.url(path)
+                return path
         self.store.write(inside, stored)
         if not was_inside:
             warnings.warn(
@@ -84,7 +91,7 @@ class _Folder:
                 LoaderWarning,
                 stacklevel=2,
             )
-        return self.store.url(inside)
+        return inside
 
     def save(self) -> None:
         unsaved, self.unsaved = self.unsaved, {}
@@ -110,7 +117,7 @@ class Catalog:
         places = dict.fromkeys((file.store, posixpath.dirname(file.path)) for file in files)
         self._folders = {place: _Folder(*place) for place in places}
         self._traits: dict[Traits | None, Traits | None] = {}
-        self._saved_at = time.monotonic()
+        self._saved_at, self._save_seconds = time.monotonic(), 0.0
 
     def folder(self, file: File) -> _Folder:
         return self._folders[file.store, posixpath.dirname(file.path)]
@@ -119,25 +126,53 @@ class Catalog:
         outline = self._cached_for_url(file)
         return outline if outline and outline.home == file.store.identity else None
 
-    def find_or_walk(self, file: File, context: ReadContext, on_bytes: Callable[[int], None]) -> Outline:
+    def listed_beside(self, file: File, context: ReadContext) -> Outline | None:
+        outline = self.folder(file).read_beside(context).get(file.name)
+        return outline if outline and self._serves(outline, file) else None
+
+    def find(self, file: File, context: ReadContext) -> Outline | None:
         # Under another identity, this is the same store with new credentials, or another with the same URLs.
         outline = self._cached_for_url(file)
-        if not outline or outline.fingerprint != fingerprint(file, context):
-            outline = None if self._strict else self._beside(file, context)
-        if not outline:
+        if outline and outline.fingerprint == fingerprint(file, context):
+            return outline
+        return None if self._strict else self._beside(file, context)
+
+    def find_or_walk(self, file: File, context: ReadContext, on_bytes: Callable[[int], None]) -> Outline:
+        if not (outline := self.find(file, context)):
             return walk_file(file, context, self._parse, self.spacing, on_bytes)
         on_bytes(file.size)
         return outline
 
     def _cached_for_url(self, file: File) -> Outline | None:
         outline = self.folder(file).cached.get(file.name)
-        if not outline or (self._strict and not outline.fingerprint):
+        if not outline or (self._strict and not self._is_complete(outline, file)):
             return None
         return outline if self._serves(outline, file) and outline.stamp == file.stamp != "" else None
 
+    def _is_complete(self, outline: Outline, file: File) -> bool:
+        """Whether a walk would learn no more."""
+        has_points = not outline.needs_points or cached_points(file, outline)
+        return bool(outline.fingerprint and has_points and not outline.is_coarse(self.spacing))
+
+    def points_beside(self, file: File, outline: Outline, context: ReadContext) -> SeekPoints | None:
+        """Those that `xloader index` stored. Remote ones are copied to the cache."""
+        for index_path in self.folder(file).index_paths():
+            with suppress(StorageError, OSError):
+                if not (found := file.store.find(posixpath.join(index_path + POINTS_SUFFIX, file.name))):
+                    continue
+                subject = outline.subject._replace(fingerprint=fingerprint(file, context), stamp="")
+                points = seek_points.load(found.read(context) if found.remote else Path(found.path), subject)
+                if points and found.remote:
+                    with suppress(StorageError):
+                        stored = points.encode(subject._replace(stamp=file.stamp))
+                        LOCAL.write(str(seek_points.cache_path(file)), stored)
+                    return cached_points(file, outline) or points
+                if points:
+                    return points
+        return None
+
     def _beside(self, file: File, context: ReadContext) -> Outline | None:
-        outline = self.folder(file).read_beside(context).get(file.name)
-        if not outline or not self._serves(outline, file):
+        if not (outline := self.listed_beside(file, context)):
             return None
         if outline.stamp == file.stamp != "":
             return outline
@@ -156,9 +191,16 @@ class Catalog:
         return outline
 
     def save(self) -> None:
+        started = time.monotonic()
         for folder in self._folders.values():
             folder.save()
         self._saved_at = time.monotonic()
+        self._save_seconds = self._saved_at - started
+
+    def save_soon(self) -> None:
+        """For outlines that come one by one, with no last. Saving takes at most a tenth of the time."""
+        if time.monotonic() > self._saved_at + 9 * self._save_seconds:
+            self.save()
 
     def outlines(self, files: Sequence[File], context: ReadContext, progress: Progress | None = None) -> list[Outline]:
         known = [self.cached(file) for file in files]
@@ -200,9 +242,16 @@ def write_index(
 ) -> list[str]:
     """Stores an index for each of the files' folders, and returns their URLs. `parse=False` is for other payloads."""
     catalog = Catalog(files, parse, strict=True)
-    by_folder: dict[_Folder, dict[str, Outline]] = {}
+    by_folder: dict[_Folder, dict[File, Outline]] = {}
     for file, outline in zip(files, catalog.outlines(files, context, progress), strict=True):
         if outline.damaged:
             raise DataError(outline.flaw or f"{file.url} is damaged, so it cannot be indexed.")
-        by_folder.setdefault(catalog.folder(file), {})[file.name] = replace(outline, home=_home(file))
-    return [folder.write_beside(outlines, context) for folder, outlines in by_folder.items()]
+        by_folder.setdefault(catalog.folder(file), {})[file] = replace(outline, home=_home(file))
+    urls = []
+    for folder, outlines in by_folder.items():
+        path = folder.write_beside({file.name: outline for file, outline in outlines.items()}, context)
+        for file, outline in outlines.items():
+            if outline.needs_points and (points := cached_points(file, outline)):
+                folder.store.write(posixpath.join(path + POINTS_SUFFIX, file.name), points.encode(outline.subject))
+        urls.append(folder.store.url(path))
+    return urls

@@ -12,7 +12,6 @@ from xloader.formats.tfrecord import faults, features
 from xloader.formats.tfrecord.catalog import Catalog
 from xloader.formats.tfrecord.columns import column_for
 from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
-from xloader.formats.tfrecord.deferred import DeferredOutlines
 from xloader.formats.tfrecord.features import Trait, Traits
 from xloader.formats.tfrecord.outline import Outline
 from xloader.formats.tfrecord.source import TFRecordSource
@@ -36,11 +35,11 @@ def open_tfrecords(
     """
     declared = {field.name: field.with_nullable(True) for field in schema or ()}
     infers = parse and not (declared and row_counts is not None)
-    outlines: Sequence[Outline] | DeferredOutlines
+    outlines: Sequence[Outline] | None
     traits: dict[str, Trait] = {}
     refusals: dict[str, str] = {}
     if row_counts is not None and not infers and _can_defer(files, row_counts, context):
-        outlines, rows = DeferredOutlines(files), list(row_counts)
+        outlines, rows = None, list(row_counts)
     else:
         outlines = Catalog(files, infers).outlines(files, context)
         rows = [outline.rows for outline in outlines]
@@ -68,7 +67,7 @@ def open_tfrecords(
     }
     whole = pa.schema(fields[name] for name in sorted(fields))
     source = TFRecordSource("tfrecord" if parse else "records", files, whole, columns, refusals, outlines, rows)
-    if traits and not isinstance(outlines, DeferredOutlines):
+    if traits and outlines:
         source.variants = _variants(files, outlines, traits)
     return source
 

@@ -2,9 +2,9 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from bisect import bisect
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 import pyarrow as pa
 
@@ -12,8 +12,8 @@ from xloader._native import records
 from xloader.context import ReadContext
 from xloader.errors import DataError, StorageError
 from xloader.formats.tfrecord import faults
-from xloader.formats.tfrecord.compression import Inflater
-from xloader.formats.tfrecord.marks import FIRST_BYTE, LAST_BYTE, MarkedRanges
+from xloader.formats.tfrecord.compression import ByteSource, inflater_for
+from xloader.formats.tfrecord.marks import MarkedRanges
 from xloader.limits import limits
 from xloader.storage import File
 from xloader.storage.local import LOCAL
@@ -26,48 +26,45 @@ _STEP_BYTES = 16 << 20
 
 
 class Stream:
+    """The records of `marked`. A compressed file is inflated from `point`, or from its start, `piece` at a time."""
+
     def __init__(
         self,
         file: File,
-        opened: pa.NativeFile | io.FileIO,
+        source: ByteSource,
         compression: str,
         marked: MarkedRanges,
         context: ReadContext,
+        point: bytes = b"",
+        piece: int = PIECE_BYTES,
+        counts: bool = True,
     ) -> None:
         self.file = file
-        self._opened = opened
+        self._source = source
+        self._compression = compression
         self._context = context
-        self._counted = 0
-        self._inflater = None
-        source: int | Callable[[memoryview, int], int]
+        self._counts, self._counted = counts, 0
+        self.inflater = None
         if compression != "none":
-            inflater = self._inflater = Inflater(opened.read, compression)
-            source, piece = lambda target, _: inflater.readinto(target), PIECE_BYTES
-        elif isinstance(opened, io.FileIO) and os.name == "posix":
-            source, piece = opened.fileno(), LOCAL_PIECE_BYTES
-        else:
-            source, piece = partial(_read_at, opened), PIECE_BYTES
-        self.framer = records.Framer(source, marked.tobytes(), piece, limits.record_bytes)
+            self.inflater = inflater_for(source, compression, min(piece, LOCAL_PIECE_BYTES), point)
+        elif isinstance(source, int):
+            piece = LOCAL_PIECE_BYTES
+        self.framer = records.Framer(self.inflater or source, marked.tobytes(), piece, limits.record_bytes)
 
-    def check_unchanged(self) -> None:
-        """To call after reading, and before trusting what was read. A remote file is checked with each request."""
-        if isinstance(self._opened, io.FileIO):
-            status = os.fstat(self._opened.fileno())
-            self.file.check_unchanged(status.st_size, str(status.st_mtime_ns))
-
-    def count_bytes(self) -> int:
-        """Adds the stored bytes read since the last call to the context's count, and returns them."""
-        fresh = (self._inflater.consumed if self._inflater else self.framer.fetched) - self._counted
+    def settle(self) -> int:
+        """To call after reading, and before trusting what was read. Returns the stored bytes read meanwhile."""
+        fresh = (self.inflater or self.framer).fetched - self._counted
         self._counted += fresh
-        self._context.count_bytes(fresh)
+        self._context.count_bytes(fresh if self._counts else 0)
+        if isinstance(self._source, int):  # A remote file is checked with each request.
+            status = os.fstat(self._source)
+            self.file.check_unchanged(status.st_size, str(status.st_mtime_ns))
         return fresh
 
     def advance(self, walk: records.Walk, survey: records.Survey | None, stop_row: int) -> records.Fault | None:
         """One step of a walk, short enough that a stop or a Ctrl-C between two is prompt."""
         check_stopped()
-        fault = walk.advance(self.framer, survey, _STEP_BYTES, stop_row)
-        self.check_unchanged()
-        return fault
+        return walk.advance(self.framer, survey, _STEP_BYTES, stop_row)
 
     def report(self, fault: records.Fault, row: int) -> None:
         """Raises, or counts against `max_errors`, a fault that is about no one column."""
@@ -76,38 +73,37 @@ class Stream:
 
     def report_compression(self, row: int) -> bool:
         """To call where the records end. Returns whether they end because the compressed stream is broken."""
-        if not (self._inflater and self._inflater.fault):
+        if not (self.inflater and self.inflater.fault):
             return False
         error = DataError(
-            f"{self.file.url} cannot be read from record {row:,} on: {self._inflater.fault}. {faults.REPLACE_OR_SKIP}"
+            f"{self.file.url} cannot be read from record {row:,} on: its {self._compression} stream is "
+            f"{self.inflater.fault}. {faults.REPLACE_OR_SKIP}"
         )
         self._context.tolerate(error, self.file.url)
         return True
 
 
-def _read_at(opened: pa.NativeFile | io.FileIO, target: memoryview, offset: int) -> int:
-    opened.seek(offset)
-    return opened.readinto(target) or 0
-
-
 @contextmanager
-def open_stream(
-    file: File, compression: str, context: ReadContext, marked: MarkedRanges, share: float = 1
-) -> Iterator[Stream]:
-    """About `share` of the bytes between the marks will be read."""
-    if file.store == LOCAL:
+def open_bytes(file: File, context: ReadContext, spans: Sequence[Sequence[int]]) -> Iterator[ByteSource]:
+    """A remote file fetches `spans` ahead. Each is a start and a stop, and they ascend."""
+    opened: pa.NativeFile | io.FileIO
+    if file.store == LOCAL and os.name == "posix":
         opened = LOCAL.open_raw(file)
     else:
-        spans = marked[:, [FIRST_BYTE, LAST_BYTE]].tolist() if compression == "none" else [(0, file.size)]
-        ahead = [(start, min(stop, start + int((stop - start) * share) + PIECE_BYTES)) for start, stop in spans]
-        opened = file.open(context, ahead)
+        opened = file.open(context, [(start, stop) for start, stop in spans])
+
+    def read_at(target: memoryview, offset: int) -> int:
+        check_stopped()
+        # To run over a span's end would cost a request for bytes that may not be needed.
+        place = bisect(spans, offset, key=lambda span: span[0]) - 1
+        left = spans[place][1] - offset if place >= 0 else 0
+        opened.seek(offset)
+        return opened.readinto(target[:left] if left > 0 else target) or 0
+
     with opened:
-        stream = Stream(file, opened, compression, marked, context)
         try:
-            yield stream
+            yield opened.fileno() if isinstance(opened, io.FileIO) else read_at
         except OSError as error:
             if not error.errno:
                 raise
             raise StorageError(f"Cannot read {file.url}: {os.strerror(error.errno)}.") from error
-        finally:
-            stream.count_bytes()

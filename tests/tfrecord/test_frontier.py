@@ -1,0 +1,106 @@
+"""Remote files whose counts are declared, and which no index knows."""
+
+import gzip
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from functools import partial
+from itertools import count
+
+import fsspec
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.examples import open_source, read_range, read_ranges
+from support.seekable import PLAIN, ROWS
+from support.tfrecords import example, frame
+
+import xloader as xl
+from xloader._native import records
+from xloader.context import ReadContext
+from xloader.formats.tfrecord import frontier
+
+SCHEMA = pa.schema({"id": pa.int64(), "text": pa.binary()})
+
+
+@pytest.fixture
+def remote(tmp_path, monkeypatch):
+    """Opens files of the given contents. Its `fetched` has the size of each request."""
+    memory, folders = fsspec.filesystem("memory"), count()
+    cat_file = memory.cat_file
+
+    def noted(*arguments, **options):
+        opener.fetched.append(len(data := cat_file(*arguments, **options)))
+        return data
+
+    def opener(*contents, rows=6000):
+        opener.url = f"memory://{tmp_path}/{next(folders)}"
+        for number, content in enumerate(contents):
+            memory.pipe_file(f"{opener.url}/{number}", content)
+            memory.store[f"{opener.url.removeprefix('memory://')}/{number}"].created = datetime(2020, 1, 1)
+        return open_source(opener.url, schema=SCHEMA, row_counts=[rows] * len(contents))
+
+    opener.fetched = []
+    monkeypatch.setattr(memory, "cat_file", noted)
+    yield opener
+    memory.rm(str(tmp_path), recursive=True)
+
+
+@pytest.mark.parametrize("kept", [1 << 20, 32 << 20])
+@pytest.mark.parametrize("sizes", ["even", "rising", "falling"])
+def test_stretches_read_by_several_threads_are_fetched_once(remote, monkeypatch, sizes, kept):
+    monkeypatch.setattr(frontier, "MAX_KEPT_BYTES", kept)
+    monkeypatch.setattr(frontier, "_FAR_BYTES", 0)
+    monkeypatch.setattr(frontier, "_GRACE_SECONDS", 60)
+    lengths = {"even": [1500] * 6000, "rising": range(6000), "falling": range(6000, 0, -1)}[sizes]
+    rows = [{"id": row, "text": bytes(length // 2)} for row, length in enumerate(lengths)]
+    stored = b"".join(frame(example(row), records.crc32c) for row in rows)
+    source, starts = remote(stored), [1500, 750, 0, 2250, 3000, 4500, 3750, 5250]
+    source.footprint(SCHEMA.names)
+    assert source.seek_rows(SCHEMA.names) >= 6000
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(partial(read_ranges, source, 0), [[(start, start + 750)] for start in starts]))
+    assert found == [rows[start : start + 750] for start in starts]
+    assert sum(remote.fetched) < 1.4 * len(stored) and len(remote.fetched) < 30
+
+    del source
+    again = open_source(remote.url, schema=SCHEMA, row_counts=[6000])
+    remote.fetched.clear()
+    assert read_range(again, 0, 3000, 3010) == rows[3000:3010]
+    assert sum(remote.fetched) < 100_000 and again.seek_rows(SCHEMA.names) < 1500
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.booleans(), st.sets(st.integers(0, 600), min_size=2, max_size=8)), max_size=5))
+def test_reads_in_any_order_give_the_right_rows_around_damage(remote, monkeypatch, reads):
+    monkeypatch.setattr(frontier, "MAX_KEPT_BYTES", 100_000)
+    monkeypatch.setattr(frontier, "_GRACE_SECONDS", 0)
+    frames = [frame(example(row), records.crc32c) for row in ROWS[:600]]
+    frames[200], frames[599] = b"x" + frames[200][1:], frames[599][:-3]
+    rows = [None if row in (200, 599) else ROWS[row] for row in range(600)]
+    source, context = remote(b"".join(frames), rows=600), ReadContext(max_errors=2)
+    for is_long, cuts in reads:
+        ranges = list(zip(sorted(cuts)[::2], sorted(cuts)[1::2], strict=False))[: 1 if is_long else None]
+        expected = [row for start, stop in ranges for row in rows[start:stop]]
+        if is_long:
+            chunks = source.read(0, *ranges[0], SCHEMA.names, context)
+            found = [row for one in chunks for row in (one.to_pylist() if hasattr(one, "schema") else [None])]
+        else:
+            found = read_ranges(source, 0, ranges, context)
+        assert found == expected
+
+
+@pytest.mark.parametrize(("stated", "found"), [(5999, "more"), (6001, "fewer"), (6500, "fewer")])
+def test_a_wrong_count_is_noticed(remote, monkeypatch, stated, found):
+    monkeypatch.setattr(frontier, "_GRACE_SECONDS", 0)
+    ranges = [(5, 7), (stated - 2, stated)]
+    with pytest.raises(xl.DataError, match=f"holds {found} records than the {stated:,}"):
+        read_ranges(remote(PLAIN, rows=stated), 0, ranges)
+    expected = [(ROWS + [None] * 500)[row] for start, stop in ranges for row in range(start, stop)]
+    assert read_ranges(remote(PLAIN, rows=stated), 0, ranges, ReadContext(max_errors=1)) == expected
+
+
+def test_a_compressed_file_among_plain_ones(remote, monkeypatch):
+    monkeypatch.setattr(frontier, "_GRACE_SECONDS", 0)
+    source = remote(PLAIN, gzip.compress(PLAIN, 1))
+    assert read_ranges(source, 1, [(0, 2), (4000, 4002)]) == ROWS[:2] + ROWS[4000:4002]

@@ -1,0 +1,83 @@
+"""Parses the wanted records of an open stream into chunks, and accounts for those that are damaged."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from xloader._native import records
+from xloader.context import ReadContext
+from xloader.formats.base import Lost
+from xloader.formats.tfrecord import faults
+from xloader.formats.tfrecord.columns import Reader
+from xloader.formats.tfrecord.marks import LAST_ROW, START, STOP, MarkedRanges
+from xloader.formats.tfrecord.stream import Stream
+from xloader.storage import File
+from xloader.waiting import check_stopped
+
+Chunk: TypeAlias = pa.RecordBatch | Lost
+
+
+@dataclass(frozen=True)
+class RowParser:
+    """For one read of a file that is said to have `rows`."""
+
+    file: File
+    rows: int
+    reader: Reader
+    context: ReadContext
+
+    def chunks(self, stream: Stream, marked: MarkedRanges) -> Generator[Chunk, None, Chunk]:
+        """Yields all chunks but the last, which it returns: nothing need resume a read after its last rows."""
+        last = yield from self._parse(stream, int((marked[:, STOP] - marked[:, START]).sum()))
+        if marked[-1, STOP] == marked[-1, LAST_ROW]:
+            has_more = not stream.framer.at_end()
+            stream.settle()
+            if has_more:
+                self.miscount("more")
+            else:
+                stream.report_compression(int(marked[-1, STOP]))
+        return last
+
+    def miscount(self, found: str) -> None:
+        self.context.tolerate(faults.miscount(self.file, self.rows, found), self.file.url)
+
+    def _parse(self, stream: Stream, left: int) -> Generator[Chunk, None, Chunk]:
+        while True:
+            batch, _, _, fault = self.reader.read(stream.framer, left, self.context.verify)
+            stream.settle()
+            left -= batch.num_rows
+            if not left:
+                return batch
+            if batch.num_rows:
+                yield batch
+                del batch  # A suspended read should not keep alive what its consumer has let go.
+                if not fault:
+                    continue
+            if lost := self._tolerate(stream, fault):
+                left -= lost
+                if not left:
+                    return Lost(lost)
+                yield Lost(lost)
+
+    def _tolerate(self, stream: Stream, fault: records.Fault | None) -> int:
+        """Reports whatever ended a chunk early, and returns how many wanted rows it costs."""
+        framer = stream.framer
+        if fault is None:
+            check_stopped()
+            if not framer.at_end():  # Only a step on a long way to a range.
+                return 0
+            if not stream.report_compression(framer.row):
+                self.miscount("fewer")
+            return framer.abandon_range()
+        if fault.reason == "more_records":
+            self.miscount("more")
+            return 0
+        row = framer.row - 1
+        if fault.column < 0:
+            stream.report(fault, row)
+        else:
+            error = faults.misfit(self.file, row, fault, self.reader.schema.field(fault.column))
+            self.context.tolerate(error, faults.place(self.file, row))
+        return 0 if framer.is_skipping else 1

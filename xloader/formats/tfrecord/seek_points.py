@@ -1,0 +1,182 @@
+"""The places at which a gzip or zlib file can be entered, kept in a file of their own.
+
+That file has each point as a zlib stream, then a directory with a line for each, then a footer.
+"""
+
+import hashlib
+import io
+import struct
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from zlib_ng import zlib_ng
+
+from xloader._native import records
+from xloader.storage import File, cache_folder
+
+VERSION = 1
+_MAGIC = b"xloader seek points\n"
+# Lines in the directory, the data's size, rows and uncompressed size, its fingerprint, and a digest of its stamp.
+_FACTS = struct.Struct("<4Q16s8s")
+_FOOTER = struct.Struct(f"<{_FACTS.size}sIH{len(_MAGIC)}s")  # With the CRC-32 of the directory and the facts.
+# The directory's columns: the first mark after the point, the point's place in the data, and its place in this file.
+ROW, OFFSET, STORED_OFFSET, _START, _STOP = range(5)
+_LINE_BYTES = 5 * 8
+_OFFSETS = struct.Struct("<2Q")
+# Points that must stay in memory are so far apart that they take this part of the uncompressed size.
+_MEMORY_SHARE = 1 / 2000
+
+
+class Subject(NamedTuple):
+    """What points are about. They serve no other file."""
+
+    size: int
+    rows: int
+    raw_size: int
+    fingerprint: str
+    stamp: str
+
+    def pack(self, lines: int) -> bytes:
+        return _FACTS.pack(lines, *self[:3], self.fingerprint.encode(errors="replace"), _digest(self.stamp, 8))
+
+
+def cache_path(file: File) -> Path:
+    return cache_folder() / f"tfrecord-seek-points-{VERSION}" / _digest(file.url, 16).hex()
+
+
+def _digest(text: str, size: int) -> bytes:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=size).digest()
+
+
+@dataclass(frozen=True, eq=False)
+class SeekPoints:
+    """Only the directory is in memory, unless `stored` is bytes. Its first line stands for the file's start."""
+
+    directory: NDArray[np.int64]
+    stored: Path | bytes
+
+    def fetch(self, lines: list[int]) -> list[bytes] | None:
+        """Those points, still compressed. None if their file has gone."""
+        try:
+            with _open(self.stored) as opened:
+                return [_read(opened, *span) for span in self.directory[lines][:, [_START, _STOP]].tolist()]
+        except OSError:
+            return None
+
+    def unpack(self, line: int, fetched: bytes) -> bytes | None:
+        """A point as the inflater takes it, or None if it is damaged."""
+        if not line:
+            return b""
+        with suppress(zlib_ng.error):  # type: ignore[arg-type]  # Its stubs call the class an instance.
+            stream = zlib_ng.decompressobj()
+            point = stream.decompress(fetched, records.POINT_BYTES + 1)
+            if stream.eof and len(point) == records.POINT_BYTES:
+                stored_offset, offset = _OFFSETS.unpack_from(point)
+                if stored_offset == self.directory[line, STORED_OFFSET] and offset <= self.directory[line, OFFSET]:
+                    return point
+        return None
+
+    def encode(self, subject: Subject) -> bytes:
+        with _open(self.stored) as opened:
+            return _read(opened, 0, int(self.directory[-1, _STOP])) + _ending(self.directory, subject)
+
+
+def _open(stored: Path | bytes) -> BinaryIO:
+    return io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb")
+
+
+def _read(opened: BinaryIO, start: int, stop: int) -> bytes:
+    opened.seek(start)
+    return opened.read(stop - start)
+
+
+def _ending(directory: NDArray[np.int64], subject: Subject) -> bytes:
+    lines, facts = directory.astype("<i8").tobytes(), subject.pack(len(directory))
+    return lines + _FOOTER.pack(facts, zlib_ng.crc32(lines + facts), VERSION, _MAGIC)
+
+
+def load(stored: Path | bytes, subject: Subject) -> SeekPoints | None:
+    """None for points that are missing, damaged or another file's. Of fingerprint and stamp, those given must match."""
+    try:
+        with _open(stored) as opened:
+            end = opened.seek(0, io.SEEK_END) - _FOOTER.size
+            facts, checksum, version, magic = _FOOTER.unpack(_read(opened, end, end + _FOOTER.size))
+            count, *found = _FACTS.unpack(facts)
+            wanted = _FACTS.unpack(subject.pack(count))[1:]
+            matches = [one == other or given == "" for one, other, given in zip(found, wanted, subject, strict=True)]
+            if (magic, version) != (_MAGIC, VERSION) or not all(matches) or not 0 < count * _LINE_BYTES <= end:
+                return None
+            lines = _read(opened, end - count * _LINE_BYTES, end)
+    except (OSError, ValueError, struct.error):
+        return None
+    if zlib_ng.crc32(lines + facts) != checksum:
+        return None
+    directory = np.frombuffer(lines, "<i8").reshape(-1, 5)
+    later, bounds = directory[1:], (subject.rows, subject.raw_size, subject.size + 1, end, end)
+    is_sound = not directory[0].any() and (directory >= 0).all() and (later < bounds).all()
+    rises = (later[:, :_START] > directory[:-1, :_START]).all() and (later[:, _START] < later[:, _STOP]).all()
+    return SeekPoints(directory, stored) if is_sound and rises else None
+
+
+class PointWriter:
+    """Takes points as a walk makes them. Where the cache cannot be written, it keeps a few of them in memory."""
+
+    def __init__(self, file: File) -> None:
+        self._path = cache_path(file)
+        self._draft: Path | None = self._path.with_name(f".{uuid.uuid4().hex}.draft")
+        self._is_started = False
+        self._held = bytearray()
+        self._lines: list[tuple[int, int, int, int]] = []  # Both offsets, and the start and stop in this file.
+
+    def add(self, points: list[bytes]) -> None:
+        if self._draft and points:
+            try:
+                with self._append(self._draft) as opened:
+                    for point in points:
+                        self._note(point, opened.write(zlib_ng.compress(point, 2)))
+                return
+            except OSError:
+                self.close()
+        for point in points:
+            if len(self._held) <= _OFFSETS.unpack_from(point)[1] * _MEMORY_SHARE:
+                self._held += (packed := zlib_ng.compress(point, 2))
+                self._note(point, len(packed))
+
+    def _append(self, draft: Path) -> BinaryIO:
+        self._is_started = True
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        return draft.open("ab")
+
+    def _note(self, point: bytes, size: int) -> None:
+        (stored_offset, offset), start = _OFFSETS.unpack_from(point), self._lines[-1][-1] if self._lines else 0
+        self._lines.append((offset, stored_offset, start, start + size))
+
+    def finish(self, walk: records.Walk, subject: Subject) -> SeekPoints | None:
+        """Pairs each point with the first of the walk's marks after it. Returns the points if they are not on disk."""
+        marks, lines = np.frombuffer(walk.marks, "<i8"), np.array(self._lines, np.int64).reshape(-1, 4)
+        after = np.searchsorted(marks, lines[:, 0])
+        is_nearest = after < np.append(after[1:], len(marks))
+        after, lines = after[is_nearest], lines[is_nearest]
+        directory = np.vstack(
+            [np.zeros(5, np.int64), np.column_stack([after * walk.stride, marks[after], lines[:, 1:]])]
+        )
+        if not self._draft:
+            return SeekPoints(directory, bytes(self._held))
+        try:
+            with self._append(self._draft) as opened:
+                opened.write(_ending(directory, subject))
+            self._draft.replace(self._path)
+        except OSError:
+            return SeekPoints(directory[:1], b"")
+        return None
+
+    def close(self) -> None:
+        if self._draft and self._is_started:
+            with suppress(OSError):
+                self._draft.unlink()
+        self._draft, self._lines = None, []
