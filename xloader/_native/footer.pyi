@@ -30,3 +30,6 @@ def elements(columns: bytes, /) -> list[tuple[bytes, int]]:
 
 def page_locations(index: bytes, /) -> bytes:
     """Three int64 for each page of an offset index: its start, its stored size and its first row."""
+
+def write_row_group(entries: Sequence[tuple[int, int, int, int, int, int]], rows: int, /) -> bytes:
+    """A RowGroup of parquet.thrift. An entry has the fields of `WrittenEntry` in footer/writing.h."""

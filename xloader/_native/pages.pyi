@@ -42,8 +42,8 @@ class SeekTable:
 def walk(descriptor: int, start: int, stop: int, /) -> tuple[bytes, int]:
     """The three int64 of `WalkedPage` in pages/walk.h for each data page of a chunk, and how many bytes were read."""
 
-def read_spans(descriptor: int, spans: NDArray[np.int64], /) -> NDArray[np.uint8]:
-    """Parts of a file, each given by its start and stop, end to end in pooled memory."""
+def read_spans(descriptor: int, spans: Sequence[tuple[int, int]], tail: bytes, /) -> NDArray[np.uint8]:
+    """Parts of a file, each given by its start and stop, and then `tail`, end to end in pooled memory."""
 
 def split_values(body: NDArray[np.uint8], count: int, /) -> NDArray[np.int64]:
     """Where each of `count` values begins that are stored after their lengths, and where the last ends."""

@@ -1,9 +1,11 @@
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "footer/outline.h"
+#include "footer/writing.h"
 
 namespace nb = nanobind;
 using namespace xloader;
@@ -80,6 +82,10 @@ NB_MODULE(footer, m) {
       .def("rows", &HeldOutline::rows)
       .def("groups", &HeldOutline::groups);
   m.def("entries", entries);
+  m.def("write_row_group", [](const std::vector<WrittenEntry>& chunks, int64_t rows) {
+    std::string written = RowGroupWriter::write(chunks, rows);
+    return nb::bytes(written.data(), written.size());
+  });
   m.def("elements", elements);
   m.def("page_locations", [](nb::bytes index) { return to_bytes(page_locations(to_span(index))); });
 }

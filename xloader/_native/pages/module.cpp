@@ -5,6 +5,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <string_view>
+
 #include "common/capsule.h"
 #include "pages/assembler.h"
 #include "pages/snappy.h"
@@ -63,15 +65,16 @@ RowRanges to_ranges(const Pairs& pairs) {
   return ranges;
 }
 
-// Some ranges end to end, each filled by `read(start, size, out)`.
+// Some ranges end to end, each filled by `read(start, size, out)`, and then `tail`.
 template <typename Read>
-Vector<uint8_t> join(const RowRanges& ranges, size_t limit, Read read) {
-  size_t total = 0;
-  for (auto [start, stop] : ranges) require(stop <= limit && (total += stop - start) < SIZE_MAX / 4);
+Vector<uint8_t> join(const RowRanges& ranges, size_t limit, Read read, std::string_view tail = "") {
+  size_t total = tail.size();
+  for (auto [start, stop] : ranges) require(stop <= limit && stop < SIZE_MAX / 4 && (total += stop - start) < SIZE_MAX / 4);
   Buffer joined(total);
   unlocked([&] {
     uint8_t* out = joined.data();
     for (auto [start, stop] : ranges) read(start, stop - start, std::exchange(out, out + (stop - start)));
+    std::memcpy(out, tail.data(), tail.size());
   });
   return to_vector<uint8_t>(std::move(joined), total);
 }
@@ -183,9 +186,11 @@ std::pair<nb::bytes, uint64_t> walk(int descriptor, uint64_t start, uint64_t sto
   return {nb::bytes(pages.data(), pages.size() * sizeof(WalkedPage)), fetched};
 }
 
-Vector<uint8_t> read_spans(int descriptor, const Pairs& spans) {
+Vector<uint8_t> read_spans(int descriptor, const std::vector<std::pair<size_t, size_t>>& spans, nb::bytes tail) {
+  RowRanges ranges;
+  for (auto [start, stop] : spans) require(start <= stop), ranges.push_back({start, stop});
   Input::Read read = read_descriptor(descriptor);
-  return join(to_ranges(spans), SIZE_MAX, [&](auto... each) { read_exactly(read, each...); });
+  return join(ranges, SIZE_MAX, [&](auto... each) { read_exactly(read, each...); }, {tail.c_str(), tail.size()});
 }
 
 Vector<int64_t> split_values(Bytes body, size_t count) {

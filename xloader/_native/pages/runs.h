@@ -108,12 +108,13 @@ class Runs {
   uint32_t repeated_ = 0;
 };
 
-// Calls `visit(number, repeats)` for the first `count` numbers, of any width. Returns the bytes that their runs take.
+// Calls `visit(number, repeats)` for the first `count` numbers, of any width. Returns the bytes that their runs claim.
 template <typename Visit>
 size_t visit_runs(Span stored, unsigned bits, size_t count, Visit visit) {
   require(bits <= 32);
   const uint64_t mask = (uint64_t{1} << bits) - 1;
   Cursor bytes(stored);
+  size_t left_out = 0;
   while (count) {
     uint64_t header = bytes.varint(), length = header >> 1;
     require(length <= UINT32_MAX);
@@ -121,6 +122,7 @@ size_t visit_runs(Span stored, unsigned bits, size_t count, Visit visit) {
     if (header & 1) {
       // Some writers leave out the bytes of a last group that no number uses.
       Span packed = bytes.take(std::min<uint64_t>(length * bits, bytes.left()));
+      left_out = static_cast<size_t>(length * bits - packed.size);
       require(uint64_t{given} * bits <= 8 * uint64_t{packed.size});
       for (uint64_t i = 0; i < given; ++i) visit(load<uint64_t>(packed.data + i * bits / 8) >> i * bits % 8 & mask, 1);
     } else {
@@ -128,7 +130,7 @@ size_t visit_runs(Span stored, unsigned bits, size_t count, Visit visit) {
     }
     count -= given;
   }
-  return stored.size - bytes.left();
+  return stored.size - bytes.left() + left_out;
 }
 
 }  // namespace xloader

@@ -9,10 +9,12 @@ from itertools import accumulate
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from xloader._native.footer import write_row_group
 from xloader.formats.parquet import thrift
+from xloader.formats.parquet.cache import SizedCache
 from xloader.formats.parquet.chunks import CODEC_NUMBERS, TYPE_NUMBERS, Chunk
 from xloader.formats.parquet.fetcher import Fetcher, Span
-from xloader.formats.parquet.footers import Footer, open_reader, parse_footer
+from xloader.formats.parquet.footers import MAGIC, Footer, open_reader, parse_footer
 from xloader.formats.parquet.leaves import loosened
 from xloader.formats.parquet.levels import begun_with_row
 from xloader.formats.parquet.pagemap import PageRuns
@@ -23,7 +25,11 @@ HELD_BYTES = 16 << 20
 MIN_STREAM_BUFFER, MAX_STREAM_BUFFER = 32 << 10, 256 << 10
 _UNCOUNTED_HEADER = 100  # What Arrow reads past a chunk whose writer left the dictionary's header out of its size.
 
+_VERSION = thrift.int32(1)
+
 Piece = Span | bytes
+
+_schemas: SizedCache[tuple[thrift.Value, thrift.Value]] = SizedCache(4 << 20, lambda two: len(two[0][1] + two[1][1]))
 
 
 def open_excerpt(
@@ -38,28 +44,33 @@ def open_excerpt(
 
     The columns named in `loose` have their `loosened` types.
     """
-    pieces = {leaf: _pieces(fetcher, footer, leaf, chunks[leaf], runs[leaf]) for leaf in runs}
-    sizes = {leaf: sum(map(_size, pieces[leaf])) for leaf in runs}
-    starts = dict(zip(runs, accumulate(sizes.values(), initial=0), strict=False))
-    names = list(dict.fromkeys(footer.paths[leaf][0] for leaf in runs))
-    leaves = [leaf for name in names for leaf in footer.leaves[name]]
-    entries = [
-        _entry(footer.columns[leaf].physical_type, chunks.get(leaf), starts.get(leaf, 0), sizes.get(leaf, 0))
-        for leaf in leaves
-    ]
+    names = tuple(dict.fromkeys(footer.paths[leaf][0] for leaf in runs))
+    numbers: dict[int, int] = {}
+    entries, pieces, total = [], [], 0
+    for name in names:
+        for leaf in footer.leaves[name]:
+            kind, numbers[leaf] = TYPE_NUMBERS[footer.columns[leaf].physical_type], len(numbers)
+            if leaf not in runs:
+                entries.append((kind, 0, 0, 0, 0, 0))
+                continue
+            if (chunk := chunks[leaf]).compression not in CODEC_NUMBERS:
+                raise pa.ArrowInvalid("its compression is of no known kind")
+            pieces += (own := _pieces(fetcher, footer, leaf, chunk, runs[leaf]))
+            size, codec = sum(map(_size, own)), CODEC_NUMBERS[chunk.compression]
+            # Arrow stops where the pages end, so the whole chunk's count of values will do.
+            entries.append((kind, codec, chunk.num_values, chunk.total_uncompressed_size, size, total))
+            total += size
     rows = max(sum(one.end_rows) - sum(one.first_rows) + len(one.spans) for one in runs.values())
-    metadata = parse_footer(_footer(footer, names, loose, entries, rows)).metadata
+    described = _describe(footer, names, frozenset(loose), write_row_group(entries, rows), rows)
 
-    joined, total = [piece for leaf in runs for piece in pieces[leaf]], sum(sizes.values())
-    streams = streams or total > HELD_BYTES
-    spans = [piece for piece in joined if isinstance(piece, tuple)]
-    if streams or fetcher.descriptor is None or len(spans) < len(joined):
-        source = pa.PythonFile(PieceFile(fetcher, joined), "r")
-    else:
-        source = pa.BufferReader(fetcher.fetch(spans))
+    streams, verify = streams or total > HELD_BYTES, fetcher.context.verify
+    spans = [piece for piece in pieces if isinstance(piece, tuple)]
+    if not streams and fetcher.descriptor is not None and len(spans) == len(pieces):
+        whole = fetcher.fetch(spans, b"".join([described, len(described).to_bytes(4, "little"), MAGIC]))
+        return open_reader(pa.BufferReader(whole), page_checksum_verification=verify), numbers
     buffer = min(max(HELD_BYTES // 4 // len(runs), MIN_STREAM_BUFFER), MAX_STREAM_BUFFER) if streams else 0
-    reader = open_reader(source, metadata, buffer_size=buffer, page_checksum_verification=fetcher.context.verify)
-    return reader, {leaf: number for number, leaf in enumerate(leaves)}
+    source, metadata = pa.PythonFile(PieceFile(fetcher, pieces), "r"), parse_footer(described).metadata
+    return open_reader(source, metadata, buffer_size=buffer, page_checksum_verification=verify), numbers
 
 
 def _size(piece: Piece) -> int:
@@ -84,39 +95,23 @@ def _pieces(fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk, runs: Pag
     return pieces
 
 
-def _entry(physical_type: str, chunk: Chunk | None, start: int, size: int) -> bytes:
-    """A ColumnChunk of parquet.thrift. Arrow stops where the pages end, so the whole chunk's count will do."""
-    if chunk and chunk.compression not in CODEC_NUMBERS:
-        raise pa.ArrowInvalid("its compression is of no known kind")
-    details = {
-        1: thrift.int32(TYPE_NUMBERS[physical_type]),
-        2: thrift.NO_NUMBERS,
-        3: thrift.NO_STRINGS,
-        4: thrift.int32(CODEC_NUMBERS[chunk.compression] if chunk else 0),
-        5: thrift.int64(chunk.num_values if chunk else 0),
-        6: thrift.int64(chunk.total_uncompressed_size if chunk else 0),
-        7: thrift.int64(size),
-        9: thrift.int64(start),
-    }
-    return thrift.struct({2: thrift.int64(0), 3: thrift.struct(details)})[1]
-
-
-def _footer(footer: Footer, names: Sequence[str], loose: Collection[str], entries: Sequence[bytes], rows: int) -> bytes:
+def _describe(footer: Footer, names: tuple[str, ...], loose: frozenset[str], group: bytes, rows: int) -> bytes:
     """A FileMetaData of parquet.thrift, with only the columns in `names`."""
+    elements, notes = _schemas.get((footer.types_key, names, loose), lambda: _write_schemas(footer, names, loose))
+    described = {1: _VERSION, 2: elements, 3: thrift.int64(rows), 4: thrift.structs([group]), 5: notes}
+    if footer.writer:  # Arrow makes up for the known faults of some writers.
+        described[6] = thrift.binary(footer.writer)
+    return thrift.struct(described)[1]
+
+
+def _write_schemas(footer: Footer, names: Sequence[str], loose: Collection[str]) -> tuple[thrift.Value, thrift.Value]:
+    """The Parquet schema, and the notes that hold the Arrow schema."""
     fields = [footer.schema.field(name) for name in names]
     schema = pa.schema([field.with_type(loosened(field.type)) if field.name in loose else field for field in fields])
     _, root = thrift.struct({4: thrift.binary(b"schema"), 5: thrift.int32(len(names))})
     _, note = thrift.struct({1: thrift.binary(b"ARROW:schema"), 2: thrift.binary(base64.b64encode(schema.serialize()))})
-    _, group = thrift.struct({1: thrift.structs(entries), 2: thrift.int64(0), 3: thrift.int64(rows)})
-    described = {
-        1: thrift.int32(1),
-        2: thrift.structs([root, *(element for name in names for element in footer.elements[name])]),
-        3: thrift.int64(rows),
-        4: thrift.structs([group]),
-        5: thrift.structs([note]),
-    }
-    # Arrow makes up for the known faults of some writers.
-    return thrift.struct(described | ({6: thrift.binary(footer.writer)} if footer.writer else {}))[1]
+    elements = [element for name in names for element in footer.elements[name]]
+    return thrift.structs([root, *elements]), thrift.structs([note])
 
 
 class PieceFile:

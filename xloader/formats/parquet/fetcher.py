@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from xloader._native import pages
@@ -61,26 +60,29 @@ class Fetcher:
             self._opened.read_at(count, place) if self.descriptor is None else os.pread(self.descriptor, count, place)
         )
 
-    def fetch(self, spans: Sequence[Span]) -> pa.Buffer:
-        """The bytes of `spans`, end to end."""
+    def fetch(self, spans: Sequence[Span], tail: bytes = b"") -> pa.Buffer:
+        """The bytes of `spans` and then `tail`, end to end."""
         if any(not 0 <= start <= stop <= self.file.size for start, stop in spans):
             raise pa.ArrowInvalid("its pages lie outside the file")
         size = sum(stop - start for start, stop in spans)
         self.context.count_bytes(size)
         if self.descriptor is not None:
             try:
-                return pa.py_buffer(pages.read_spans(self.descriptor, np.array(spans, np.int64).reshape(-1, 2)))
+                return pa.py_buffer(pages.read_spans(self.descriptor, spans, tail))
             except pages.DeclinedError:  # Python's own read gives the reason.
                 parts = [self.read_at(stop - start, start) for start, stop in spans]
         else:
             parts = [self._read(*span) for span in spans]
         if sum(map(len, parts)) != size:
             raise pa.ArrowInvalid("the file ends inside its pages")
-        return pa.py_buffer(parts[0] if len(parts) == 1 else b"".join(parts))
+        return pa.py_buffer(parts[0] if len(parts) == 1 and not tail else b"".join([*parts, tail]))
 
     def check_unchanged(self) -> None:
         """A local file can be written again while it is open. A store checks each request itself."""
-        if self.file.store == LOCAL and (entry := LOCAL.stat(self.file.path)):
+        if self.descriptor is not None:
+            status = os.fstat(self.descriptor)
+            self.file.check_unchanged(status.st_size, str(status.st_mtime_ns))
+        elif self.file.store == LOCAL and (entry := LOCAL.stat(self.file.path)):
             self.file.check_unchanged(entry.size, entry.stamp)
 
     def _read(self, start: int, stop: int) -> pa.Buffer:

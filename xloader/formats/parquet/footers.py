@@ -42,8 +42,9 @@ class Shape:
         self.columns: list[Leaf] = like.columns if like else _flat_columns(reader.metadata.schema)
         self.forms: dict[int, Any] = {}  # For each leaf, how the native reader takes it, if at all.
         self.fields: dict[str, list[tuple[pa.Field, ...]]] = {}  # For each column, the way down to each leaf.
+        self.types_key: Hashable = object()  # For caches. Shapes with the same columns and types share it.
         if like and like.schema.equals(self.schema):  # pandas writes other notes for each length.
-            self.forms, self.fields = like.forms, like.fields
+            self.forms, self.fields, self.types_key = like.forms, like.fields, like.types_key
         else:
             _check_time_zones(self.schema)
 
@@ -100,7 +101,7 @@ class Footer:
             self.weight += len(notes) + _LEAF_BYTES * len(shape.paths)
         self._shape, self.columns = shape, shape.columns  # A shape is shared only while some footer holds it.
         self.schema, self.paths, self.leaves, self.elements = shape.schema, shape.paths, shape.leaves, shape.elements
-        self.forms, self.fields = shape.forms, shape.fields
+        self.forms, self.fields, self.types_key = shape.forms, shape.fields, shape.types_key
         self.headers_checked: dict[int, int] = {}  # For each row group, a bit for each leaf whose headers are sound.
         self.has_checksums: dict[int, bool] = {}  # For each row group that has been looked at.
         if (stated := outline.rows()) != sum(self._groups[:, 0].tolist()):

@@ -72,7 +72,7 @@ class ArrowReader:
         self._reader, self._ranges = reader, ranges
         self._numbers = numbers
         self._batches: Iterator[pa.RecordBatch] | None = None
-        self._ends = np.cumsum(ranges[:, 1] - ranges[:, 0])
+        self._ends = (ranges[:, 1] - ranges[:, 0]).cumsum() if len(ranges) > 1 else None
         self._given = self._place = 0
 
     def read(self, count: int) -> pa.RecordBatch:
@@ -91,6 +91,8 @@ class ArrowReader:
         return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
 
     def _place_of(self, given: int) -> int:
+        if self._ends is None:
+            return int(self._ranges.item(0)) + given
         number = self._ends.searchsorted(given, "right")
         return int(self._ranges[number, 1] - self._ends[number]) + given
 

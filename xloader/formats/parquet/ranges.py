@@ -11,6 +11,8 @@ def one_range(start: int, stop: int) -> Ranges:
 
 
 def row_count(ranges: Ranges) -> int:
+    if len(ranges) == 1:  # Each read of a small row group asks several times.
+        return int(ranges.item(1) - ranges.item(0))
     return int(ranges[:, 1].sum() - ranges[:, 0].sum())
 
 

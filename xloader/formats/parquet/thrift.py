@@ -9,8 +9,6 @@ _TRUE, _FALSE, _INT16, _INT32, _INT64, _BINARY, _LIST, _STRUCT = 1, 2, 4, 5, 6, 
 Value = tuple[int, bytes]  # Its type, and how it is stored.
 
 FALSE: Value = _FALSE, b""
-NO_NUMBERS: Value = _LIST, bytes([_INT32])
-NO_STRINGS: Value = _LIST, bytes([_BINARY])
 
 
 def varint(number: int) -> bytes:
