@@ -69,7 +69,7 @@ def test_sizes_must_agree_unless_resized(each_build):
         (JPEG[:1000] + JPEG[2500:], "damaged"),
         (PNG[: len(PNG) // 2], "damaged"),
         (PNG[:-16] + b"\0\0\0\0" + PNG[-12:], "checksum"),
-        (encode(np.zeros((4, 4), np.float32), "TIFF"), "floating-point"),
+        (encode(np.zeros((4, 4), np.float32), "TIFF"), "holds floats"),
     ],
     ids=range(10),
 )

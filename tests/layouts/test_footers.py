@@ -111,3 +111,16 @@ def test_long_sparse_vectors_count_at_their_dense_size(tmp_path):
     source = layout_of(vectors(tmp_path, *[(0, 1 << 16, [7], [1])] * 40)).source
     assert source.footprint(["v"]).row_bytes >= 8 << 16
     assert max(chunk.nbytes for chunk in chunks_of(source)) <= CHUNK_BYTES * 1.1
+
+
+def test_hugging_face_media_needs_its_bytes_but_no_path(tmp_path):
+    media = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    sounds = [{"bytes": b"one", "path": None}, {"bytes": b"two", "path": "2.wav"}, {"bytes": None, "path": "3.wav"}]
+    columns = {"sound": pa.array(sounds, media), "takes": pa.array([[sound] for sound in sounds], pa.list_(media))}
+    rows = xl.open(write(tmp_path / "a.parquet", columns))
+    (batch,) = rows.slice(0, 2).batch(2)
+    assert columns_of([batch["sound"]]) == {"bytes": [b"one", b"two"], "path": ["", "2.wav"]}
+    assert batch["takes"]["bytes"].tolist() == [[b"one"], [b"two"]]
+    assert columns_of(rows.batch(3).to_arrow())["sound"] == sounds
+    with pytest.raises(xl.DataError, match=r"row 2, column 'sound': its bytes are not stored, only the path '3\.wav'"):
+        list(rows.batch(3))

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from xloader import arrays
 from xloader.codecs import arguments, columns
 from xloader.codecs.base import Codec
+from xloader.codecs.containers import first_with_header
 from xloader.errors import BadRowError, SchemaError
 from xloader.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 
@@ -65,6 +66,12 @@ class Array(Codec):
         item_bytes = math.prod(self._fixed_shape) * self.dtype.itemsize
         sizes = np.diff(offsets)
         wrong = np.flatnonzero(sizes % item_bytes if varies else sizes != item_bytes)
+        if (varies or len(wrong)) and (saved := first_with_header(data, offsets)):
+            raise BadRowError(
+                saved[0],
+                f"the value was written by {saved[1]}, so it has a header, but {self!r} reads only raw bytes. "
+                "Parse it in a map, or write it with ndarray.tobytes().",
+            )
         if len(wrong):
             raise BadRowError(
                 int(wrong[0]),

@@ -28,6 +28,10 @@ _JPEG_DAMAGE = ("premature end", "bad huffman code", "bad arithmetic code", "ins
 _LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
 _ORIENTATION_TAG = 0x0112
 _BITS_TAG = 0x0102
+_SAMPLE_FORMAT_TAG = 0x0153
+# How Pillow words a layout that is valid, but that it has no decoder for.
+_UNSUPPORTED = ("unknown pixel mode", "cannot handle", "unsupported", "not supported", "samples per pixel")
+_DECODE_IN_MAP = "Decode it in a map, with a library that reads it."
 
 
 def require_decoders() -> None:
@@ -69,7 +73,10 @@ class Picture:
         except (Error, MemoryError):
             raise
         except Exception as error:  # Pillow's readers raise many types on damaged input.
-            problem = f"the image is damaged or cut short ({printable(error).rstrip('.')})."
+            reason = printable(error).rstrip(".")
+            problem = f"the image is damaged or cut short ({reason})."
+            if any(sign in reason.lower() for sign in _UNSUPPORTED):
+                problem = f"the image's header states a layout that Image does not read ({reason}). {_DECODE_IN_MAP}"
             raise BadRowError(self._row, problem) from error
 
     @cached_property
@@ -124,15 +131,23 @@ class Picture:
         if image.format == "PNG":
             self._open().verify()  # Loading alone skips the checksums.
         if image.mode == "F":
-            raise BadRowError(self._row, "the image holds floating-point samples, which Image does not read.")
-        if image.mode.startswith("I"):
-            grey = np.asarray(image)
-            if not 0 <= grey.min() <= grey.max() <= (np.iinfo(dtype).max if mode == "P" else 0xFFFF):
+            raise BadRowError(self._row, f"the image holds floats, which Image does not read. {_DECODE_IN_MAP}")
+        bits = max(self._tiff_tag(_BITS_TAG, 16))
+        is_signed = 2 in self._tiff_tag(_SAMPLE_FORMAT_TAG, 1)
+        if image.mode.startswith("I") or is_signed:
+            grey = np.asarray(image).view(np.int8) if is_signed and bits == 8 else np.asarray(image)
+            # Signed and 32-bit samples are measurements or labels, with no range that stands for black to white.
+            is_scaled = dtype == np.uint8 and mode != "P" and bits <= 16 and not is_signed
+            if not 0 <= grey.min() <= grey.max() <= (0xFFFF if is_scaled else np.iinfo(dtype).max):
+                fits = grey.min() >= 0 and grey.max() <= 0xFFFF
+                remedy = 'Pass dtype="uint16".' if fits else _DECODE_IN_MAP
                 raise BadRowError(
-                    self._row, f"the image holds values from {grey.min()} to {grey.max()}, beyond {dtype}."
+                    self._row, f"the image holds values from {grey.min()} to {grey.max()}, beyond {dtype}. {remedy}"
                 )
             samples = _with_channels(grey.astype(np.uint16)[..., None], mode, image.info.get("transparency"))
-            return samples if dtype == np.uint16 or mode == "P" else samples >> 8
+            if is_scaled and mode.endswith("A"):
+                samples[..., -1] >>= 16 - bits
+            return samples >> bits - 8 if is_scaled else samples
         if mode == "P":
             if image.mode not in ("P", "L", "1"):
                 raise self._no_classes(f"in mode {image.mode}")
@@ -146,6 +161,10 @@ class Picture:
         if "transparency" in image.info:  # Going straight to another mode, Pillow loses it or warns.
             return np.asarray(image.convert("RGBA").convert(mode))
         return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    def _tiff_tag(self, tag: int, default: int) -> tuple[int, ...]:
+        image: Any = self._image
+        return image.tag_v2.get(tag, (default,)) if image.format == "TIFF" else (default,)
 
     def _read_deep_png(self) -> NDArray[np.uint16] | None:
         """Pillow has no mode for 16-bit colour, but it can be asked for each half of the samples in turn."""
@@ -161,7 +180,7 @@ class Picture:
     def _has_deep_colour(self) -> bool:
         image: Any = self._image
         if image.format == "TIFF":
-            return max(image.tag_v2.get(_BITS_TAG, (1,))) > 8
+            return max(self._tiff_tag(_BITS_TAG, 1)) > 8
         return (
             image.format == "PPM"
             and image.mode == "RGB"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xloader._native import rows as native
 from xloader.columns.nesting import fixed_list_items, is_ragged, list_parts, null_mask
-from xloader.columns.strings import STRING_TYPES, Strings
+from xloader.columns.strings import STRING_TYPES, TEXT_TYPES, Strings
 from xloader.errors import BadRowError, SchemaError
 from xloader.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, map_leaves
 
@@ -128,10 +128,24 @@ def _struct(kind: pa.DataType, name: str) -> Converter:
     if len(children) < kind.num_fields:
         raise _unfit(name, "two fields of its struct have one name")
 
+    is_media = children.keys() == {"bytes", "path"} and kind.field("path").type in TEXT_TYPES
+
     def convert(array: pa.Array) -> Value:
-        return {key: child.convert(part) for (key, child), part in zip(children.items(), array.flatten(), strict=True)}
+        parts = dict(zip(children, array.flatten(), strict=True))
+        return {key: children[key].convert(part) for key, part in (_embedded(parts) if is_media else parts).items()}
 
     return Converter({key: child.spec for key, child in children.items()}, convert)
+
+
+def _embedded(media: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """Hugging Face's images, sounds and videos. One that was made in memory has no path, and needs none."""
+    if media["bytes"].null_count and (path := media["path"][row := int(null_mask(media["bytes"]).argmax())].as_py()):
+        raise NullValueError(
+            row,
+            f"its bytes are not stored, only the path {path!r}. Write the dataset with its files embedded, "
+            "or add .fill_nulls() to read the paths.",
+        )
+    return media | {"path": media["path"].fill_null("")} if media["path"].null_count else media
 
 
 def _ragged(inner: Converter, parts: Callable[[pa.Array], tuple[pa.Array, NDArray[np.int64]]]) -> Converter:

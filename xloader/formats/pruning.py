@@ -24,6 +24,22 @@ def mentioned(condition: pc.Expression, columns: Iterable[str]) -> list[str]:
     return [name for name in columns if name in text]
 
 
+def bounded(condition: pc.Expression, schema: pa.Schema) -> list[str]:
+    """Those of the columns that `condition` mentions whose ranges can rule rows out.
+
+    Arrow compares ranges as if a cast changed no value, though it may round one. `isin` casts its set to the column.
+    """
+    text = str(condition)
+    cast = text[text.find("cast(") : text.rfind("to_type=")] if "cast(" in text else ""
+
+    def rounds_a_set(field: pa.Field) -> bool:
+        call = f"is_in({field.name}, {{value_set="
+        can_round = pa.types.is_floating(field.type) or pa.types.is_temporal(field.type)
+        return can_round and text.count(call) > text.count(f"{call}{field.type}:")
+
+    return [field.name for field in schema if field.name in text and field.name not in cast and not rounds_a_set(field)]
+
+
 def prune(schema: pa.Schema, condition: pc.Expression, bounds: Iterable[Bounds]) -> NDArray[np.bool_]:
     """For each of `bounds`, false if no row within them meets `condition`."""
     # Arrow offers its simplifier only as the choice of a dataset's files. These files are never opened.

@@ -12,7 +12,7 @@ from xloader.context import ReadContext
 from xloader.errors import DataError, SchemaError, printable
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, Lost, Source
 from xloader.formats.parquet import ParquetSource
-from xloader.formats.pruning import Bounds, mentioned, prune
+from xloader.formats.pruning import Bounds, bounded, mentioned, prune
 from xloader.formats.unify import convert
 from xloader.layouts.base import Column
 from xloader.layouts.pandas import RangeIndexed
@@ -72,7 +72,7 @@ class RestoredSource(Source):
 
         # Folders first, so that no footer is fetched from those that they rule out.
         possible = prune(self.schema, condition, map(of_file, range(len(self.files))))[self.units.file]
-        unchanged = [name for name in names if self._is_unchanged(name)]
+        unchanged = [name for name in bounded(condition, self.schema) if self._is_unchanged(name)]
         if unchanged and isinstance(self.stored, ParquetSource | RangeIndexed):
             units = np.flatnonzero(possible).tolist()
             found = zip(units, self.stored.bounds(units, unchanged), strict=True)

@@ -23,7 +23,7 @@ from xloader.formats.parquet.ranges import after, clip, one_range, row_count
 from xloader.formats.parquet.schemas import Variants, unify_schemas
 from xloader.formats.parquet.sizes import ColumnSize, measure
 from xloader.formats.parquet.statistics import column_bounds
-from xloader.formats.pruning import Bounds, mentioned, prune
+from xloader.formats.pruning import Bounds, bounded, prune
 from xloader.formats.unify import convert, parts_of
 from xloader.storage import File, map_files
 
@@ -132,7 +132,7 @@ class ParquetSource(Source):
 
     def may_match(self, condition: pc.Expression) -> NDArray[np.bool_]:
         units = range(len(self.units.rows))
-        return prune(self.schema, condition, self.bounds(units, mentioned(condition, self.schema.names)))
+        return prune(self.schema, condition, self.bounds(units, bounded(condition, self.schema)))
 
     def bounds(self, units: Sequence[int], columns: Sequence[str]) -> Iterator[Bounds]:
         """What the statistics of each of `units`, which ascend, say about `columns`."""
