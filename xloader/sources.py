@@ -27,6 +27,7 @@ def open(
     format: str | None = None,
     schema: pa.Schema | None = None,
     split: str | None = None,
+    config: str | None = None,
     filesystem: Any = None,
     max_errors: int = 0,
 ) -> Dataset:
@@ -38,6 +39,7 @@ def open(
         format: "parquet" or "tfrecord", which the content otherwise tells; or "records" for unparsed payloads.
         schema: Types that override the inferred ones, for the columns that it names.
         split: The split to read, in a folder that has several.
+        config: The configuration to read, in a folder whose Hugging Face card lists several.
         filesystem: A pyarrow or fsspec filesystem to find `paths` in.
         max_errors: How many damaged records or row groups to log and mask by `_valid`, instead of raising.
     """
@@ -47,9 +49,18 @@ def open(
         raise UsageError(
             f'schema= takes a pyarrow.Schema, such as pa.schema({{"x": pa.int32()}}), not {type(schema).__name__}.'
         )
+    if not isinstance(config, str | None):
+        raise UsageError(f"config takes the name of one configuration, such as 'default', not {config!r}.")
     context = ReadContext(max_errors=max_errors)
     layout = open_layout(
-        paths, columns=names or None, format=format, schema=schema, split=split, filesystem=filesystem, context=context
+        paths,
+        columns=names or None,
+        format=format,
+        schema=schema,
+        split=split,
+        config=config,
+        filesystem=filesystem,
+        context=context,
     )
     selection, stored = Selection.everything(layout.source), layout.source.schema.names
     names = names or layout.default_columns

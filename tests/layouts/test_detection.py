@@ -1,7 +1,7 @@
 import gzip
+import re
 import shutil
 import struct
-import warnings
 
 import pyarrow as pa
 import pytest
@@ -124,11 +124,72 @@ def test_a_neighbour_that_cannot_be_read_is_never_skipped(tmp_path, records, goo
         layout_of(tmp_path)
 
 
-def test_a_copy_beside_its_original_warns(tmp_path, records):
+@pytest.mark.parametrize(
+    "copy",
+    [
+        *(f"d/a.parquet{ending}" for ending in (".bak", "~", ".orig", ".tmp", ".1", ".~1~", "_old", ".bak2")),
+        *(f"d/a{mark}.parquet" for mark in (" copy", " - Copy (2)", " (1)", " 2", "_backup_20240101", ".bak", "-old")),
+        *("d/Copy of a.parquet", "d/backup/a.parquet", "d_bak/a.parquet", "d copy/a.parquet", "backup/a.parquet"),
+    ],
+)
+def test_a_copy_beside_its_original_is_refused_unless_both_are_named(tmp_path, copy):
+    paths = [write(tmp_path / name, {"id": [1]}) for name in ("d/a.parquet", copy)]
+    with pytest.raises(DataError, match=rf"{re.escape(copy)} looks like a copy of .*d/a\.parquet,"):
+        layout_of(tmp_path)
+    assert column_of(paths, "id") == [1, 1]
+
+
+def test_a_stale_or_compressed_copy_is_refused_too(tmp_path, records):
+    write(tmp_path / "stale/a.parquet", {"id": [1, 2]})
+    write(tmp_path / "stale/a_backup.parquet", {"id": [1]})
     (tmp_path / "a.tfrecord").write_bytes(records)
     (tmp_path / "a.tfrecord.gz").write_bytes(gzip.compress(records))
-    with pytest.warns(LoaderWarning, match=r"a.tfrecord.gz looks like a copy of .*a.tfrecord,"):
-        layout_of(tmp_path)
+    for paths in (tmp_path / "stale", tmp_path / "a.*"):
+        with pytest.raises(DataError, match="looks like a copy"):
+            layout_of(paths)
+
+
+@pytest.mark.parametrize(
+    ("names", "ids"),
+    [
+        (("a.parquet", "a (1).parquet"), [1, 2]),
+        (("a.parquet", "a.parquet.1"), [1, 2]),
+        (("old/a.parquet", "new/a.parquet"), [1, 2]),
+        (("day=1/a.parquet", "day=2/a.parquet"), [1, 1]),
+        (("a.parquet", "b_old.parquet"), [1, 1]),
+    ],
+    ids=str,
+)
+def test_files_that_are_no_copies(tmp_path, names, ids):
+    for name, id in zip(names, ids, strict=True):
+        write(tmp_path / name, {"id": [id]})
+    assert sorted(column_of(tmp_path, "id")) == ids
+
+
+@pytest.mark.parametrize(("link", "target"), [("latest", "v2"), ("latest.parquet", "v2/a.parquet")])
+def test_a_file_reached_twice_through_a_link_is_refused(tmp_path, link, target):
+    write(tmp_path / "v2/a.parquet", {"id": [1]})
+    (tmp_path / link).symlink_to(target)
+    for paths in (tmp_path, tmp_path / "*"):
+        with pytest.raises(DataError, match="are one file, through a link"):
+            layout_of(paths)
+    assert column_of(tmp_path / link, "id") == [1]
+
+
+def test_links_into_a_cache_of_equal_files_are_read(tmp_path):
+    blob = write(tmp_path / "blobs/0a1b", {"id": [1]})
+    (tmp_path / "snapshot").mkdir()
+    for name in "ab":
+        (tmp_path / "snapshot" / name).symlink_to(blob)
+    assert column_of(tmp_path / "snapshot", "id") == [1, 1]
+
+
+def test_text_indexes_named_like_the_shards_are_ignored(tmp_path, records):
+    for folder, contents in (("data", (records, b"")), ("idx", (b"0 30\n30 41\n", b""))):
+        (tmp_path / folder).mkdir()
+        for shard, content in enumerate(contents):
+            (tmp_path / folder / f"part-0000{shard}-of-00002").write_bytes(content)
+    assert names(tmp_path) == ["part-00000-of-00002", "part-00001-of-00002"]
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.tfrecord"])
@@ -144,19 +205,23 @@ def test_a_mistyped_feature_in_schema_gets_the_nearest_name(tmp_path, records):
         layout_of(tmp_path, schema=pa.schema({"idd": pa.int32()}))
 
 
-def test_two_sets_of_one_name_warn(tmp_path):
-    for name in ("00000-of-00001", "00000-of-00002", "00001-of-00002"):
-        write(tmp_path / f"part-{name}.parquet", {"id": [1]})
-    with pytest.warns(LoaderWarning, match="two sets of one name"):
+@pytest.mark.parametrize(
+    "shards",
+    [("00000-of-00001", "00000-of-00002", "00001-of-00002"), [f"00000-of-00001-{digit * 16}" for digit in "ab"]],
+    ids=["counts", "hashes"],
+)
+def test_two_sets_of_one_name_are_refused(tmp_path, shards):
+    paths = [write(tmp_path / f"part-{name}.parquet", {"id": [1]}) for name in shards]
+    with pytest.raises(DataError, match="two sets of one name"):
         layout_of(tmp_path)
+    assert len(names(paths)) == len(shards)
 
 
-def test_a_file_missing_from_a_petastorm_store_warns(tmp_path, corpus):
+def test_a_file_missing_from_a_petastorm_store_is_an_error(tmp_path, corpus):
     store = corpus / "generated" / "petastorm-0.13.1"
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", LoaderWarning)
-        for whole in (store, store / "part=p0", store / "part=p0*", *(corpus / "public" / "petastorm").glob("0.*")):
-            layout_of(whole)
-    shutil.copytree(store, tmp_path / "copy", ignore=shutil.ignore_patterns("part=p0"))
-    with pytest.warns(LoaderWarning, match=r"part=p0/.* is missing"):
+    for whole in (store, store / "part=p0", store / "part=p0*", *(corpus / "public" / "petastorm").glob("0.*")):
+        layout_of(whole)
+    shutil.copytree(store, tmp_path / "copy", ignore=shutil.ignore_patterns("part=p1"))
+    with pytest.raises(PathError, match=r"part=p1/.* is missing, though .*_common_metadata lists it"):
         layout_of(tmp_path / "copy")
+    assert layout_of(tmp_path / "copy/**/*.parquet").name == layout_of(tmp_path / "copy/part=p0").name == "petastorm"

@@ -1,6 +1,8 @@
 """What the names of folders and files say: partitions and splits."""
 
 import datetime
+import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +28,13 @@ def numbered(folder, *names, metadata=None):
         ([str(2**70), "1"], [str(2**70), "1"]),
         (["1", "2.5", "1.0E10"], [1.0, 2.5, 1e10]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["1.10", "1.2"], ["1.10", "1.2"]),
+        (["01.5"], ["01.5"]),
+        (["0.12345678901234567891"], ["0.12345678901234567891"]),
+        (["0.1", "1.0", "-2.5e-07"], [0.1, 1.0, -2.5e-7]),
+        (["1", "NULL"], [1, None]),
+        (["2024-02-29", "NULL"], [datetime.date(2024, 2, 29), None]),
+        (["SMITH", "NULL"], ["SMITH", "NULL"]),
         (["true", "false"], [True, False]),
         (["2024-02-29"], [datetime.date(2024, 2, 29)]),
         (["2023-02-29"], ["2023-02-29"]),
@@ -103,6 +112,15 @@ def test_a_stored_partition_still_rules_out_files(tmp_path):
         ("train_test_split/train/a.parquet", "train_test_split/test/a.parquet"),
         ("dev_set_train.parquet", "dev_set_test.parquet"),
         ("split=train/a.parquet", "split=test/a.parquet"),
+        ("set=train/a.parquet", "set=test/a.parquet"),
+        ("year=1/subset=train/a.parquet", "year=1/subset=test/a.parquet"),
+        ("env=dev/train.parquet", "env=dev/test.parquet"),
+        ("is_train=true/a.parquet", "is_train=false/a.parquet"),
+        ("isTest=0/a.parquet", "isTest=1/a.parquet"),
+        ("digitsTrain.parquet", "digitsTest.parquet"),
+        ("MNISTTrain/a.parquet", "MNISTTest/a.parquet"),
+        ("xtrain.parquet", "xtest.parquet"),
+        ("train/train-00000-of-00001.parquet", "test/train-00000-of-00001.parquet"),
     ],
     ids=str,
 )
@@ -159,8 +177,86 @@ def test_a_split_that_is_not_there(tmp_path):
         layout_of(tmp_path, split=0)
 
 
-def test_split_never_takes_every_partition_for_train(tmp_path):
-    numbered(tmp_path, "set=train/a.parquet", "set=test/a.parquet")
-    with pytest.raises(UsageError, match=r"'set=test'.*field\('set'\)"):
-        layout_of(tmp_path, split="train")
-    assert column_of(tmp_path, "set") == column_of(tmp_path, "set", split="all") == ["test", "train"]
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train": ["train"], "validate": ["validate"], "holdout": ["hold-out"]},
+        {"trn": ["trn_0", "trn_1"], "tst": ["tst_0"]},
+        {"trainval": ["trainval"], "test": ["test"]},
+        {"train": ["train"], "train_val": ["train_val"]},
+        {"train": ["train_0", "train_1"], "train_holdout": ["train_holdout"]},
+        {"train": ["train"], "test_matched": ["test_matched"], "test_mismatched": ["test_mismatched"]},
+        {"test": ["test_0", "test_1"], "test_hard": ["test_hard_0", "test_hard_1"]},
+        {"train_sft": ["train_sft"], "train_gen": ["train_gen"], "test": ["test_sft"]},
+        {"train.clean.100": ["train.clean.100/0"], "train.clean.360": ["train.clean.360/0"]},
+        {"Train": ["mode=Train/0"], "oot": ["mode=oot/0"]},
+        {"val": ["set=val/0"], "test": ["set=test/0"]},
+        # The parts of one split stay together.
+        {"train": ["train_1", "train_2", "train_final"], "test": ["test_a", "test_b"]},
+        {"train": ["train_aachen", "train_ulm"], "val": ["val_frankfurt", "val_lindau"]},
+        {"train": ["train-Qwxyz-0", "train-k3j9a-0", "train-ny-0"], "test": ["test-Zzyzx-0", "test-ab12c-0"]},
+        {"train": ["cats_train", "dogs_train"], "test": ["cats_test", "dogs_test"]},
+        {"train": ["train-part1.snappy", "train-part2"], "test": ["test"]},
+    ],
+    ids=lambda splits: "+".join(splits),
+)
+def test_each_file_lands_in_its_own_split(tmp_path, splits):
+    for names in splits.values():
+        for name in names:
+            write(tmp_path / f"{name}.parquet", {"name": [name]})
+    with pytest.raises(UsageError, match="several splits"):
+        layout_of(tmp_path)
+    assert {
+        split: column_of(tmp_path, "name", split=split) for split in layout_of(tmp_path, split="all").splits
+    } == splits
+
+
+def test_splits_that_share_a_word_are_read_together_on_request(tmp_path):
+    numbered(tmp_path, "test_easy.parquet", "test_hard.parquet", "train.parquet")
+    with pytest.raises(UsageError, match=r"no split 'test'.*split='test\*'"):
+        layout_of(tmp_path, split="test")
+    assert column_of(tmp_path, "id", split="test*") == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train.parquet", "leaderboard.parquet"),
+        ("all.parquet", "test.parquet"),
+        ("train/a.parquet", "oot/a.parquet"),
+        ("training_data/a.parquet", "training_data/test.parquet"),
+    ],
+    ids=str,
+)
+def test_a_split_beside_files_of_none_needs_a_choice(tmp_path, names):
+    numbered(tmp_path, *names)
+    with pytest.raises(UsageError, match=r"of the split '(train|test)', but also .* of none.*split='all'"):
+        layout_of(tmp_path)
+    assert sorted(column_of(tmp_path, "id", split="all")) == [0, 1]
+
+
+def test_folders_tell_splits_apart_whose_hugging_face_shards_have_one_name(tmp_path):
+    names = (f"{split}/data-00000-of-00001.parquet" for split in ("train", "test"))
+    assert column_of(numbered(tmp_path, *names, metadata={"huggingface": "{}"}), "id", split="test") == [1]
+
+
+def test_a_partition_has_one_type_in_all_splits(tmp_path):
+    numbered(tmp_path, "train/zone=7/a.parquet", "test/zone=7b/a.parquet")
+    assert column_of(tmp_path, "zone", split="train") == ["7"]
+
+
+def test_a_partition_above_the_paths_is_there_on_request(tmp_path):
+    path = numbered(tmp_path, "year=2024/day=1/a.parquet") / "year=2024/day=1/a.parquet"
+    (batch,) = xl.open([path], columns=["day", "id"]).batch(1).to_arrow()
+    assert batch.to_pydict() == {"day": [1], "id": [0]}
+
+
+def test_a_file_outside_a_partition_does_not_give_nan(tmp_path):
+    numbered(tmp_path, "rate=0.5/a.parquet", "b.parquet")
+    with pytest.raises(SchemaError, match=r"b\.parquet lacks the column 'rate'"):
+        list(xl.open(tmp_path).batch(2))
+
+
+def test_null_among_text_is_null_only_from_a_duckdb_that_wrote_it_so(tmp_path):
+    shutil.copytree(Path(__file__).parent / "data" / "duckdb-1.4", tmp_path, dirs_exist_ok=True)
+    assert table_of(tmp_path).sort_by("id").to_pydict() == {"id": [1, 2], "city": ["Lyon", None]}

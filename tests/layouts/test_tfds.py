@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from support.plain import columns_of, plain
 from support.samples import tfds_row
-from support.sources import column_of, layout_of
+from support.sources import column_of, layout_of, write
 
 import xloader as xl
 from xloader.context import ReadContext
@@ -141,10 +141,44 @@ def test_class_names_with_any_line_ends_and_in_another_encoding(folder):
         assert not layout_of(folder).class_names
 
 
-def test_metadata_that_lists_none_of_the_files_warns(folder):
-    next(folder.glob("*tfrecord*")).rename(folder / "renamed")
-    with pytest.warns(xl.LoaderWarning, match="lists none of these files, only names such as 'kinds-train"):
-        assert column_of(folder, "id") == [0, 1, 2, 3, 4]
+def test_renamed_shards_are_read_as_stored_only_if_they_are_named(folder):
+    renamed = next(folder.glob("*tfrecord*")).rename(folder / "renamed")
+    with pytest.raises(xl.DataError, match="lists none of these files, only names such as 'kinds-train"):
+        layout_of(folder)
+    with pytest.warns(xl.LoaderWarning, match="read as they are stored"):
+        assert column_of(renamed, "id") == [0, 1, 2, 3, 4]
+
+
+def edit_info(folder, split=(), **changes):
+    info = json.loads((folder / "dataset_info.json").read_text()) | changes
+    info["splits"][0].update(split)
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+
+
+def test_a_template_with_folders(folder):
+    expected, template = xl.open(folder).schema, "{SPLIT}/shards/data.{FILEFORMAT}-{SHARD_INDEX}"
+    (folder / "train/shards").mkdir(parents=True)
+    shard = next(folder.glob("*tfrecord*")).rename(folder / "train/shards/data.tfrecord-00000")
+    edit_info(folder, {"filepathTemplate": template})
+    for paths in (folder, folder / "train", shard):
+        assert xl.open(paths, split="train").schema == expected
+    assert layout_of(folder).class_names == {"steps/a/b": ("left", "höger")}
+    edit_info(folder, {"shardLengths": ["5", "5"]})
+    with pytest.raises(xl.PathError, match=r"data\.tfrecord-00001 is missing, though dataset_info\.json lists it"):
+        layout_of(folder)
+
+
+@pytest.mark.parametrize("main", ["array_record", "parquet"])
+def test_records_as_an_alternative_format(folder, main):
+    expected, records = xl.open(folder).schema, next(folder.glob("*tfrecord*"))
+    other = folder / records.name.replace("tfrecord", main)
+    write(other, {"data": [b""]}) if main == "parquet" else other.write_bytes(bytes(64))
+    edit_info(folder, fileFormat=main, alternativeFileFormats=["tfrecord"])
+    assert xl.open(folder).schema == expected
+    records.unlink()
+    if main == "array_record":
+        with pytest.raises(xl.DataError, match="array_record format, which is not read"):
+            layout_of(folder)
 
 
 def test_a_feature_of_an_unknown_dtype_is_read_as_stored(folder):

@@ -81,12 +81,12 @@ def test_a_set_by_its_count():
         resolve("d/train@999999999999.tfrecord.gz")
 
 
-def test_a_gap_is_an_error_in_a_folder_a_warning_in_a_glob_and_a_choice_in_a_list():
+def test_a_gap_is_an_error_in_a_folder_and_a_glob_and_a_choice_in_a_list():
     make(*shards([0, 1, 3], 4))
     with pytest.raises(PathError, match=r"train-00002-of-00004 is missing: its set has 3 of 4"):
         check_shard_sets(resolve("d"))
-    with pytest.warns(LoaderWarning, match="train-00002-of-00004 is missing"):
-        check_shard_sets(resolve("d/train-*"))
+    with pytest.raises(PathError, match="train-00002-of-00004 is missing from the set of 4"):
+        resolve("d/train-*")
     check_shard_sets(resolve("d/train-0000[01]-*"))
     check_shard_sets(resolve(shards([0, 3], 4)))
 
@@ -152,7 +152,14 @@ def test_a_broken_link_or_a_pipe_is_an_error():
 def test_a_file_named_twice_comes_twice_with_a_warning():
     make("d/a")
     with pytest.warns(LoaderWarning, match="more than once"):
-        assert found(["d", "./d/a"]) == ["d/a", "d/a"]
+        assert found(["d/a", "./d/a"]) == ["d/a", "d/a"]
+
+
+@pytest.mark.parametrize("paths", [["d", "d/a"], ["d/a*", "d/*"]], ids=str)
+def test_entries_that_overlap_are_refused(paths):
+    make("d/a")
+    with pytest.raises(UsageError, match=r"both hold .*d/a, so its rows would come twice"):
+        resolve(paths)
 
 
 def test_files_survive_a_chdir_and_a_pickle(tmp_path, monkeypatch):
@@ -205,13 +212,6 @@ def test_the_cache_folder(monkeypatch):
     monkeypatch.delenv("XLOADER_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", "/caches")
     assert cache_folder() == Path("/caches/xloader")
-
-
-def test_a_folder_reached_twice_through_a_link_warns():
-    make("d/v2/a")
-    os.symlink("v2", "d/latest")
-    with pytest.warns(LoaderWarning, match="are one folder"):
-        assert found("d") == ["d/latest/a", "d/v2/a"]
 
 
 @pytest.mark.parametrize("bend", [Path, " {}".format, "simplecache::{}".format])

@@ -20,6 +20,7 @@ from xloader.tools.writing import WRITERS
 
 _paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 _split = click.option("--split", metavar="NAME", help="The split to read, in a folder that has several.")
+_config = click.option("--config", metavar="NAME", help="The configuration to read, of a Hugging Face dataset.")
 _format = click.option(
     "--format", type=click.Choice(FORMATS), metavar="KIND", help="parquet, tfrecord, or records for unparsed payloads."
 )
@@ -73,6 +74,7 @@ def main() -> None:
 @main.command()
 @_paths
 @_split
+@_config
 @_format
 @_json
 def inspect(as_json: bool, **options: Any) -> None:
@@ -86,6 +88,7 @@ def inspect(as_json: bool, **options: Any) -> None:
 @click.option("--images", metavar="OUT.png", help="Draw their images instead, with labels and boxes.")
 @_columns
 @_split
+@_config
 @_format
 @_json
 def head(as_json: bool, rows: int | None, **options: Any) -> None:
@@ -98,6 +101,7 @@ def head(as_json: bool, rows: int | None, **options: Any) -> None:
 @_paths
 @click.option("--images", is_flag=True, help="Also decode every image.")
 @_split
+@_config
 @_format
 @_json
 def check(as_json: bool, **options: Any) -> None:
@@ -121,6 +125,7 @@ def check(as_json: bool, **options: Any) -> None:
 @click.option("--overwrite", is_flag=True, help="Replace an earlier conversion in DST.")
 @_columns
 @_split
+@_config
 @_format
 @_json
 def convert(as_json: bool, **options: Any) -> None:
@@ -137,6 +142,7 @@ def convert(as_json: bool, **options: Any) -> None:
 @click.argument("b", required=False)
 @_columns
 @_split
+@_config
 @_format
 @_json
 def parity(as_json: bool, **options: Any) -> None:
@@ -166,6 +172,7 @@ def parity(as_json: bool, **options: Any) -> None:
 @click.option("--repeats", type=int, metavar="N", default=3, help="Runs of each contender.")
 @_columns
 @_split
+@_config
 @_format
 @_json
 def bench(as_json: bool, **options: Any) -> None:

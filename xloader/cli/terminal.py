@@ -27,9 +27,10 @@ _QUIET_SECONDS = 0.5
 _AS_OPTIONS = [
     (re.compile(pattern), option)
     for pattern, option in (
-        (r"""\b(split|format)=['"]([\w.+-]+)['"]( to xl\.open)?""", r"--\1 \2"),
+        (r"""\b(split|config|format)=['"]([\w.+-]+)['"]( to xl\.open)?""", r"--\1 \2"),
+        (r"\bsplit=('[\w.+-]+\*')", r"--split \1"),
         (r"\b(overwrite|float32)=True", r"--\1"),
-        (r"\b(columns|format)=(?=[ .,])", r"--\1"),
+        (r"\b(columns|config|format)=(?=[ .,])", r"--\1"),
         (r", or (pass )?max_errors=( to xl\.open)? to go on without [a-z ]+\.", "."),
     )
 ]

@@ -2,15 +2,15 @@
 
 import posixpath
 import re
-import warnings
 from collections.abc import Sequence
 
 from xloader.context import ReadContext
-from xloader.errors import DataError, LoaderWarning, PathError, UsageError, did_you_mean
+from xloader.errors import DataError, PathError, UsageError, did_you_mean
 from xloader.formats import tfrecord
 from xloader.formats.parquet.footers import ENCRYPTED_MAGIC, MAGIC
 from xloader.formats.tfrecord.compression import HEAD_BYTES
 from xloader.storage import File, map_files
+from xloader.storage.copies import refuse_copies
 
 FORMATS = ("parquet", "tfrecord", "records")
 
@@ -21,6 +21,9 @@ _EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "pq": "parquet"} | dict.
 _POINTER_SIZES = range(126, 140)
 _COMPRESSION = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz2|xz|lz4|snappy)$")
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+$")
+_INDEX_FOLDER = re.compile(r"idx|index|indices", re.IGNORECASE)
+_TEXT_INDEX = re.compile(rb"0 [0-9]+\r?\n([0-9]+ [0-9]+\r?\n)*[0-9 \r]*")
+_TFDS_SHARD = re.compile(r"\.(array_record|riegeli)-[0-9]+")
 _SERIAL = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,}|[0-9]+")
 
 
@@ -44,7 +47,8 @@ def detect(files: Sequence[File], format: str | None, context: ReadContext) -> t
                 raise DataError(f"{file.url} is a {_TITLES[kind]} file, but format={format!r}. Leave out format=.")
             return kind == chosen
         alike = _extension(file.name) in extensions or _pattern(file.name) in patterns
-        return file.named or alike or _lettered(file.name) in series or _by_name(file) == chosen
+        is_like_data = alike or _lettered(file.name) in series or _by_name(file) == chosen
+        return file.named or (is_like_data and not _is_text_index(file, context))
 
     kept = [file for file, kind in zip(files, found, strict=True) if belongs(file, kind)]
     _check_each_entry(files, kept, _TITLES[chosen])
@@ -52,17 +56,11 @@ def detect(files: Sequence[File], format: str | None, context: ReadContext) -> t
 
 
 def check_contents(files: Sequence[File], context: ReadContext) -> None:
-    """Refuses a stand-in for a data file, and warns of what seems to be a second copy of one."""
+    """Refuses a stand-in for a data file, and what seems to be a second copy of one."""
     for file in files:
         if file.size in _POINTER_SIZES and file.read(context).startswith(b"version https://git-lfs."):
             raise DataError(f"{file.url} is only a Git LFS pointer to the data. Run `git lfs pull` in its repository.")
-    listed = {file.path: file for file in files if not file.named}
-    for file in listed.values():
-        stem, ending = posixpath.splitext(file.path)
-        if stem in listed and ending[1:2].isalpha():
-            message = f"{file.url} looks like a copy of {listed[stem].url}, and both are read. If it is, move it away."
-            warnings.warn(message, LoaderWarning, stacklevel=2)
-            return
+    refuse_copies(files, context)
 
 
 def _sniff_all(files: Sequence[File], context: ReadContext) -> list[str | None]:
@@ -74,7 +72,10 @@ def _sniff_all(files: Sequence[File], context: ReadContext) -> list[str | None]:
         return "tfrecord" if head and tfrecord.sniff(head) else None
 
     # Each look at a remote file is a request, so there the first of each pattern of names answers for the rest.
-    keys = [_pattern(file.name) if file.remote and file.size else place for place, file in enumerate(files)]
+    keys = [
+        (_pattern(file.name), _in_index_folder(file)) if file.remote and file.size else place
+        for place, file in enumerate(files)
+    ]
     firsts = dict(zip(reversed(keys), reversed(files), strict=True))
     answers = dict(zip(firsts, map_files(sniff, list(firsts.values())), strict=True))
     found = [answers[key] for key in keys]
@@ -82,6 +83,15 @@ def _sniff_all(files: Sequence[File], context: ReadContext) -> list[str | None]:
     for place, kind in zip(unsure, map_files(sniff, [files[place] for place in unsure]), strict=True):
         found[place] = kind
     return found
+
+
+def _in_index_folder(file: File) -> bool:
+    return bool(_INDEX_FOLDER.search(posixpath.dirname(file.path)[len(file.root or "") :]))
+
+
+def _is_text_index(file: File, context: ReadContext) -> bool:
+    """DALI's index of a TFRecord file, often named just like it, has a line with each record's offset and size."""
+    return bool(_TEXT_INDEX.fullmatch(file.read(context, 0, HEAD_BYTES))) if file.size else _in_index_folder(file)
 
 
 def _choose(files: Sequence[File], found: Sequence[str | None], wanted: str | None) -> str:
@@ -103,6 +113,12 @@ def _choose(files: Sequence[File], found: Sequence[str | None], wanted: str | No
         raise DataError(
             f"{junk.url} is neither Parquet nor TFRecord (plain, gzip or zlib), or its first bytes are damaged."
         )
+    for file in files:
+        if other := _TFDS_SHARD.search(file.name):
+            raise DataError(
+                f"{file.url} is in TFDS's {other[1]} format, which is not read. Prepare the dataset with "
+                "file_format='tfrecord', or add that format with `tfds convert_format`."
+            )
     raise _nothing_in(files[0], "Parquet or TFRecord")
 
 

@@ -1,49 +1,26 @@
 """From the arguments of `xl.open` to a `Layout`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
 
 from xloader.context import ReadContext
-from xloader.errors import DataError, SchemaError, printable, unknown_column
+from xloader.errors import SchemaError, printable, unknown_column
 from xloader.formats.base import Source
-from xloader.formats.detect import check_contents, detect
-from xloader.formats.parquet import open_parquet, read_footer
+from xloader.formats.detect import check_contents
+from xloader.formats.parquet import open_parquet
 from xloader.formats.tfrecord import open_tfrecords
 from xloader.formats.unify import convert
 from xloader.layouts import converted, huggingface, pandas, petastorm, ray, spark, tfds
 from xloader.layouts.agreement import check_agreement
-from xloader.layouts.base import Column, Declaration, Layout
-from xloader.layouts.partitions import Gaps, partition_texts, typed_partitions
+from xloader.layouts.base import Absence, Column, Declaration, Layout
+from xloader.layouts.finding import Found, find_splits
+from xloader.layouts.partitions import Gaps, files_without, partition_columns, partition_texts
 from xloader.layouts.restoring import RestoredSource
-from xloader.layouts.splits import Split, choose_split, splits_by_name
-from xloader.layouts.tables import refuse_managed_tables
+from xloader.layouts.splits import Split, choose_split
 from xloader.storage import File, Paths, check_shard_sets, resolve
-
-
-@dataclass(frozen=True)
-class Found:
-    """Data files, each with its split and with what TFDS says of it."""
-
-    kind: str
-    files: Sequence[File]
-    splits: Sequence[str | None]
-    shards: Sequence[tfds.Shard | None] | None
-
-    def only(self, places: Sequence[int]) -> "Found":
-        shards = [self.shards[place] for place in places] if self.shards else None
-        return Found(self.kind, [self.files[at] for at in places], [self.splits[at] for at in places], shards)
-
-    def beside(self, chosen: "Found") -> list[list[File]]:
-        """The files of each split that is not `chosen`, from the same folders and globs."""
-        roots, taken = {file.root for file in chosen.files} - {None}, set(chosen.splits) | {None}
-        others: dict[str | None, list[File]] = {}
-        for file, split in zip(self.files, self.splits, strict=True):
-            if split not in taken and file.root in roots:
-                others.setdefault(split, []).append(file)
-        return list(others.values())
 
 
 def open_layout(
@@ -53,31 +30,16 @@ def open_layout(
     format: str | None = None,
     schema: pa.Schema | None = None,
     split: Split = None,
+    config: str | None = None,
     filesystem: object = None,
     context: ReadContext,
 ) -> Layout:
-    found = find_splits(resolve(paths, filesystem), format, context)
-    chosen = found.only(choose_split(found.files, found.splits, split))
+    found = find_splits(resolve(paths, filesystem), format, context, config)
+    chosen = found.only(choose_split(found.files, found.splits, split, found.incomplete))
     check_shard_sets(chosen.files)
     check_contents(chosen.files, context)
     layout = open_found(chosen, format != "records", schema or pa.schema([]), context, columns, found.beside(chosen))
     return replace(layout, splits=tuple(dict.fromkeys(filter(None, found.splits))))
-
-
-def find_splits(found: Sequence[File], format: str | None, context: ReadContext) -> Found:
-    refuse_managed_tables(found)
-    kind, found = detect(found, format, context)
-
-    def is_from_hub() -> bool:
-        try:
-            metadata = read_footer(found[0], context).schema.metadata if kind == "parquet" else None
-        except DataError:  # Opening the file will say so.
-            return False
-        return huggingface.KEY.encode() in (metadata or {})
-
-    shards = tfds.find_shards(found, context)
-    splits = [shard.split if shard else None for shard in shards] if shards else splits_by_name(found, is_from_hub)
-    return Found(kind, found, splits, shards)
 
 
 def open_found(
@@ -89,7 +51,7 @@ def open_found(
     other_splits: Sequence[Sequence[File]] = (),
 ) -> Layout:
     files, others = found.files, list(chain.from_iterable(other_splits))
-    texts = partition_texts(files)
+    texts = partition_texts(files, wanted or ())
 
     if parse and (opened := converted.open_converted(files, found.kind, context)):
         source, declared = opened
@@ -109,7 +71,12 @@ def open_found(
 
     # Some writers keep a partition's column in the files too, and there it has its true type.
     gaps = Gaps(files, found.kind, {key: texts.pop(key) for key in stored_names if key in texts})
-    partitions = typed_partitions(texts, declared.partition_types | {field.name: field.type for field in overrides})
+    of_all = partition_texts([*files, *others], wanted or ()) if others else texts
+    types = declared.partition_types | {field.name: field.type for field in overrides}
+    partitions = partition_columns({key: of_all[key] for key in texts}, [*files, *others], types, len(files))
+    for key, values in partitions.items():
+        if values.null_count and key not in overrides.names and (lacking := files_without(key, files)):
+            absences[key] = Absence((tuple(lacking),), (key,))
     names = [*stored_names, *partitions]
     for name in overrides.names:
         if name not in names:
@@ -158,7 +125,8 @@ def _open_tfrecords(
     other_splits: Sequence[Sequence[File]],
 ) -> tuple[Source, Declaration]:
     declared, stored, counts = Declaration("tfds" if shards else None), overrides, None
-    features = tfds.read_features(files[0], context) if shards and parse else None
+    listed = next(filter(None, shards or ()), None)
+    features = tfds.read_features(files[0], listed.folder, context) if listed and parse else None
     if features:
         declared = features.declared
         made = {column.field.name for column in declared.columns} | set(features.stored.names)

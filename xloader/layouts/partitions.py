@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
 from urllib.parse import unquote
 
 import numpy as np
@@ -10,19 +11,21 @@ import pyarrow as pa
 
 from xloader.columns.nesting import null_mask
 from xloader.context import ReadContext
-from xloader.errors import SchemaError, printable
+from xloader.errors import DataError, SchemaError, printable
 from xloader.formats.parquet import read_footer
-from xloader.formats.unify import convert
+from xloader.formats.unify import convert, is_bytes
 from xloader.storage import File
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+_SQL_NULL = "NULL"
+_OLD_DUCKDB = re.compile(r"DuckDB($| version v(0|1\.[0-4])\.)")
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-# In the order that they are tried. A whole number too long for int64 stays text: a float would round it.
+# In the order that they are tried. No writer prints a float as 1.10 or 01.5: those are versions or codes.
 _GUESSES = [
     (re.compile(pattern), kind)
     for pattern, kind in (
         (r"-?[0-9]+", pa.int64()),
-        (r"-?([0-9]{1,15}|[0-9]+\.[0-9]+([eE][-+]?[0-9]{1,3})?)", pa.float64()),
+        (r"-?([0-9]{1,15}|(0|[1-9][0-9]*)\.(0|[0-9]*[1-9])([eE][-+]?[0-9]{1,3})?)", pa.float64()),
         (r"true|false", pa.bool_()),
         (_DATE, pa.date32()),
         (_DATE + r"[ T][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?", pa.timestamp("us")),
@@ -41,18 +44,54 @@ def table_folder(folder: str) -> str:
     return folder
 
 
-def partition_texts(files: Sequence[File]) -> dict[str, list[str | None]]:
-    """Each key's value for each file, from the folders below the one that holds all that the user named."""
+def partition_texts(files: Sequence[File], requested: Collection[str] = ()) -> dict[str, list[str | None]]:
+    """Each key's value for each file, from the folders below the one that holds all that the user named.
+
+    A `requested` key may come from further up.
+    """
     starts = {tuple((file.root or posixpath.dirname(file.path)).rstrip("/").split("/")) for file in files}
     shared = len(posixpath.commonprefix(list(starts)))
     texts: dict[str, list[str | None]] = {}
     for number, file in enumerate(files):
-        for folder in filter(is_partition, file.path.split("/")[shared:-1]):
-            key, _, text = map(unquote, folder.partition("="))
-            if key not in texts:
-                texts[key] = [None] * len(files)
-            texts[key][number] = None if text == _NULL else text
+        for depth, folder in enumerate(file.path.split("/")[:-1]):
+            if is_partition(folder):
+                key, _, text = map(unquote, folder.partition("="))
+                if depth >= shared or key in requested:
+                    if key not in texts:
+                        texts[key] = [None] * len(files)
+                    texts[key][number] = None if text == _NULL else text
     return texts
+
+
+def partition_columns(
+    texts: Mapping[str, Sequence[str | None]], files: Sequence[File], types: Mapping[str, pa.DataType], rows: int
+) -> dict[str, pa.Array]:
+    """The values for the first `rows` of `files`. The others, of other splits, only have a say in a guessed type."""
+    columns = {}
+    for key, values in texts.items():
+        if _SQL_NULL in values and _means_null(values, files, types.get(key)):
+            values = [None if text == _SQL_NULL else text for text in values]
+        columns[key] = typed_partitions({key: values[:rows] if key in types else values}, types)[key][:rows]
+    return columns
+
+
+def _means_null(texts: Sequence[str | None], files: Sequence[File], kind: pa.DataType | None) -> bool:
+    """Among text, "NULL" may be a name. But before version 1.5, DuckDB wrote it for a null."""
+    if kind is None:
+        kind = typed_partitions({"": [text for text in texts if text != _SQL_NULL]}, {})[""].type
+    if not is_bytes(kind.value_type if pa.types.is_dictionary(kind) else kind):
+        return True
+    try:
+        writer = read_footer(files[texts.index(_SQL_NULL)], ReadContext()).metadata.created_by
+    except (DataError, pa.ArrowException):
+        return False
+    return bool(_OLD_DUCKDB.match(writer or ""))
+
+
+def files_without(key: str, files: Sequence[File]) -> list[int]:
+    """The numbers of the files that lie in no folder of this key."""
+    keys = ({unquote(name.partition("=")[0]) for name in file.path.split("/")[:-1] if "=" in name} for file in files)
+    return [number for number, own in enumerate(keys) if key not in own]
 
 
 def typed_partitions(
@@ -81,8 +120,10 @@ def _guess(column: pa.Array) -> pa.Array:
     distinct = column.drop_null().unique()
     for pattern, kind in _GUESSES:
         if len(distinct) and all(map(pattern.fullmatch, distinct.to_pylist())):
+            if kind == pa.float64() and any(Decimal(text) != Decimal(repr(float(text))) for text in distinct.tolist()):
+                continue  # A float would round it.
             try:
-                # Versions 1.1 and 1.10 are one number, but two partitions.
+                # 1 and 01 are one number, but two partitions.
                 if len(distinct.cast(kind).unique()) == len(distinct):
                     return column.cast(kind)
             except pa.ArrowInvalid:

@@ -2,14 +2,14 @@
 
 import json
 import posixpath
-import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import partial
 
 import pyarrow as pa
 
 from xloader.context import ReadContext
-from xloader.errors import DataError, LoaderWarning, printable
+from xloader.errors import DataError, MissingShardError, printable
 from xloader.formats.base import Source
 from xloader.formats.parquet import read_footer
 from xloader.formats.unify import is_bytes, is_list
@@ -46,8 +46,7 @@ def _read_fields(source: Source, context: ReadContext) -> tuple[DeclaredField, .
     side = find_side_file(first, "_common_metadata", folder)
     if side is None or (pickled := (stated := read_metadata(side, context)).get(_KEY)) is None:
         return None
-    if all(file.root == posixpath.dirname(side.path) and not file.globbed for file in source.files):
-        _warn_of_missing(side, listed_files(side, stated), source.files)
+    _refuse_missing(side, listed_files(side, stated), source.files)
     remedy = "To read the columns as they are stored, move that file away."
     try:
         return read_unischema(pickled)
@@ -73,15 +72,18 @@ def listed_files(side: File, metadata: Mapping[bytes, bytes]) -> list[str]:
         return []
 
 
-def _warn_of_missing(side: File, listed: Sequence[str], files: Sequence[File]) -> None:
-    """No error, since people delete a store's old partitions on purpose."""
+def _refuse_missing(side: File, listed: Sequence[str], files: Sequence[File]) -> None:
+    """Only below a folder that was opened. Whoever names or globs the files themselves has chosen them."""
+    roots = tuple({posixpath.join(file.root, "") for file in files if file.root and not file.globbed})
     # Those of another split are there, but not among `files`.
-    unread = sorted(set(listed).difference(file.path for file in files))
-    if unread and not side.store.find(unread[0]):
-        message = (
-            f"{side.store.url(unread[0])} is missing, though {side.url} lists it. Reading the files that are there."
-        )
-        warnings.warn(message, LoaderWarning, stacklevel=2)
+    unread = sorted({path for path in listed if path.startswith(roots)}.difference(file.path for file in files))
+    with closing(side.store.stat_each(unread)) as entries:
+        for path, entry in zip(unread, entries, strict=True):
+            if entry is None:
+                raise MissingShardError(
+                    f"{side.store.url(path)} is missing, though {side.url} lists it. Restore it. If it was removed on "
+                    f"purpose, open the files that are left by a glob, such as {side.store.url(roots[0])}**/*.parquet."
+                )
 
 
 def _declare_column(declared: Declaration, field: DeclaredField, stored: pa.Field) -> Column:

@@ -2,10 +2,12 @@
 
 import json
 import posixpath
+import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,11 +24,15 @@ from xloader.layouts.shapes import Shape, reshape, shaped_type
 from xloader.layouts.sides import find_side_file
 from xloader.layouts.tfds_features import Leaf, leaves
 from xloader.storage import File
+from xloader.storage.base import suppress_refusals
 
 Result = TypeVar("Result")
 
 _INFO = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_FORMATS = ("tfrecord", "parquet", "array_record", "riegeli")
+_NAME = re.compile(r"\.tfrecord-[0-9]{5}")
+_MOST_TEMPLATE_FOLDERS = 3
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
 
 
@@ -34,6 +40,12 @@ _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float
 class Shard:
     split: str
     rows: int | None
+    folder: str  # Where its metadata is.
+    format: str  # As its path spells it, if at all.
+
+    def is_due(self, path: str, found: File) -> bool:
+        """Whether this shard should have been listed with `found`: in its format, and below the same folder."""
+        return self.format in found.path[len(self.folder) :] and path.startswith(posixpath.join(found.root or "", ""))
 
 
 @dataclass(frozen=True)
@@ -43,39 +55,76 @@ class Features:
     complete: bool  # False if a feature is of a class of the user's own, whose keys only the records show.
 
 
-def find_shards(files: Sequence[File], context: ReadContext) -> list[Shard | None] | None:
-    """What the metadata says of each file, or None if these are not the files of a TFDS dataset."""
+def without_second_format(files: Sequence[File]) -> Sequence[File]:
+    """TFDS can keep each shard in several formats. Its Parquet holds the same Examples, unparsed."""
+    if not any(file.name == _INFO for file in files):
+        return files
+    paths = {file.path for file in files}
+    twins = (posixpath.join(posixpath.dirname(one.path), one.name.replace(".parquet-", ".tfrecord-")) for one in files)
+    return [file for file, twin in zip(files, twins, strict=True) if twin == file.path or twin not in paths]
+
+
+def find_shards(files: Sequence[File], context: ReadContext) -> tuple[list[Shard | None] | None, dict[str, str]]:
+    """What the metadata says of each file, or None if it is no TFDS dataset. Then what is missing from each split."""
     known: dict[tuple[object, str], dict[str, Shard]] = {}
     versions: dict[tuple[object, str | None], str] = {}
     for file in files:
         if (place := (file.store, posixpath.dirname(file.path))) in known:
             continue
-        known[place] = listed_shards(file, context)
+        known[place] = listed = listed_shards(file, context)
         if not any(known.values()):
-            return None
-        if known[place] and file.root and (first := versions.setdefault((file.store, file.root), place[1])) != place[1]:
+            return None, {}
+        folder = next((shard.folder for shard in listed.values()), None)
+        if folder and file.root and (first := versions.setdefault((file.store, file.root), folder)) != folder:
             raise UsageError(
                 f"{file.store.url(file.root)} holds several TFDS datasets, configurations or versions, such as "
-                f"{file.store.url(first)} and {file.store.url(place[1])}. Open one of those folders."
+                f"{file.store.url(first)} and {file.store.url(folder)}. Open one of those folders."
             )
-    shards = [known[file.store, posixpath.dirname(file.path)].get(file.name) for file in files]
+    shards = [known[file.store, posixpath.dirname(file.path)].get(file.path) for file in files]
     if not any(shards):
-        warnings.warn(
-            f"The {_INFO} beside {files[0].url} lists none of these files, only names such as "
-            f"{next(name for listed in known.values() for name in listed)!r}, so they are read as they are stored.",
-            LoaderWarning,
-            stacklevel=2,
-        )
-        return None
-    return shards
+        example = posixpath.basename(next(path for listed in known.values() for path in listed))
+        problem = f"The {_INFO} beside {files[0].url} lists none of these files, only names such as {example!r}."
+        if not all(file.named for file in files):
+            raise DataError(f"{problem} Give them their names back, or pass a list of them to read them as stored.")
+        warnings.warn(f"{problem} They are read as they are stored.", LoaderWarning, stacklevel=2)
+        return None, {}
+    return shards, _incomplete(files, known)
+
+
+def _incomplete(files: Sequence[File], known: Mapping[tuple[object, str], Mapping[str, Shard]]) -> dict[str, str]:
+    """A template need not put the number of shards in their names, so only the metadata may tell of a gap."""
+    present, found = {file.path for file in files}, {}
+    whole = {(file.store, posixpath.dirname(file.path)): file for file in files if file.root and not file.globbed}
+    for place, file in whole.items():
+        for path, shard in known[place].items():
+            if shard.is_due(path, file) and path not in present and shard.split not in found:
+                found[shard.split] = (
+                    f"{file.store.url(path)} is missing, though {_INFO} lists it. "
+                    "Restore it, or pass a list of the files to read only those."
+                )
+    return found
 
 
 def listed_shards(file: File, context: ReadContext) -> dict[str, Shard]:
-    """By name, the files that the metadata beside `file` lists."""
-    return _parse(find_side_file(file, _INFO), lambda info: dict(_shards(info)), context) or {}
+    """By path, the files that the metadata of `file` lists. A template with folders puts that further up."""
+
+    def listed_in(folder: str) -> dict[str, Shard]:
+        return _parse(find_side_file(file, _INFO, folder), lambda info: dict(_shards(info, folder)), context) or {}
+
+    folder = posixpath.dirname(file.path)
+    if listed := listed_in(folder):
+        return listed
+    for _ in range(_MOST_TEMPLATE_FOLDERS):
+        # Each look may be a request, so it leaves the folder that was opened only for a name like TFDS's.
+        if len(folder := posixpath.dirname(folder)) < len(file.root or file.path) and not _NAME.search(file.name):
+            break
+        with suppress_refusals():
+            if file.path in (listed := listed_in(folder)):
+                return listed
+    return {}
 
 
-def _shards(info: Any) -> Iterator[tuple[str, Shard]]:
+def _shards(info: Any, folder: str) -> Iterator[tuple[str, Shard]]:
     splits = info.get("splits") if isinstance(info, dict) else None
     # Hugging Face writes a file of the same name, whose splits are a dict.
     for split in splits if isinstance(splits, list) else ():
@@ -83,22 +132,26 @@ def _shards(info: Any) -> Iterator[tuple[str, Shard]]:
         if not all(0 <= length < 1 << 48 for length in lengths):
             raise ValueError("a shard's length is out of range")
         total = len(lengths) or min(int(split.get("numShards", 0)), 99_999)
-        for index in range(total):
+        formats = [info.get("fileFormat") or "tfrecord", *info.get("alternativeFileFormats", ())]
+        for format, index in product(filter(formats.__contains__, _FORMATS), range(total)):
             name = split.get("filepathTemplate") or _TEMPLATE
             for variable, value in {
                 "DATASET": info["name"],
                 "SPLIT": split["name"],
-                "FILEFORMAT": info.get("fileFormat", "tfrecord"),
+                "FILEFORMAT": format,
                 "SHARD_X_OF_Y": "{SHARD_INDEX}-of-{NUM_SHARDS}",
                 "SHARD_INDEX": f"{index:0{max(5, len(str(total)))}}",
                 "NUM_SHARDS": f"{total:05}",
             }.items():
                 name = name.replace(f"{{{variable}}}", value)
-            yield name, Shard(split["name"], lengths[index] if lengths else None)
+            own_format = format if "{FILEFORMAT}" in (split.get("filepathTemplate") or _TEMPLATE) else ""
+            shard = Shard(split["name"], lengths[index] if lengths else None, folder, own_format)
+            yield posixpath.join(folder, name), shard
 
 
-def read_features(file: File, context: ReadContext) -> Features | None:
-    found = _parse(find_side_file(file, "features.json"), lambda node: list(leaves(node)), context)
+def read_features(file: File, folder: str, context: ReadContext) -> Features | None:
+    """`folder` holds the metadata of `file`."""
+    found = _parse(find_side_file(file, "features.json", folder), lambda node: list(leaves(node)), context)
     if found is None:
         return None
     declared, stored = Declaration("tfds"), []
@@ -107,7 +160,8 @@ def read_features(file: File, context: ReadContext) -> Features | None:
         stored += _declare_leaf(declared, leaf)
         if leaf.kind == "label":
             name = "-".join(part.replace("/", ".") for part in leaf.path)
-            if (side := find_side_file(file, f"{name}.labels.txt")) and (names := _class_names(side, context)):
+            side = find_side_file(file, f"{name}.labels.txt", folder)
+            if side and (names := _class_names(side, context)):
                 declared.class_names[leaf.key] = names
     return Features(declared, pa.schema(stored), len(known) == len(found))
 

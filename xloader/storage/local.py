@@ -4,7 +4,6 @@ import io
 import os
 import stat
 import uuid
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from xloader.context import ReadContext
-from xloader.errors import LoaderWarning, StorageError, printable
+from xloader.errors import StorageError, printable
 from xloader.storage.base import DeniedError, Entry, File, Ranges, Store
 from xloader.storage.names import is_side_name
 
@@ -71,16 +70,11 @@ class LocalStore(Store):
 
     def walk(self, folder: str) -> Iterator[Entry]:
         pending: list[tuple[str, tuple[Path, ...]]] = [(folder, ())]
-        visited: dict[Path, str] = {}
         while pending:
             folder, above = pending.pop()
             real = Path(folder).resolve()
             if any(outer.is_relative_to(real) for outer in above):
                 continue  # A link that leads back up would never end.
-            if (other := visited.setdefault(real, folder)) != folder:
-                message = f"{self.url(folder)} and {self.url(other)} are one folder, so its rows come more than once."
-                warnings.warn(message, LoaderWarning, stacklevel=2)
-                visited.clear()  # The folders inside it need no warnings of their own.
             for entry in self.children(folder):
                 if is_side_name(entry.name):
                     continue

@@ -4,18 +4,19 @@ import os
 import posixpath
 import warnings
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import replace
 from itertools import tee
 
 from xloader.errors import LoaderWarning, MissingShardError, PathError, UsageError, did_you_mean
 from xloader.storage.base import Entry, File, Store
-from xloader.storage.globs import expand_pattern, is_pattern, matches, split_pattern
+from xloader.storage.globs import expand_pattern, is_pattern, split_pattern
 from xloader.storage.locate import locate
 from xloader.storage.names import natural_key
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
-from xloader.storage.shards import expand_set, find_gaps
+from xloader.storage.shards import expand_set, missing_matches
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -32,9 +33,8 @@ def resolve(paths: Paths, filesystem: object = None) -> list[File]:
         found = list(map_in_threads(lambda place: _resolve_one(*place), places, REMOTE_THREADS))
     else:
         found = [_resolve_one(*place) for place in places]
-    files = [file for some in found for file in some]
-    _warn_of_repeats(files)
-    return files
+    _check_repeats(places, found)
+    return [file for some in found for file in some]
 
 
 def _texts(paths: Paths) -> list[str]:
@@ -87,9 +87,6 @@ def _resolve_set(store: Store, path: str, shards: Iterator[str]) -> Iterator[Fil
 def _resolve_glob(store: Store, path: str) -> list[File]:
     root, patterns = split_pattern(store, path)
 
-    def picks(path: str) -> bool:
-        return matches(path[len(root) :].lstrip("/").split("/"), patterns)
-
     found: list[File] = []
     for entry in expand_pattern(store, root, patterns):
         if entry.is_folder:
@@ -99,11 +96,11 @@ def _resolve_glob(store: Store, path: str) -> list[File]:
     if not found:
         raise PathError(f"No file matches {store.url(path)}.{_nearest(store, posixpath.join(root, *patterns[:1]))}")
     files = _in_order(found)
-    for gap in find_gaps(file for file in files if file.globbed):
-        # A shard that the glob leaves out was left out on purpose. One that it would have picked is lost.
-        if lost := [shard for shard in gap.missing if picks(shard)]:
-            message = f"{store.url(lost[0])} is missing from the set of {gap.total:,} that {store.url(path)} matches."
-            warnings.warn(f"{message} Reading the {gap.present:,} that are there.", LoaderWarning, stacklevel=2)
+    for gap, lost in missing_matches((file for file in files if file.globbed), root, patterns):
+        raise MissingShardError(
+            f"{store.url(lost)} is missing from the set of {gap.total:,} that {store.url(path)} matches. "
+            "Restore it, or narrow the glob or pass a list of the files to read only those."
+        )
     return files
 
 
@@ -134,11 +131,17 @@ def _nearest(store: Store, path: str) -> str:
     return f"{hint[:-1]} in {store.url(folder)}?" if hint else f" {store.url(folder)} holds names like {example!r}."
 
 
-def _warn_of_repeats(files: list[File]) -> None:
-    seen: set[tuple[Store, str]] = set()
-    for file in files:
-        if (file.store, file.path) in seen:
-            message = f"paths names {file.url} more than once, so its rows come more than once in each epoch."
+def _check_repeats(places: Sequence[tuple[Store, str]], found: Sequence[Sequence[File]]) -> None:
+    """An entry that is written twice is meant twice. Two entries that overlap are not."""
+    entries: dict[tuple[Store, str], tuple[Store, str]] = {}
+    for place, files in dict(zip(places, found, strict=True)).items() if len(places) > 1 else ():
+        for file in files:
+            if (other := entries.setdefault((file.store, file.path), place)) != place:
+                raise UsageError(
+                    f"{file.store.url(other[1])} and {file.store.url(place[1])} both hold {file.url}, so its rows "
+                    "would come twice. Leave one out. To draw some rows more often, use xl.mix."
+                )
+    for (store, path), count in Counter(places).most_common(1):
+        if count > 1:
+            message = f"paths names {store.url(path)} more than once, so its rows come more than once in each epoch."
             warnings.warn(message, LoaderWarning, stacklevel=2)
-            return
-        seen.add((file.store, file.path))

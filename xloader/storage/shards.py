@@ -2,17 +2,18 @@
 
 import posixpath
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from xloader.errors import LoaderWarning, MissingShardError
+from xloader.errors import DataError, MissingShardError
 from xloader.storage.base import File, Store
+from xloader.storage.globs import matches
 
 _SHARD = re.compile(r"(?P<stem>.*?)(?P<number>[0-9]{2,})-of-(?P<total>[0-9]{2,})(?P<rest>(?:[-._].*)?)", re.DOTALL)
 _SET = re.compile(r"(?P<stem>.*)@(?P<total>[0-9]+)(?P<rest>(?:\.[^/@]*)?)", re.DOTALL)
+_HASH = re.compile(r"-[0-9a-f]{16}\.")  # Hugging Face once named each writing of a shard by its content.
 # A name may claim any number of shards, so only this many of the missing ones are ever spelled out.
 _MOST_MISSING = 100_000
 
@@ -44,19 +45,25 @@ def check_shard_sets(files: Sequence[File]) -> None:
     """Refuses a gap in a set that was found in a folder. A list or a glob may pick part of a set on purpose."""
     for gap in find_gaps(file for file in files if not file.named and not file.globbed):
         raise MissingShardError(f"{gap} Restore what is missing, or pass a list of the files to read only those.")
-    firsts: dict[tuple[str, str], tuple[File, int]] = {}
+    firsts: dict[tuple[object, ...], File] = {}
     for file in files:
         if not file.named and (match := _SHARD.fullmatch(file.name)) and match["stem"]:
-            total = int(match["total"])
-            first, its_total = firsts.setdefault((posixpath.dirname(file.url), match["stem"]), (file, total))
-            if total != its_total:
-                warnings.warn(
-                    f"{first.url} and {file.url} belong to two sets of one name, and both are read. If one is left "
-                    "from an earlier writing, remove it, or name the other as in 'name@N'.",
-                    LoaderWarning,
-                    stacklevel=2,
+            name = (file.store, posixpath.dirname(file.path), match["stem"])
+            first, rival = firsts.setdefault(name, file), file
+            if _HASH.match(match["rest"]):
+                rival = firsts.setdefault((*name, match["number"]), file)
+            if f"-of-{match['total']}" not in first.name or rival.path != file.path:
+                raise DataError(
+                    f"{(first if rival is file else rival).url} and {file.url} belong to two sets of one name, so one "
+                    "seems left from an earlier writing. Remove it, name the other as in 'name@N' or by a glob, or "
+                    "pass a list of the files to read both."
                 )
-                return
+
+
+def missing_matches(files: Iterable[File], root: str, patterns: Sequence[str]) -> Iterator[tuple[Gap, str]]:
+    """A shard that a glob leaves out was left out on purpose. One that it would have picked is lost."""
+    for gap in find_gaps(files):
+        yield from ((gap, path) for path in gap.missing if matches(path[len(root) :].lstrip("/").split("/"), patterns))
 
 
 def find_gaps(files: Iterable[File]) -> Iterator[Gap]:

@@ -39,16 +39,18 @@ def check(
     paths: Paths,
     *,
     split: str | None = None,
+    config: str | None = None,
     format: str | None = None,
     images: bool = False,
     progress: Progress | None = None,
 ) -> Check:
-    """Checks every split unless one is named. With `images`, every encoded image is decoded too."""
+    """Checks every configuration and split unless one is named. With `images`, every encoded image is decoded too."""
     findings = Findings()
     listed = list_files(paths, findings)
-    groups = group_files(listed, format, split, findings) if listed else []
+    groups = group_files(listed, format, split, config, findings) if listed else []
     files = [file for group in groups for file in group.files]
-    note_missing(files + [file for file in listed if file.url in findings and not split], findings, whole=not split)
+    whole = not (split or config)
+    note_missing(files + [file for file in listed if file.url in findings and whole], findings, whole=whole)
     size = sum(file.size for file in files)
     advance = tally(size, progress)
     layouts = (layout for group in groups for layout in open_what_opens(group, format, findings))

@@ -13,10 +13,12 @@ import pyarrow as pa
 
 from xloader.codecs.columns import offsets_of
 from xloader.columns import batches
+from xloader.context import ReadContext
 from xloader.counting import Progress, tally
 from xloader.display import type_text
 from xloader.formats.unify import common_type, convert
-from xloader.storage import Paths
+from xloader.layouts.cards import config_names
+from xloader.storage import Paths, resolve
 from xloader.tools.cells import python_values, shorten
 from xloader.tools.differences import differing
 from xloader.tools.reading import Opened, open_dataset, split_names
@@ -59,19 +61,22 @@ def parity(
     *,
     columns: Sequence[str] | None = None,
     split: str | None = None,
+    config: str | None = None,
     format: str | None = None,
     progress: Progress | None = None,
 ) -> Parity:
     """Compares columns by name and rows by position. Without `b`, compares `to_torch()` with `to_tf()`.
 
-    Of two datasets, `split` is asked only of those that have splits.
+    Of two datasets, `split` and `config` are asked only of those that have splits or configurations.
     """
     if b is None:
-        return _of_frameworks(open_dataset(a, split, format, columns), progress)
-    has_splits = [bool(split and split_names(paths, format)) for paths in (a, b)]
+        return _of_frameworks(open_dataset(a, split, format, columns, config=config), progress)
+    has_configs = [bool(config and config_names(resolve(paths), ReadContext())) for paths in (a, b)]
+    configs = [config if asked or not any(has_configs) else None for asked in has_configs]
+    has_splits = [bool(split and split_names(paths, format, own)) for paths, own in zip((a, b), configs, strict=True)]
     one, other = (
-        open_dataset(paths, split if asked or not any(has_splits) else None, format, columns)
-        for paths, asked in zip((a, b), has_splits, strict=True)
+        open_dataset(paths, split if asked or not any(has_splits) else None, format, columns, config=own)
+        for paths, asked, own in zip((a, b), has_splits, configs, strict=True)
     )
     sides, names = ("A", "B"), one.schema.names
     if set(names) != set(other.schema.names):

@@ -49,6 +49,7 @@ def convert(
     to: str,
     columns: Sequence[str] | None = None,
     split: str | None = None,
+    config: str | None = None,
     format: str | None = None,
     compression: str | None = None,
     shard_size: int | str = SHARD_SIZE,
@@ -64,7 +65,7 @@ def convert(
         raise UsageError(f"The compression of {to} is one of {', '.join(compressions)}, not {compression!r}.")
     shard_bytes = parse_size(shard_size, "The shard size")
     texts, target = path_texts(paths), local_folder(folder)
-    opened = open_dataset(texts, split, format, columns, hidden=True)
+    opened = open_dataset(texts, split, format, columns, config=config, hidden=True)
     if not opened.schema.names:
         raise UsageError("The files have no rows and no columns, so there is nothing to convert.")
     schema = pa.schema([(field.name, _rounded(field.type) if float32 else field.type) for field in opened.schema])

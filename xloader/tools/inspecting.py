@@ -56,11 +56,13 @@ class Inspection:
     code: dict[str, str]
 
 
-def inspect(paths: Paths, *, split: str | None = None, format: str | None = None) -> Inspection:
+def inspect(
+    paths: Paths, *, split: str | None = None, config: str | None = None, format: str | None = None
+) -> Inspection:
     """Describes a dataset from its metadata and a spread sample of its rows."""
-    names = split_names(paths, format)
+    names = split_names(paths, format, config)
     split = split or main_split(names)
-    opened = open_dataset(paths, split, format)
+    opened = open_dataset(paths, split, format, config=config)
     layout, sample = opened.layout, opened.table(_windows(opened))
     label, images = roles.label_column(layout, opened.schema), roles.image_columns(layout, sample)
     holds = dict.fromkeys(layout.codecs, "array") | dict.fromkeys([*layout.images, *images], "image")
@@ -79,13 +81,18 @@ def inspect(paths: Paths, *, split: str | None = None, format: str | None = None
 
     unfit = [field.name for field in opened.schema if not _fits_a_tensor(field)]
     usable = [name for name in opened.schema.names if name not in unfit]
-    gappy = [name for name in usable if any(map(_needs_filling, sample[name].chunks))]
+    gappy = [name for name in usable if name in layout.absences or any(map(_needs_filling, sample[name].chunks))]
     encoded = [name for name in images if name not in layout.codecs]
     whole = [name for name in encoded if all(map(image_format, sample[name].to_pylist()))]
     records = opened.source.format == "records"
     reading = snippets.Reading(
         paths=path_texts(paths),
-        options={"split": split, "format": "records" if records else format, "columns": usable if unfit else None},
+        options={
+            "config": config,
+            "split": split,
+            "format": "records" if records else format,
+            "columns": usable if unfit else None,
+        },
         fills=bool(gappy),
         images=whole,
         label=label if label in usable and len(usable) > 1 else None,
@@ -103,7 +110,9 @@ def inspect(paths: Paths, *, split: str | None = None, format: str | None = None
         format=opened.source.format,
         layout=layout.name,
         split=split,
-        splits={name: open_dataset(paths, name, format).rows for name in names} if len(names) > 1 else {},
+        splits={name: open_dataset(paths, name, format, config=config).rows for name in names}
+        if len(names) > 1
+        else {},
         files=len(opened.source.files),
         bytes=opened.stored_bytes,
         rows=opened.rows,

@@ -1,6 +1,5 @@
 """Lists the files that some paths name, and notes those that are missing, where `xl.open` would stop at the first."""
 
-import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,11 +10,11 @@ from xloader.layouts import petastorm, tfds
 from xloader.layouts.sides import find_side_file
 from xloader.storage import Entry, File, Paths, resolve
 from xloader.storage.base import Store
-from xloader.storage.globs import expand_pattern, is_pattern, matches, split_pattern
+from xloader.storage.globs import expand_pattern, is_pattern, split_pattern
 from xloader.storage.local import LocalStore
 from xloader.storage.locate import locate
 from xloader.storage.names import natural_key
-from xloader.storage.shards import expand_set, find_gaps
+from xloader.storage.shards import expand_set, missing_matches
 from xloader.tools.findings import Findings
 from xloader.tools.reading import path_texts
 
@@ -105,18 +104,16 @@ def note_missing(files: Sequence[File], findings: Findings, *, whole: bool) -> N
 
 
 def _note_gaps(files: Sequence[File], findings: Findings, root: str, patterns: Sequence[str]) -> None:
-    """A shard that a glob would have picked is missing. One that it leaves out is not."""
-    for gap in find_gaps(files):
-        for shard in gap.missing:
-            is_picked = matches(shard[len(root) :].lstrip("/").split("/"), patterns)
-            if is_picked and (url := gap.store.url(shard)) not in findings:
-                findings.add(url, f"{url} is missing from its set of {gap.total:,}.", "missing")
+    for gap, shard in missing_matches(files, root, patterns):
+        if (url := gap.store.url(shard)) not in findings:
+            findings.add(url, f"{url} is missing from its set of {gap.total:,}.", "missing")
 
 
 def _declared(file: File, folder: str) -> dict[str, str]:
     """The files that TFDS or Petastorm lists, each with the name of the list."""
-    context, beside = ReadContext(), posixpath.dirname(file.path)
-    listed = {posixpath.join(beside, name): "dataset_info.json" for name in tfds.listed_shards(file, context)}
+    context = ReadContext()
+    shards = tfds.listed_shards(file, context).items()
+    listed = {path: "dataset_info.json" for path, shard in shards if shard.is_due(path, file)}
     if side := find_side_file(file, "_common_metadata", folder):
         listed |= dict.fromkeys(petastorm.listed_files(side, petastorm.read_metadata(side, context)), side.name)
     return listed

@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,11 @@ from xloader import sources
 from xloader.columns.plain import plain_schema, recast_batch
 from xloader.context import ReadContext
 from xloader.dataset import Dataset
-from xloader.errors import DataError, PathError, UsageError, unknown_column
+from xloader.errors import DataError, PathError, SchemaError, UsageError
 from xloader.formats.base import Lost, Source
 from xloader.formats.tfrecord.faults import USE_RECORDS
 from xloader.layouts import Layout
-from xloader.layouts.opening import find_splits
+from xloader.layouts.finding import find_splits
 from xloader.storage import Paths, resolve
 from xloader.waiting import check_stopped
 
@@ -84,20 +84,30 @@ class Opened:
 
 
 def open_dataset(
-    paths: Paths, split: str | None, format: str | None, columns: Sequence[str] | None = None, *, hidden: bool = False
+    paths: Paths,
+    split: str | None,
+    format: str | None,
+    columns: Sequence[str] | None = None,
+    *,
+    config: str | None = None,
+    hidden: bool = False,
 ) -> Opened:
     """Records that are no Examples come unparsed. With `hidden`, the default is every column that can be selected."""
+    opening = partial(
+        sources.open, paths, columns=list(dict.fromkeys(columns or ())) or None, split=split, config=config
+    )
     try:
-        whole = Opened(sources.open(paths, split=split, format=format))
-    except DataError as error:
-        if format or USE_RECORDS not in str(error):
-            raise
-        whole = Opened(sources.open(paths, split=split, format="records"))
-    stored = whole.source.schema.names
-    for name in columns or ():
-        if name not in stored:
-            raise UsageError(str(unknown_column(name, stored, "columns=")))
-    return selecting(whole, columns or (stored if hidden else whole.schema.names))
+        try:
+            opened = Opened(opening(format=format))
+        except DataError as error:
+            if format or USE_RECORDS not in str(error):
+                raise
+            opened = Opened(opening(format="records"))
+    except SchemaError as error:
+        if str(error).startswith("columns= names"):  # A mistake in the command, and not in the data.
+            raise UsageError(str(error)) from None
+        raise
+    return selecting(opened, opened.source.schema.names) if hidden and not columns else opened
 
 
 def selecting(opened: Opened, columns: Sequence[str]) -> Opened:
@@ -112,9 +122,9 @@ def path_texts(paths: Paths) -> list[str]:
     return texts
 
 
-def split_names(paths: Paths, format: str | None) -> list[str]:
+def split_names(paths: Paths, format: str | None, config: str | None = None) -> list[str]:
     """Found without opening the data."""
-    return list(dict.fromkeys(filter(None, find_splits(resolve(paths), format, ReadContext()).splits)))
+    return list(dict.fromkeys(filter(None, find_splits(resolve(paths), format, ReadContext(), config).splits)))
 
 
 def main_split(names: Sequence[str]) -> str | None:

@@ -12,17 +12,44 @@ from xloader.formats.detect import check_contents, detect
 from xloader.formats.parquet import open_parquet
 from xloader.formats.tfrecord import open_tfrecords
 from xloader.formats.tfrecord.faults import REPLACE_OR_SKIP, USE_RECORDS
-from xloader.layouts import Layout
-from xloader.layouts.opening import Found, find_splits, open_found
-from xloader.layouts.splits import choose_split, splits_by_name
+from xloader.layouts import Layout, cards, tfds
+from xloader.layouts.finding import Found, with_splits
+from xloader.layouts.opening import open_found
+from xloader.layouts.split_names import splits_by_name
+from xloader.layouts.splits import choose_split
 from xloader.layouts.tables import refuse_managed_tables
 from xloader.storage import File, map_files
 from xloader.tools.findings import Findings, Noting
 
 
-def group_files(files: Sequence[File], format: str | None, split: str | None, findings: Findings) -> list[Found]:
-    """The data files of each format and split."""
+def group_files(
+    files: Sequence[File], format: str | None, split: str | None, config: str | None, findings: Findings
+) -> list[Found]:
+    """The data files of each configuration, format and split. A file that several of them share comes once."""
     refuse_managed_tables(files)
+    files = files if format else tfds.without_second_format(files)
+    names = [config] if config else cards.config_names(files, ReadContext())
+    groups, seen = [], set()
+    for name in names or [None]:
+        try:
+            configured = cards.configure(files, name, ReadContext())
+        except PathError:  # People download only the configurations that they need.
+            if config or (name == names[-1] and not groups):
+                raise
+            continue
+        for group in _group_configured(configured, format, split, findings):
+            if places := [place for place, file in enumerate(group.files) if file.url not in seen]:
+                groups.append(group.only(places))
+            seen.update(file.url for file in group.files)
+            if problem := configured.incomplete.get(group.splits[0] or ""):
+                findings.add(group.files[0].store.url(group.files[0].root or ""), problem, "missing")
+    return groups
+
+
+def _group_configured(
+    configured: cards.Configured, format: str | None, split: str | None, findings: Findings
+) -> list[Found]:
+    files = configured.files
     try:
         kinds = [detect(files, format, ReadContext())]
     except (DataError, StorageError):
@@ -31,7 +58,7 @@ def group_files(files: Sequence[File], format: str | None, split: str | None, fi
         if not findings:
             raise
         kinds = []
-    by_format = [_with_splits(kind, some, findings) for kind, some in kinds]
+    by_format = [_with_splits(kind, some, configured, findings) for kind, some in kinds]
     members = [(found, place) for found in by_format for place in range(len(found.files))]
     if not members:
         return []
@@ -76,9 +103,9 @@ def _sort_by_format(files: Sequence[File], format: str | None, findings: Finding
     return kinds
 
 
-def _with_splits(kind: str, files: Sequence[File], findings: Findings) -> Found:
+def _with_splits(kind: str, files: Sequence[File], configured: cards.Configured, findings: Findings) -> Found:
     try:
-        return find_splits(files, kind, ReadContext())
+        return with_splits(kind, files, configured, ReadContext())
     except (DataError, StorageError) as error:
         if not findings.add_if_in_metadata(error, files):
             raise

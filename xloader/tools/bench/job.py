@@ -39,6 +39,7 @@ class Job:
     features: list[Feature]
     compression: str
     buffer_rows: int
+    config: str | None = None
 
 
 IMAGE_SIZE = (224, 224)

@@ -33,6 +33,7 @@ def bench(
     *,
     columns: Sequence[str] | None = None,
     split: str | None = None,
+    config: str | None = None,
     format: str | None = None,
     frameworks: Sequence[str] = (),
     batch: int = 256,
@@ -52,12 +53,12 @@ def bench(
     page = None if report is None else output_file(report, ".html", "report")
     frameworks = _choose(frameworks)
     texts = path_texts(paths)
-    split = split or main_split(split_names(texts, format))
-    opened = open_dataset(texts, split, format, columns)
+    split = split or main_split(split_names(texts, format, config))
+    opened = open_dataset(texts, split, format, columns, config=config)
     image = next(iter(roles.image_columns(opened.layout, opened.table([(0, 32)]))), None) if images else None
     if images and image is None:
         raise UsageError("These files have no column of JPEG, PNG, GIF or WebP images to decode.")
-    job = plan_job(opened, texts, split, image, batch, seconds)
+    job = replace(plan_job(opened, texts, split, image, batch, seconds), config=config)
 
     native = "pyarrow" if job.format == "parquet" else "tf.data"
     notes = list(reasons_to_leave_out(native, opened))

@@ -1,0 +1,61 @@
+"""From a listing to the data files, each with its split."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from xloader.context import ReadContext
+from xloader.errors import DataError
+from xloader.formats.detect import detect
+from xloader.formats.parquet import read_footer
+from xloader.layouts import cards, huggingface, tfds
+from xloader.layouts.split_names import splits_by_name
+from xloader.layouts.tables import refuse_managed_tables
+from xloader.storage import File
+
+
+@dataclass(frozen=True)
+class Found:
+    """Data files, each with its split and with what TFDS says of it. A file in several splits comes once for each."""
+
+    kind: str
+    files: Sequence[File]
+    splits: Sequence[str | None]
+    shards: Sequence[tfds.Shard | None] | None
+    incomplete: Mapping[str, str] = field(default_factory=dict)  # For a split, what its metadata lists in vain.
+
+    def only(self, places: Sequence[int]) -> "Found":
+        shards = [self.shards[place] for place in places] if self.shards else None
+        return Found(self.kind, [self.files[at] for at in places], [self.splits[at] for at in places], shards)
+
+    def beside(self, chosen: "Found") -> list[list[File]]:
+        """The files of each split that is not `chosen`, from the same folders and globs."""
+        roots, taken = {file.root for file in chosen.files} - {None}, set(chosen.splits) | {None}
+        others: dict[str | None, list[File]] = {}
+        for file, split in zip(self.files, self.splits, strict=True):
+            if split not in taken and file.root in roots:
+                others.setdefault(split, []).append(file)
+        return list(others.values())
+
+
+def find_splits(listed: Sequence[File], format: str | None, context: ReadContext, config: str | None = None) -> Found:
+    refuse_managed_tables(listed)
+    configured = cards.configure(listed if format else tfds.without_second_format(listed), config, context)
+    return with_splits(*detect(configured.files, format, context), configured, context)
+
+
+def with_splits(kind: str, files: Sequence[File], configured: cards.Configured, context: ReadContext) -> Found:
+    def is_from_hub() -> bool:
+        try:
+            metadata = read_footer(files[0], context).schema.metadata if kind == "parquet" else None
+        except DataError:  # Opening the file will say so.
+            return False
+        return huggingface.KEY.encode() in (metadata or {})
+
+    if configured.splits:
+        rest = [file for file in files if file not in configured.splits]
+        by_name = dict(zip(rest, splits_by_name(rest, is_from_hub), strict=True)) if rest else {}
+        pairs = [(file, split) for file in files for split in configured.splits.get(file) or [by_name[file]]]
+        return Found(kind, [file for file, _ in pairs], [split for _, split in pairs], None, configured.incomplete)
+    shards, incomplete = tfds.find_shards(files, context)
+    splits = [shard.split if shard else None for shard in shards] if shards else splits_by_name(files, is_from_hub)
+    return Found(kind, files, splits, shards, incomplete)

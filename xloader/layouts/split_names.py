@@ -1,0 +1,200 @@
+"""Tells from the names of files and folders which split each file belongs to."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from xloader.layouts.partitions import is_partition
+from xloader.storage import File
+
+Labels = list[str | None]
+Names = Sequence[str]  # A file's folders below the one that was opened, then its own name.
+
+_COMMON = "train training validation valid dev val test testing eval evaluation".split()  # noqa: SIM905
+_SYNONYMS = (
+    ("train", "training", "trn"),
+    ("validation", "valid", "dev", "val", "validate", "devel", "vld"),
+    ("test", "testing", "eval", "evaluation", "tst"),
+    ("holdout", "heldout"),
+    ("trainval",),
+)
+_ALL = [word for words in _SYNONYMS for word in words]
+_COMMON_WORD, _WORD = (
+    re.compile(rf"(?<![^-._ 0-9])({'|'.join(words)})(?:set|data|dataset)?(?![^-._ 0-9])") for words in (_COMMON, _ALL)
+)
+_GLUED_WORD = re.compile("|".join(sorted(_COMMON, key=len, reverse=True)))
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_HUB_SHARD = re.compile(r"(\w+(?:\.\w+)*)-[0-9]{5}-of-[0-9]{5}[^/]*\.parquet")
+_IN_A_SET = re.compile(r"[0-9]-of-[0-9]")
+_FLAG = re.compile(r"(?:is_)?([a-z]+)=(true|false|0|1)")
+_COUNTER = re.compile(r"(part|shard|chunk|batch|file|c)?[0-9]*")
+# After a split's word, these tell its parts apart and do not name another split: letters, hashes and random names.
+_PART = re.compile(r".*[0-9].*|a?[a-z]|[a-f]+")
+_FILLER = re.compile(r"(data)?(set)?|split|examples|(tf)?rec(ords?)?|parquet|snappy|gz(ip)?|zstd?|zlib")
+
+
+def synonyms_of(name: str) -> tuple[str, ...]:
+    """The words that mean the same as "val" or "TrainSet". None, if `name` is no such word."""
+    match = _WORD.fullmatch(name.lower())
+    return next(words for words in _SYNONYMS if match[1] in words) if match else ()
+
+
+def _is_training(name: str | None) -> bool:
+    return "train" in synonyms_of(name or "")
+
+
+def splits_by_name(files: Sequence[File], is_from_hub: Callable[[], bool]) -> Labels:
+    """By the first sort of name that tells splits apart, or else by the first that names one at all."""
+    below = [file.path[len(file.root) :].split("/") if file.root else [file.name] for file in files]
+    fallback: Labels = [None] * len(files)
+    for labels, is_certain in _readings(below, is_from_hub):
+        if len(set(labels)) > 1 or (is_certain and any(labels)):
+            return labels
+        fallback = fallback if any(fallback) else labels
+    return fallback
+
+
+def _readings(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Iterator[tuple[Labels, bool]]:
+    shards: Labels = [match[1] if (match := _HUB_SHARD.fullmatch(names[-1])) else None for names in below]
+    stems = set(map(str, shards))
+    are_shards = all(shards) and (any(map(_COMMON_WORD.match, stems)) or is_from_hub())
+    if are_shards and any(map(_COMMON_WORD.search, stems)):
+        yield shards, False
+    partitions = _partitions(below)
+    of_words = [values for values in partitions.values() if all(synonyms_of(value or "") for value in set(values))]
+    yield from ((values, True) for key, values in partitions.items() if key.lower() == "split")
+    yield from ((values, False) for values in partitions.values() if any(map(_is_training, set(values))))
+    yield _by_flags(below), False
+    yield _by_words(below), False
+    yield from ((values, False) for values in of_words)
+    yield _by_glued_words(below), False
+    if are_shards:
+        yield shards, False
+
+
+def _partitions(below: Sequence[Names]) -> dict[str, Labels]:
+    found: dict[str, Labels] = {}
+    for number, names in enumerate(below):
+        for folder in filter(is_partition, names[:-1]):
+            key, _, value = folder.partition("=")
+            if key not in found:
+                found[key] = [None] * len(below)
+            found[key][number] = found[key][number] or unquote(value) or None
+    return found
+
+
+def _by_flags(below: Sequence[Names]) -> Labels:
+    """By partitions such as "is_train=true"."""
+
+    def label(folders: Names) -> str | None:
+        matches = (_FLAG.fullmatch(_snake_case(folder)) for folder in filter(is_partition, folders))
+        flags = {match[1]: match[2] in ("true", "1") for match in matches if match and synonyms_of(match[1])}
+        unflagged = "test" if any(map(_is_training, flags)) else "train"
+        return next(filter(flags.get, flags), unflagged) if flags else None
+
+    labels = {folders: label(folders) for folders in {tuple(names[:-1]) for names in below}}
+    return [labels[tuple(names[:-1])] for names in below]
+
+
+class _Mention(NamedTuple):
+    word: str
+    depth: int
+    in_folder: bool
+    rest: str  # What follows the word in its name, without a file's extension.
+
+    @property
+    def tokens(self) -> list[str]:
+        return [token for token in re.split(r"[-._ ()]", self.rest) if not _FILLER.fullmatch(token)]
+
+    @property
+    def qualifier(self) -> str:
+        """Such as "_matched" in "test_matched-0", or ".clean.100" in the folder "train.clean.100"."""
+        words = list(takewhile(lambda token: not _COUNTER.fullmatch(token), self.tokens))
+        if words and self.in_folder:
+            return self.rest
+        return self.rest[: self.rest.rindex(words[-1]) + len(words[-1])] if words else ""
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.qualifier) and not _PART.fullmatch(self.tokens[0])
+
+    @property
+    def is_numbered(self) -> bool:
+        return any(map(_COUNTER.fullmatch, self.tokens))
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(hold|held)[-_ ]out", r"\1out", _CAMEL_HUMP.sub("_", name).lower())
+
+
+def _by_words(below: Sequence[Names]) -> Labels:
+    """Rarer words and camel case count only where the common words leave the matter open."""
+    common = _labels([list(_mentions(names, _COMMON_WORD, str.lower)) for names in below])
+    if all(common) and len(set(common)) > 1:
+        return common
+    rare = _labels([list(_mentions(names, _WORD, _snake_case)) for names in below])
+    return [one or other for one, other in zip(common, rare, strict=True)] if len(set(common) - {None}) > 1 else rare
+
+
+def _mentions(names: Names, words: re.Pattern[str], normalise: Callable[[str], str]) -> Iterator[_Mention]:
+    for depth, name in enumerate(names):
+        if not is_partition(name):
+            in_folder = depth < len(names) - 1
+            for match in words.finditer(name := normalise(name)):
+                rest = name[match.end() :]
+                yield _Mention(match[1], depth, in_folder, rest if in_folder else re.sub(r"\.[a-z]+$", "", rest))
+
+
+def _labels(mentions: Sequence[Sequence[_Mention]]) -> Labels:
+    # What all files share, such as a folder "train_test_split", must not hide the splits inside it.
+    shared = len(posixpath.commonprefix([[one.word for one in found] for found in mentions if found]))
+    inner = [found[shared] if len(found) > shared else None for found in mentions]
+    outer = [found[0] if found else None for found in mentions]
+    words = {one.word for one in inner if one}
+    hidden = any(
+        one and first and one.depth > first.depth and synonyms_of(one.word) != synonyms_of(first.word)
+        for one, first in zip(inner, outer, strict=True)
+    )
+    chosen = inner if len(words) > 1 or hidden else outer
+    apart = _words_of_several_splits([one for one in chosen if one])
+    return [one and one.word + (one.qualifier if one.word in apart else "") for one in chosen]
+
+
+def _words_of_several_splits(mentions: Sequence[_Mention]) -> set[str]:
+    """The words that stand for several splits, as in "test_easy" and "test_hard", and not for the parts of one."""
+    found: dict[str, dict[str, list[_Mention]]] = {}
+    for mention in mentions:
+        found.setdefault(mention.word, {}).setdefault(mention.qualifier, []).append(mention)
+    trains_in_parts = any(len(groups) > 1 and "" not in groups for word, groups in found.items() if _is_training(word))
+
+    def are_splits(word: str, groups: dict[str, list[_Mention]]) -> bool:
+        named = [one for group in groups.values() for one in group if one.is_named]
+        if not named:
+            return False
+        if any(one.in_folder or _IN_A_SET.search(one.rest) or _WORD.search(one.qualifier) for one in named):
+            return True
+        if "" in groups:  # "train_final" is the last part after "train_1" and "train_2".
+            return any(one.is_numbered for one in named) or not all(one.is_numbered for one in groups[""])
+        recurs = any(one.qualifier in others for other, others in found.items() if other != word for one in named)
+        return recurs or not (trains_in_parts or _is_training(word))
+
+    return {word for word, groups in found.items() if len(groups) > 1 and are_splits(word, groups)}
+
+
+def _by_glued_words(below: Sequence[Names]) -> Labels:
+    """By names that differ only in the word, such as "xtrain" and "xtest"."""
+    twins: dict[tuple[str, str], dict[int, str]] = {}
+    for number, names in enumerate(below):
+        for name in (name.lower() for name in names):
+            for match in _GLUED_WORD.finditer(name):
+                around = name[: match.start()], re.sub(r"[^a-z].*", "", name[match.end() :])
+                twins.setdefault(around, {})[number] = match[0]
+    labels: Labels = [None] * len(below)
+    for words in twins.values():
+        if len({_is_training(word) for word in set(words.values())}) > 1:
+            for number, word in words.items():
+                labels[number] = labels[number] or word
+    return labels
