@@ -53,8 +53,9 @@ def with_splits(kind: str, files: Sequence[File], configured: cards.Configured, 
 
     if configured.splits:
         rest = [file for file in files if file not in configured.splits]
-        by_name = dict(zip(rest, splits_by_name(rest, is_from_hub), strict=True)) if rest else {}
-        pairs = [(file, split) for file in files for split in configured.splits.get(file) or [by_name[file]]]
+        by_name = zip(rest, splits_by_name(rest, is_from_hub) if rest else (), strict=True)
+        assigned: dict[File, Sequence[str | None]] = {**configured.splits, **{file: [one] for file, one in by_name}}
+        pairs = [(file, split) for file in files for split in assigned[file]]
         return Found(kind, [file for file, _ in pairs], [split for _, split in pairs], None, configured.incomplete)
     shards, incomplete = tfds.find_shards(files, context)
     splits = [shard.split if shard else None for shard in shards] if shards else splits_by_name(files, is_from_hub)

@@ -20,7 +20,7 @@ def choose_split(
     incomplete = incomplete or {}
     places = _choose(files, splits, wanted, incomplete)
     for split in dict.fromkeys(splits[place] for place in places):
-        if split in incomplete:
+        if split and split in incomplete:
             raise MissingShardError(incomplete[split])
     # A card may give one file to two splits.
     first_splits = {files[place]: splits[place] for place in reversed(places)} if len(set(splits)) > 1 else {}

@@ -28,9 +28,10 @@ def group_files(
     """The data files of each configuration, format and split. A file that several of them share comes once."""
     refuse_managed_tables(files)
     files = files if format else tfds.without_second_format(files)
-    names = [config] if config else cards.config_names(files, ReadContext())
-    groups, seen = [], set()
-    for name in names or [None]:
+    names: Sequence[str | None] = [config] if config else cards.config_names(files, ReadContext()) or [None]
+    groups: list[Found] = []
+    seen: set[str] = set()
+    for name in names:
         try:
             configured = cards.configure(files, name, ReadContext())
         except PathError:  # People download only the configurations that they need.
