@@ -16,6 +16,8 @@ from xloader.columns.strings import TEXT_TYPES
 from xloader.errors import BadRowError, SchemaError, import_extra
 from xloader.petastorm.unischema import UnischemaField
 
+_MAX_EXACT_IN_FLOAT = 2**53
+
 
 def as_array(column: pa.ChunkedArray) -> NDArray[Any]:
     """Raises `BadRowError` at a list whose length differs from the first one's."""
@@ -36,12 +38,32 @@ def as_array(column: pa.ChunkedArray) -> NDArray[Any]:
         except BadRowError as error:
             raise BadRowError(error.row // int(lengths[0]), error.problem) from None
         return values.reshape(len(column), lengths[0], *values.shape[1:])
-    if kind in TEXT_TYPES and not column.null_count:
+    # An array of str_ drops the NULs that end a text.
+    if kind in TEXT_TYPES and not column.null_count and not pc.any(pc.ends_with(column, "\0")).as_py():
         return column.to_numpy().astype(np.str_)
     return _flat(column)
 
 
+def check_exact(column: pa.ChunkedArray | pa.Array) -> None:
+    """Raises `BadRowError` at an integer that would be rounded when a null makes its column float64."""
+    if is_any_list(column.type):
+        try:
+            check_exact(pc.list_flatten(column))
+        except BadRowError as error:
+            raise BadRowError(pc.list_parent_indices(column)[error.row].as_py(), error.problem) from None
+    elif column.null_count and pa.types.is_integer(column.type):
+        values = np.asarray(column.fill_null(0))
+        for row in np.flatnonzero((values >= _MAX_EXACT_IN_FLOAT) | (values <= -_MAX_EXACT_IN_FLOAT)).tolist():
+            if float(value := int(values[row])) != value:
+                raise BadRowError(
+                    row,
+                    f"a null beside it makes the values float64, which cannot hold {value}. Leave the nulls out by a "
+                    "predicate, or use xloader.open with fill_nulls.",
+                )
+
+
 def _flat(column: pa.ChunkedArray) -> NDArray[Any]:
+    check_exact(column)
     if pa.types.is_date(column.type):
         return np.array(column.to_pylist(), object)
     # A copy even of one chunk, since Arrow's memory is read-only.

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from xloader.codecs.columns import is_any_list
 from xloader.errors import BadRowError
 from xloader.layouts.cells import StoredArray
+from xloader.petastorm._batches import check_exact
 from xloader.petastorm._images import SeparateImages
 from xloader.petastorm.codecs import CompressedImageCodec, CompressedNdarrayCodec, NdarrayCodec
 from xloader.petastorm.unischema import UnischemaField
@@ -50,12 +51,20 @@ def _around_nulls(decode: Cells, column: pa.Array) -> list[Any]:
 def _native(field: UnischemaField, column: pa.Array) -> list[Any]:
     kind = column.type
     if is_any_list(kind):
-        return [_list_as_array(cell.values) for cell in column]
+        return [_row_as_array(row, cell.values) for row, cell in enumerate(column)]
     if pa.types.is_timestamp(kind):
         return list(column.to_numpy().astype("datetime64[us]"))
     if pa.types.is_primitive(kind):
         return list(column.to_numpy(zero_copy_only=False))
     return list(map(field.numpy_dtype, column.to_pylist()))
+
+
+def _row_as_array(row: int, values: pa.Array) -> NDArray[Any]:
+    try:
+        check_exact(values)
+    except BadRowError as error:
+        raise BadRowError(row, error.problem) from None
+    return _list_as_array(values)
 
 
 def _list_as_array(values: pa.Array) -> NDArray[Any]:

@@ -4,6 +4,8 @@ import itertools
 import operator
 import random
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 from urllib.parse import unquote
 
@@ -58,13 +60,20 @@ def _test(store: Store, name: str, sign: str, wanted: Any) -> Callable[[dict[str
             other = value
         # A folder's name has no type of its own, so it takes that of the value that it is compared with.
         try:
-            return comparison(type(other)(value), other)
+            return comparison(_like(other, value), other)
         except (TypeError, ValueError):
             raise UsageError(f"filters compares {name!r} with {other!r}, but a folder has {value!r}.") from None
 
     if sign in _COMPARISONS:
         return lambda values: compare(_COMPARISONS[sign], values[name], wanted)
     return lambda values: any(compare(operator.eq, values[name], other) for other in wanted) == (sign == "in")
+
+
+def _like(model: Any, value: Any) -> Any:
+    """`value` in the type of `model`, where plain conversion would make 1.5 into 1, and "False" into True."""
+    if isinstance(model, bool | np.bool_) and isinstance(value, str):
+        return bool(("false", "true").index(value.lower()))
+    return value if isinstance(model, Real | np.bool_) and isinstance(value, Real | Decimal) else type(model)(value)
 
 
 def sharded(

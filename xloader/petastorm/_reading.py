@@ -1,7 +1,9 @@
 """Reads pieces on the core's threads, and makes named tuples of them."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -39,7 +41,7 @@ class _Rows:
 
 
 class Reading:
-    """What happens to each piece. `seed` shuffles its rows."""
+    """What happens to each piece. `seed` shuffles its rows. `one_at_a_time` is for code that is unsafe in threads."""
 
     def __init__(
         self,
@@ -49,7 +51,9 @@ class Reading:
         predicate: PredicateBase | None,
         transform: TransformSpec | None,
         seed: int | None,
+        one_at_a_time: bool,
     ) -> None:
+        self._users_turn = threading.Lock() if one_at_a_time else nullcontext()
         self._store, self._batched, self._seed = store, batched, seed
         self._predicate, self._transform = predicate, transform or TransformSpec()
         self._judged = list(predicate.get_fields()) if predicate else []
@@ -61,7 +65,11 @@ class Reading:
         self.schema = transform_schema(selected, transform) if transform else selected
         if not self.schema.fields:
             raise SchemaError(f"The TransformSpec leaves none of the fields {list(selected.fields)}.")
+        # Only the function can make these, or else they are misspelt, and the field that was meant would stay.
+        known = {*store.schema.fields, *store.left_out, *(edit[0] for edit in self._transform.edit_fields)}
+        self._removed_extras = [name for name in self._transform.removed_fields if name not in known]
         if not self._transform.func:
+            self._check_removed(())
             self._transform._check_result(selected.fields, self.schema)
         self._names = list((selected if self._transform.func else self.schema).fields)
         self._row_type = self.schema._get_namedtuple()
@@ -116,7 +124,9 @@ class Reading:
     def _judge(self, rows: _Rows, predicate: PredicateBase) -> NDArray[np.bool_]:
         if not self._batched or predicate._by_row:
             return np.concatenate([self._judge_rows(part) for part in self._split(rows)])
-        mask = np.asarray(predicate.do_include(_batches.as_frame(rows.table)), np.bool_)
+        frame = self._frame(rows)
+        with self._users_turn:
+            mask = np.asarray(predicate.do_include(frame), np.bool_)
         if mask.shape != rows.numbers.shape:
             raise UsageError(
                 "Under make_batch_reader a predicate gets whole columns, and must give one truth value for each row: "
@@ -126,7 +136,9 @@ class Reading:
 
     def _judge_rows(self, rows: _Rows) -> NDArray[np.bool_]:
         assert self._predicate
-        return np.array([bool(self._predicate.do_include(row)) for row in self._dicts(rows)])
+        dicts = self._dicts(rows)
+        with self._users_turn:
+            return np.array([bool(self._predicate.do_include(row)) for row in dicts])
 
     def _split(self, rows: _Rows) -> Iterator[_Rows]:
         row_bytes = 1.0
@@ -143,23 +155,38 @@ class Reading:
         function = self._transform.func
         if not function:
             return list(map(self._row_type._make, self._tuples(rows)))
-        return [self._row_type._make(self._chosen(function(row))) for row in self._dicts(rows)]
+        dicts = self._dicts(rows)
+        with self._users_turn:
+            return [self._row_type._make(self._chosen(function(row))) for row in dicts]
 
     def _chosen(self, row: object) -> Iterator[Any]:
         if not isinstance(row, Mapping):
             raise UsageError(f"The transform must return a dict, not {type(row).__name__}.")
+        self._check_removed(row)
         if row.keys() != self.schema.fields.keys():
             self._transform._check_result(row, self.schema)
         return map(row.__getitem__, self.schema.fields)
+
+    def _check_removed(self, made: Container[str]) -> None:
+        for name in self._removed_extras:
+            if name not in made:
+                raise unknown_column(name, self._store.schema.fields, "removed_fields")
+
+    def _frame(self, rows: _Rows) -> Any:
+        self._convert(rows, lambda _, column: _batches.check_exact(column))
+        return _batches.as_frame(rows.table)
 
     def _read_batch(self, visit: tuple[Piece, int]) -> list[Any]:
         if (rows := self._read(visit)) is None:
             return []
         if not self._transform.func:
             return [self._row_type._make(self._convert(rows, lambda _, column: _batches.as_array(column)))]
-        frame = self._transform.func(_batches.as_frame(rows.table))
+        frame = self._frame(rows)
+        with self._users_turn:
+            frame = self._transform.func(frame)
         if not hasattr(frame, "iloc") or frame.ndim != 2:
             raise UsageError(f"Under make_batch_reader the transform must return a DataFrame, not {type(frame)}.")
+        self._check_removed(frame.columns)
         self._transform._check_result(list(frame.columns), self.schema)
         columns = (_batches.from_series(frame[name], field) for name, field in self.schema.fields.items())
         return [self._row_type._make(columns)] if len(frame) else []

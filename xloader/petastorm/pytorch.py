@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from xloader.arguments import whole_number
-from xloader.errors import import_extra
+from xloader.errors import DataError, UsageError, import_extra
 from xloader.petastorm.reader import Reader
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ Block = dict[str, "torch.Tensor"]
 
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.bool_): np.uint8}
 _BLOCK_ROWS = 64
+_DEFAULT_CAPACITY = 1024
 
 
 def decimal_friendly_collate(batch: Sequence[Any]) -> Any:
@@ -108,7 +109,10 @@ class BatchedDataLoader(_ReaderLoader):
 
 
 class InMemBatchedDataLoader:
-    """Holds the reader's first `rows_capacity` rows, and stops it. One loop gives `num_epochs` over those."""
+    """Holds the reader's first `rows_capacity` rows, and stops it. One loop gives `num_epochs` over those.
+
+    Rows are left out only if `rows_capacity` is given.
+    """
 
     def __init__(
         self,
@@ -117,14 +121,19 @@ class InMemBatchedDataLoader:
         transform_fn: Transform | None = None,
         num_epochs: int = 1,
         seed: int = 0,
-        rows_capacity: int = 1024,
+        rows_capacity: int | None = None,
         shuffle: bool = False,
     ) -> None:
         self._batch_size, self._epochs = whole_number(batch_size, "batch_size", 1), num_epochs
         self._seed, self._shuffle = seed, shuffle
-        capacity = whole_number(rows_capacity, "rows_capacity", 1)
+        capacity = _DEFAULT_CAPACITY + 1 if rows_capacity is None else whole_number(rows_capacity, "rows_capacity", 1)
         self._held = next(_rebatched(_blocks(reader, transform_fn), capacity, 0), None)
         reader.stop()
+        if rows_capacity is None and self._held and _count(self._held) > _DEFAULT_CAPACITY:
+            raise UsageError(
+                f"The reader has over {_DEFAULT_CAPACITY:,} rows, and Petastorm would leave out the rest. Pass "
+                "rows_capacity, the most rows to hold, or use BatchedDataLoader."
+            )
 
     def __iter__(self) -> Iterator[Block]:
         if self._held is None:
@@ -196,13 +205,25 @@ def _rows_at(block: Block, index: Any) -> Block:
     return {name: column[index] for name, column in block.items()}
 
 
+def _join(name: str, blocks: Sequence[Block]) -> torch.Tensor:
+    """A null makes one row group's integers floats, and then its neighbours' too."""
+    parts = [block[name] for block in blocks]
+    whole = torch.cat(parts)
+    if any(part.dtype != whole.dtype and not torch.equal(part.to(whole.dtype).to(part.dtype), part) for part in parts):
+        raise DataError(
+            f"Field {name!r} holds nulls, which make it {whole.dtype}, and integers that this would round. "
+            "Leave the nulls out by a predicate, or use xloader.open with fill_nulls."
+        )
+    return whole
+
+
 def _rebatched(blocks: Iterable[Block], size: int, capacity: int) -> Iterator[Block]:
     """With a `capacity`, that many rows stay behind each time, to be shuffled among the next."""
     held: list[Block] = []
     rows = 0
 
     def joined() -> Block:
-        whole = held[0] if len(held) == 1 else {name: torch.cat([each[name] for each in held]) for name in held[0]}
+        whole = held[0] if len(held) == 1 else {name: _join(name, held) for name in held[0]}
         return _rows_at(whole, torch.randperm(rows)) if capacity else whole
 
     def batches(whole: Block, stop: int) -> Iterator[Block]:

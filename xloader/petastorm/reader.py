@@ -125,7 +125,9 @@ class Reader:
         store = Store(urls, given.filesystem, given.storage_options, self._context)
         selected = _select(store, given.schema_fields)
         row_seed = order_seed if given.shuffle_rows else None
-        self._reading = Reading(store, selected, batched, predicate, given.transform_spec, row_seed)
+        # Code that was written for processes need not be safe in threads.
+        one_at_a_time = given.reader_pool_type == "process"
+        self._reading = Reading(store, selected, batched, predicate, given.transform_spec, row_seed, one_at_a_time)
         self.schema = self._reading.schema
         groups = _choosing.filtered(store, given.filters)
         groups = _choosing.sharded(groups, self._reading.keeps, given.cur_shard, given.shard_count, shard_seed or seed)

@@ -1,7 +1,7 @@
 """A reader as TensorFlow tensors."""
 
 import datetime
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,7 @@ else:
     tf = import_extra("tensorflow", "tensorflow")
 
 _WIDER: dict[np.dtype[Any], type] = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
+_EVERY_DIGIT = Context(prec=MAX_PREC)
 _MOST_SECONDS = 2**63 // 10**9
 
 
@@ -87,9 +88,11 @@ def _array(value: Any, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
         has_nulls = any(item is None for item in array.flat)
         first = next(array.flat, None)
         if isinstance(first, Decimal) and not has_nulls:
-            array = np.array([str(item.normalize()) for item in array.flat], object).reshape(array.shape)
+            array = np.array([str(item.normalize(_EVERY_DIGIT)) for item in array.flat], object).reshape(array.shape)
         elif isinstance(first, datetime.date):
             array = array.astype("datetime64[us]")
+    elif array.dtype.kind == "M":
+        has_nulls = bool(np.isnat(array).any())
     else:
         # A batch holds a null integer as NaN, which would turn into an arbitrary number.
         has_nulls = array.dtype.kind == "f" and dtype.kind in "iu" and bool(np.isnan(array).any())
@@ -97,9 +100,15 @@ def _array(value: Any, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise DataError(f"Field {name!r} holds a null, which TensorFlow lacks. Use a predicate or a TransformSpec.")
     # Petastorm counts an array's times in nanoseconds, but a single one in its own unit.
     if array.dtype.kind == "M" and not isinstance(value, np.datetime64):
-        if (np.abs(array.astype("datetime64[s]")[~np.isnat(array)].astype(np.int64)) >= _MOST_SECONDS).any():
+        if (np.abs(array.astype("datetime64[s]").astype(np.int64)) >= _MOST_SECONDS).any():
             raise DataError(
                 f"Field {name!r} holds a time that int64 nanoseconds cannot. Convert it in a TransformSpec."
             )
         array = array.astype("datetime64[ns]")
-    return array.astype(dtype, copy=False)
+    cast = array.astype(dtype, copy=False)
+    if cast is not array and dtype.kind in "biu" and array.dtype.kind in "iuf" and (cast != array).any():
+        raise SchemaError(
+            f"Field {name!r} is declared as {dtype}, which cannot hold {array[cast != array].flat[0]}. "
+            "Declare the type that the transform gives in edit_fields."
+        )
+    return cast
