@@ -60,7 +60,7 @@ def test_every_facade_hands_over_the_memory_of_the_gather(dataset, monkeypatch, 
         (dataset.to_numpy(), lambda column: column.ctypes.data),
         (dataset.to_arrow(), lambda column: column.flatten().to_numpy().ctypes.data),
         (dataset.to_torch(), torch.Tensor.data_ptr),
-        (dataset.to_tf(), lambda column: np.from_dlpack(column).ctypes.data),
+        (dataset.to_tf(), lambda column: np.asarray(memoryview(column)).ctypes.data),
     ]:
         gathered.clear()
         batches = list(loader)
@@ -80,7 +80,7 @@ def test_torch_gets_a_real_loader_with_the_tables_types(folder):
     features, label, weight = next(iter(loader))
     assert (list(features), label.dtype, weight.tolist()) == (["point", "name", "tokens"], torch.int64, list(range(8)))
     assert (features["point"].shape, features["name"][1], features["tokens"].layout) == ((8, 3), b"row 1", torch.jagged)
-    assert features["tokens"].to_padded_tensor(-1)[2].tolist() == [2, 2, -1]
+    assert features["tokens"].unbind()[2].tolist() == [2, 2]
 
 
 def test_tensorflow_gets_a_full_spec_and_a_cardinality(folder):

@@ -10,6 +10,7 @@ import fsspec
 import pyarrow.fs as pafs
 import pytest
 from aiohttp import web as aioweb
+from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.dirfs import DirFileSystem
 from support.proxy import Proxy
 from support.servers import HOST, http_server
@@ -216,6 +217,29 @@ def test_a_read_sees_changes_and_leaves_other_listings_cached(kind, is_wrapped):
     client.files["top/d/a"] = b"z"
     with pytest.raises(StorageError, match="written again"):
         read(file)
+
+
+class Walked(AsyncFileSystem):
+    """Asynchronous, but with no listing of a whole tree. Its second folder fails once."""
+
+    cachable, protocol = False, "walked"
+
+    def __init__(self):
+        super().__init__()
+        self.store, self.faults = Listed(), [ConnectionError()]
+
+    async def _ls(self, path, detail=True, **options):
+        if path == "top/other" and self.faults:
+            raise self.faults.pop()
+        return self.store.ls(path)
+
+    async def _info(self, path, **options):
+        return self.store.facts(path)
+
+
+def test_a_folder_that_fails_to_list_is_not_left_out():
+    assert [file.name for file in resolve("top", Walked())] == ["a", "b"]
+    assert [file.name for file in resolve("/", DirFileSystem("top", Walked()))] == ["a", "b"]
 
 
 def test_pyarrows_wrapper_of_an_fsspec_filesystem_hides_no_change():

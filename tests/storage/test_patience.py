@@ -85,6 +85,23 @@ def test_a_pause_past_the_limit_is_not_sat_out(tmp_path, clock, monkeypatch, lim
         assert (len(times), clock.now) == (tries, times[-1])
 
 
+def test_an_index_page_that_breaks_off_hides_no_file(tmp_path):
+    pages = [b'<html><a href="a">a</a><a href="b">b</a></html>', b'<html><a href="a">a</a>']
+
+    @aioweb.middleware
+    async def without_a_length(request, handler):
+        if request.path != "/" or "Range" in request.headers:
+            return await handler(request)
+        request.transport.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n" + pages.pop())
+        request.transport.close()
+        return aioweb.Response()
+
+    for name in "ab":
+        (tmp_path / name).write_bytes(b"data")
+    with http_server(tmp_path, [without_a_length]) as port:
+        assert [file.name for file in resolve(f"http://{HOST}:{port}")] == ["a", "b"]
+
+
 @pytest.fixture
 def _impatient(monkeypatch):
     monkeypatch.setenv("XLOADER_TIMEOUT_SECONDS", "0.2")

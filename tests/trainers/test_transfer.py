@@ -42,7 +42,7 @@ def test_every_tensor_reaches_the_device(varied, pin_memory):
 def test_a_nested_tensor_keeps_its_rows(varied):
     [batch] = varied.to_torch()
     tokens = transfer._map_tensors(torch.clone, batch)["tokens"]
-    assert tokens.to_padded_tensor(0).tolist() == [[1, 0, 0], [0, 0, 0], [2, 3, 4]]
+    assert [row.tolist() for row in tokens.unbind()] == [[1], [], [2, 3, 4]]
 
 
 @pytest.mark.parametrize("options", [{"pin_memory": True}, {"device": "cpu"}, {"device": "cpu", "pin_memory": True}])

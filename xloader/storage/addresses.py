@@ -105,10 +105,7 @@ def censor_chain(url: str, text: str) -> str:
 
 def _maybe_password(user: str, host: str, rest: str) -> str | None:
     path, mark, query = rest.partition("?")
-    if ":" in user:
-        rest = _SHARD_SET.sub("", path) + mark + query
-    elif not user and _PORT.fullmatch(host):
-        rest = _SHARD_SET.sub("", path) if path else rest
-    else:
+    if ":" not in user and (user or not _PORT.fullmatch(host)):
         return None
+    rest = _SHARD_SET.sub("", path) + mark + query
     return host + rest.rpartition("@")[0] if "@" in rest else None

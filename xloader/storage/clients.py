@@ -219,14 +219,14 @@ class FsspecStore(ClientStore):
 
     def _listing(self, folder: str, recursive: bool) -> list[Entry]:
         client, inner = self.client(), self._inner(folder)
-        listings.forget_folder(client, inner, recursive and client.async_impl)
-        if recursive and client.async_impl:  # An object store, which lists everything at once.
-            infos = list(client.find(inner, detail=True).values())
+        is_flat = recursive and listings.lists_flat(client)
+        listings.forget_folder(client, inner, is_flat)
+        if is_flat:
+            infos = [info | {"name": name} for name, info in client.find(inner, detail=True).items()]
         else:
             infos = client.ls(inner, detail=True)
         entries = [self._entry(self._outer(info["name"]), info) for info in infos]
-        if recursive and not client.async_impl:
-            # fsspec's own walk leaves out, in silence, a folder that it fails to list.
+        if recursive and not is_flat:
             inner_folders = [entry.path for entry in entries if entry.is_folder and entry.path != folder]
             entries += (entry for path in inner_folders for entry in self._listing(path, recursive))
         return entries

@@ -28,6 +28,14 @@ def forget_folder(client: Any, folder: str, recursive: bool) -> None:
         _forget(client, cached)
 
 
+def lists_flat(client: Any) -> bool:
+    """Whether it lists a whole tree at once, as object stores do. fsspec's own walk skips a folder that fails."""
+    from fsspec.asyn import AsyncFileSystem
+
+    inner, _ = _unwrapped(client, "")
+    return getattr(type(inner), "_find", AsyncFileSystem._find) is not AsyncFileSystem._find
+
+
 def _forget(client: Any, path: str) -> None:
     if path:
         client.invalidate_cache(path)

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import pickle
+import sys
 import threading
 import time
 from abc import abstractmethod
@@ -33,6 +34,15 @@ _WARN_EVERY_SECONDS = 10
 _SHORTEST_RETRY = 256 << 10
 # When each server may be asked again, by the monotonic clock. What it tells one request holds for all.
 _quiet_until: dict[str, float] = {}
+
+
+def _drop_fsspecs_loop() -> None:
+    """Its thread stays with the parent, so a child's requests would wait for ever. Later releases see to this."""
+    if (asyn := sys.modules.get("fsspec.asyn")) and not hasattr(asyn, "reset_after_fork"):
+        asyn.reset_lock()
+
+
+os.register_at_fork(after_in_child=_drop_fsspecs_loop)
 
 
 class RemoteStore(Store):

@@ -204,6 +204,10 @@ async def _read_page(response: Any) -> str:
         page += chunk
         if len(page) > _MAX_PAGE_BYTES:
             raise NotImplementedError(f"the index page is over {_MAX_PAGE_BYTES >> 20} MiB. Name the files in a list")
+    # With neither a length nor chunks, a broken connection looks like the page's end, and would hide the later files.
+    is_open_ended = response.content_length is None and "Transfer-Encoding" not in response.headers
+    if is_open_ended and b"<html" in page[:1024].lower() and b"</html" not in page.lower():
+        raise ConnectionError("the index page breaks off")
     try:
         return page.decode(response.charset or "utf-8", "replace")
     except LookupError:
