@@ -46,10 +46,10 @@ def remote(tmp_path, monkeypatch):
     memory.rm(str(tmp_path), recursive=True)
 
 
-@pytest.mark.parametrize("kept", [1 << 20, 32 << 20])
+@pytest.mark.parametrize("step", [300_000, 4 << 20])
 @pytest.mark.parametrize("sizes", ["even", "rising", "falling"])
-def test_stretches_read_by_several_threads_are_fetched_once(remote, monkeypatch, sizes, kept):
-    monkeypatch.setattr(frontier, "MAX_KEPT_BYTES", kept)
+def test_stretches_read_by_several_threads_are_fetched_once(remote, monkeypatch, sizes, step):
+    monkeypatch.setattr(frontier, "STEP_BYTES", step)
     monkeypatch.setattr(frontier, "_FAR_BYTES", 0)
     monkeypatch.setattr(frontier, "_GRACE_SECONDS", 60)
     lengths = {"even": [1500] * 6000, "rising": range(6000), "falling": range(6000, 0, -1)}[sizes]
@@ -71,23 +71,32 @@ def test_stretches_read_by_several_threads_are_fetched_once(remote, monkeypatch,
 
 
 @settings(max_examples=25)
-@given(st.lists(st.tuples(st.booleans(), st.sets(st.integers(0, 600), min_size=2, max_size=8)), max_size=5))
+@given(st.lists(st.sets(st.integers(0, 600), min_size=2, max_size=8).map(sorted), max_size=5))
 def test_reads_in_any_order_give_the_right_rows_around_damage(remote, monkeypatch, reads):
-    monkeypatch.setattr(frontier, "MAX_KEPT_BYTES", 100_000)
+    monkeypatch.setattr(frontier, "STEP_BYTES", 100_000)
     monkeypatch.setattr(frontier, "_GRACE_SECONDS", 0)
     frames = [frame(example(row), records.crc32c) for row in ROWS[:600]]
     frames[200], frames[599] = b"x" + frames[200][1:], frames[599][:-3]
     rows = [None if row in (200, 599) else ROWS[row] for row in range(600)]
     source, context = remote(b"".join(frames), rows=600), ReadContext(max_errors=2)
-    for is_long, cuts in reads:
-        ranges = list(zip(sorted(cuts)[::2], sorted(cuts)[1::2], strict=False))[: 1 if is_long else None]
-        expected = [row for start, stop in ranges for row in rows[start:stop]]
-        if is_long:
-            chunks = source.read(0, *ranges[0], SCHEMA.names, context)
-            found = [row for one in chunks for row in (one.to_pylist() if hasattr(one, "schema") else [None])]
-        else:
-            found = read_ranges(source, 0, ranges, context)
-        assert found == expected
+    for cuts in reads:
+        ranges = list(zip(cuts[::2], cuts[1::2], strict=False))
+        assert read_ranges(source, 0, ranges, context) == [row for start, stop in ranges for row in rows[start:stop]]
+
+
+def test_a_read_does_not_wait_for_others_between_its_own_ranges(remote, monkeypatch):
+    monkeypatch.setattr(frontier, "STEP_BYTES", 100_000)
+    monkeypatch.setattr(frontier.Frontier, "_is_early", lambda self, start, arrived: start and pytest.fail("it waits"))
+    assert read_ranges(remote(PLAIN), 0, [(0, 2), (3000, 3002)]) == ROWS[:2] + ROWS[3000:3002]
+
+
+def test_a_suspended_read_holds_up_no_other(remote, monkeypatch):
+    monkeypatch.setattr(frontier, "STEP_BYTES", 100_000)
+    source = remote(PLAIN)
+    chunks = source.read(0, 0, 6000, SCHEMA.names, ReadContext())
+    rows = next(chunks).to_pylist()
+    assert read_range(source, 0, 3000, 3010) == ROWS[3000:3010]
+    assert rows + [row for chunk in chunks for row in chunk.to_pylist()] == ROWS
 
 
 @pytest.mark.parametrize(("stated", "found"), [(5999, "more"), (6001, "fewer"), (6500, "fewer")])

@@ -1,15 +1,15 @@
 """Reads ranges of one file's rows by the shortest way that is known: from marks, from seek points or from its start."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 
 import numpy as np
 
 from xloader.context import ReadContext
 from xloader.formats.base import Chunks, Ranges
 from xloader.formats.tfrecord.compression import HEAD_BYTES, ByteSource, compression_of
-from xloader.formats.tfrecord.frontier import Frontier
+from xloader.formats.tfrecord.frontier import Fetcher, Walked
 from xloader.formats.tfrecord.lazy import LazyOutlines
-from xloader.formats.tfrecord.marks import FIRST_BYTE, LAST_BYTE, STOP, UNKNOWN, MarkedRanges, at_stride, between
+from xloader.formats.tfrecord.marks import FIRST_BYTE, LAST_BYTE, UNKNOWN, MarkedRanges, at_stride, between
 from xloader.formats.tfrecord.outline import Outline
 from xloader.formats.tfrecord.rows import RowParser
 from xloader.formats.tfrecord.seek_points import OFFSET, ROW, STORED_OFFSET, SeekPoints
@@ -44,18 +44,18 @@ def open_marked(file: File, marked: MarkedRanges, context: ReadContext) -> Abstr
 
 
 class RangeReader:
-    """One read. A `brief` one is never left suspended, so it may hold what it fetches."""
+    """One read."""
 
-    def __init__(self, parser: RowParser, outlines: LazyOutlines, unit: int, brief: bool) -> None:
-        self._parser, self._outlines, self._unit, self._brief = parser, outlines, unit, brief
+    def __init__(self, parser: RowParser, outlines: LazyOutlines, unit: int) -> None:
+        self._parser, self._outlines, self._unit = parser, outlines, unit
         self._file, self._rows, self._context = parser.file, parser.rows, parser.context
 
     def read(self, ranges: Ranges) -> Chunks:
-        outline, seeks = self._outlines.known(self._unit), bool(ranges[-1, 0])
-        if not outline and self._file.remote and (seeks or self._brief):
+        outline = self._outlines.known(self._unit)
+        if not outline and self._file.remote:
             outline = self._outlines.find(self._unit, self._context)
             return self._read_outlined(outline, ranges) if outline else self._read_walking(ranges)
-        if not outline and seeks:
+        if not outline and ranges[-1, 0]:
             outline = self._outlines.get(self._unit, self._context)
         return self._read_outlined(outline, ranges) if outline else self._read_from_marks(None, ranges)
 
@@ -109,29 +109,25 @@ class RangeReader:
 
     def _read_walking(self, ranges: Ranges) -> Chunks:
         frontier = self._outlines.frontier(self._unit, self._rows)
-        while len(ranges):
-            start, stop = int(ranges[0, 0]), int(ranges[-1, 1])
-            kept = frontier.advance(start, stop if self._brief else start, self._context)
-            self._outlines.note_frontier(self._unit)
-            walked = frontier.walked
-            if not walked.rows or (walked.offset == self._file.size and not kept):
-                yield from self._read_outlined(self._outlines.get(self._unit, self._context), ranges)
-                return
-            self._check_count(frontier)
-            if kept:
-                now, ranges = _split(ranges, kept.last[0])
-                marked = between(now, kept.first, kept.last)
-                # The walk has counted these bytes.
-                stream = Stream(self._file, kept.read_at, "none", marked, self._context, counts=False)
-                yield (yield from self._parser.chunks(stream, marked))
-                continue
-            now, ranges = _split(ranges, walked.rows if self._brief else stop)
-            marked = at_stride(now, walked.stride, walked.marks, (walked.rows, walked.offset))
-            marked[marked[:, STOP] > walked.rows, -2:] = self._rows, self._file.size
-            yield from self._read_marked("none", marked)
+        with closing(Fetcher(self._file, int(ranges[-1, 1]), self._context)) as fetcher:
+            while len(ranges):
+                step = frontier.advance(int(ranges[0, 0]), fetcher)
+                self._outlines.note_frontier(self._unit)
+                self._check_count(walked := frontier.walked)
+                if step:
+                    now, ranges = _split(ranges, step[1].rows)
+                    marked = between(now, step[0][:2], step[1][:2])
+                    stream = Stream(self._file, fetcher.read_kept, "none", marked, self._context, counts=False)
+                    yield (yield from self._parser.chunks(stream, marked))
+                    continue
+                fetcher.close()
+                if not walked.rows or walked.offset == self._file.size:
+                    yield from self._read_outlined(self._outlines.get(self._unit, self._context), ranges)
+                    return
+                now, ranges = _split(ranges, walked.rows)
+                yield from self._read_marked("none", at_stride(now, walked.stride, walked.marks, walked[:2]))
 
-    def _check_count(self, frontier: Frontier) -> None:
-        walked = frontier.walked
+    def _check_count(self, walked: Walked) -> None:
         if (walked.rows == self._rows) != (walked.offset == self._file.size):
             self._parser.miscount("more" if walked.rows == self._rows else "fewer")
 

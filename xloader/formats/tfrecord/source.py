@@ -68,16 +68,12 @@ class TFRecordSource(Source):
         return faults.place(self.files[unit], row)
 
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
-        if start < stop:
-            yield from self._range_reader(unit, columns, context, False).read(np.array([(start, stop)], np.int64))
+        return self.read_ranges(unit, np.array([(start, stop)] if start < stop else [], np.int64), columns, context)
 
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
-        if len(ranges):
-            yield from self._range_reader(unit, columns, context, True).read(ranges)
-
-    def _range_reader(self, unit: int, columns: Sequence[str], context: ReadContext, brief: bool) -> RangeReader:
         parser = RowParser(self.files[unit], int(self.units.rows[unit]), self._reader(columns), context)
-        return RangeReader(parser, self._outlines, unit, brief)
+        if len(ranges):
+            yield from RangeReader(parser, self._outlines, unit).read(ranges)
 
     def seek_rows(self, columns: Sequence[str]) -> int:
         filled = np.flatnonzero(self.units.rows)
