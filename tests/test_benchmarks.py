@@ -89,8 +89,9 @@ def table(program, folder, capsys, *arguments):
 def test_shuffling_scores_new_orders_beside_saved_ones(folder, capsys):
     orders, svg = sorted_data.root(folder, SCALE) / "orders", folder / "shuffling.svg"
     orders.mkdir(parents=True)
-    readers.record("tf.data", sorted_data.ensure(folder, "tfrecord", SCALE), 0, orders / "tf.data-seed-0.npz")
-    np.savez(orders / "petastorm-seed-0.npz", order=np.arange(sorted_data.row_count(SCALE)), library="no shuffle")
+    records, stored = sorted_data.ensure(folder, "tfrecord", SCALE), np.arange(sorted_data.row_count(SCALE))
+    readers.record("tf.data", records, orders / "tf.data-seed-0-buffer-10000.npz", {"seed": 0, "buffer": 10_000})
+    np.savez(orders / "petastorm-seed-0-buffer-10000.npz", order=stored, library="no shuffle")
 
     rows = table(shuffling, folder, capsys, "--readers", "xloader-64mb", "--svg", svg)
     assert set(rows) == {"Uniform permutation", 'xloader, memory="64MB"', "tf.data", "Petastorm"}
@@ -102,9 +103,9 @@ def test_shuffling_scores_new_orders_beside_saved_ones(folder, capsys):
     assert accuracy["Uniform permutation"] > accuracy["Petastorm"]
     assert set(ElementTree.parse(svg).getroot().itertext()) >= set(rows)
 
-    np.savez(orders / "xloader-seed-0.npz", order=np.zeros(sorted_data.row_count(SCALE), int), library="repeats")
+    np.savez(orders / "xloader-seed-0.npz", order=stored // 2, library="repeats")
     with pytest.raises(SystemExit, match="each of the 4,000 rows once"):
-        shuffling.report({"xloader": orders / "xloader-seed-0.npz"}, sorted_data.row_count(SCALE), svg)
+        shuffling.report({"xloader": orders / "xloader-seed-0.npz"}, len(stored), svg)
 
 
 def test_the_picture_has_steps_across_and_positions_up():

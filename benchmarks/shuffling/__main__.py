@@ -1,6 +1,7 @@
 """Compares shuffles on data that is stored sorted by label: python -m benchmarks.shuffling DATA"""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from benchmarks.shuffling.scores import Scorer
 PROJECT = Path(__file__).parents[2]
 
 
-def record(name: str, data: Path, scale: float, seed: int, target: Path) -> None:
+def record(name: str, data: Path, scale: float, target: Path, settings: dict[str, int]) -> None:
     """Saves the order of one epoch, from a fresh process in the reader's environment."""
     reader = READERS[name]
     folder = sorted_data.ensure(data, reader.layout, scale)
@@ -28,7 +29,7 @@ def record(name: str, data: Path, scale: float, seed: int, target: Path) -> None
     print(f"Reading with {reader.title}", file=sys.stderr, flush=True)
     target.parent.mkdir(exist_ok=True)
     target.unlink(missing_ok=True)
-    command = [python, "-m", "benchmarks.shuffling.readers", name, str(folder), str(seed), str(target)]
+    command = [python, "-m", "benchmarks.shuffling.readers", name, str(folder), str(target), json.dumps(settings)]
     with tempfile.TemporaryDirectory() as empty:
         variables = os.environ | QUIET | {"XLOADER_CACHE": empty, "HF_HOME": empty}
         done = subprocess.run(command, cwd=PROJECT, env=variables, capture_output=True, text=True)
@@ -65,6 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
         help=f"run only those whose names start so, and reuse the others' saved orders: {', '.join(READERS)}",
     )
     parser.add_argument("--seed", type=int, default=0, help="of every shuffle")
+    parser.add_argument("--peer-buffer", type=int, default=10_000, help="rows in each peer's shuffle buffer")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
     parser.add_argument("--svg", type=Path, default=PROJECT / "docs/shuffling.svg", help="where the picture goes")
     options = parser.parse_args(arguments)
@@ -76,10 +78,12 @@ def main(arguments: list[str] | None = None) -> None:
             parser.error(f"no reader's name starts with {start!r}: choose from {', '.join(READERS)}")
 
     saved = {}
-    for name in READERS:
-        path = sorted_data.root(data, options.scale) / "orders" / f"{name}-seed-{options.seed}.npz"
+    for name, reader in READERS.items():
+        settings = {"seed": options.seed} | ({"buffer": options.peer_buffer} if reader.is_peer else {})
+        stem = "-".join([name, *(f"{key}-{value}" for key, value in settings.items())])
+        path = sorted_data.root(data, options.scale) / "orders" / f"{stem}.npz"
         if name.startswith(("uniform", *options.readers)):
-            record(name, data, options.scale, options.seed, path)
+            record(name, data, options.scale, path, settings)
         if path.exists():
             saved[name] = path
         else:

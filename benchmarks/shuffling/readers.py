@@ -3,6 +3,7 @@
 A reader runs in a process and an environment of its own, so it imports its library when it is called.
 """
 
+import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 
 BATCH = 256
-PEER_BUFFER = 10_000
 
 
 def _files(folder: Path) -> list[str]:
@@ -33,7 +33,7 @@ def _xloader(folder: Path, seed: int, **options: Any) -> Iterator[ArrayLike]:
         yield batch["position"].copy()  # A view would keep the batch's buffer.
 
 
-def _tf_data(folder: Path, seed: int) -> Iterator[ArrayLike]:
+def _tf_data(folder: Path, seed: int, buffer: int) -> Iterator[ArrayLike]:
     import tensorflow as tf
 
     files = _files(folder)
@@ -41,31 +41,31 @@ def _tf_data(folder: Path, seed: int) -> Iterator[ArrayLike]:
         tf.data.Dataset.from_tensor_slices(files)
         .shuffle(len(files), seed=seed)
         .interleave(tf.data.TFRecordDataset, cycle_length=len(files), num_parallel_calls=tf.data.AUTOTUNE)
-        .shuffle(PEER_BUFFER, seed=seed)
+        .shuffle(buffer, seed=seed)
         .batch(BATCH)
     )
     for records in batches:
         yield tf.io.parse_example(records, {"position": tf.io.FixedLenFeature([], tf.int64)})["position"].numpy()
 
 
-def _petastorm(folder: Path, seed: int) -> Iterator[ArrayLike]:
+def _petastorm(folder: Path, seed: int, buffer: int) -> Iterator[ArrayLike]:
     import torch
     from petastorm import make_batch_reader
     from petastorm.pytorch import BatchedDataLoader
 
     torch.manual_seed(seed)  # for the loader's queue
     reader = make_batch_reader(folder.as_uri(), shuffle_row_groups=True, shuffle_rows=True, seed=seed)
-    with BatchedDataLoader(reader, BATCH, shuffling_queue_capacity=PEER_BUFFER) as loader:
+    with BatchedDataLoader(reader, BATCH, shuffling_queue_capacity=buffer) as loader:
         for batch in loader:
             yield batch["position"].numpy().copy()
 
 
-def _hugging_face(folder: Path, seed: int) -> Iterator[ArrayLike]:
+def _hugging_face(folder: Path, seed: int, buffer: int) -> Iterator[ArrayLike]:
     import datasets
 
     files = _files(folder)
     rows = datasets.IterableDataset.from_parquet(files).reshard().with_format("arrow")
-    shuffled = rows.shuffle(seed=seed, buffer_size=PEER_BUFFER, max_buffer_input_shards=len(files))
+    shuffled = rows.shuffle(seed=seed, buffer_size=buffer, max_buffer_input_shards=len(files))
     for table in shuffled.iter(BATCH):
         yield table["position"].to_numpy().copy()
 
@@ -73,10 +73,14 @@ def _hugging_face(folder: Path, seed: int) -> Iterator[ArrayLike]:
 @dataclass(frozen=True)
 class Reader:
     title: str
-    read: Callable[[Path, int], Iterable[ArrayLike]]
+    read: Callable[..., Iterable[ArrayLike]]
     library: str
     layout: str = "parquet"
     environment: str | None = None
+
+    @property
+    def is_peer(self) -> bool:
+        return self.library not in ("numpy", "xloader")
 
 
 READERS = {
@@ -89,11 +93,11 @@ READERS = {
 }
 
 
-def record(name: str, folder: Path, seed: int, target: Path) -> None:
+def record(name: str, folder: Path, target: Path, settings: dict[str, int]) -> None:
     reader = READERS[name]
-    order = np.concatenate(list(reader.read(folder, seed)))
+    order = np.concatenate(list(reader.read(folder, **settings)))
     np.savez(target, order=order, library=f"{reader.library} {sys.modules[reader.library].__version__}")
 
 
 if __name__ == "__main__":
-    record(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
+    record(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), json.loads(sys.argv[4]))
