@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xloader.context import ReadContext
 from xloader.errors import DataError, PathError, UsageError, did_you_mean
 from xloader.formats import tfrecord
+from xloader.formats.foreign import refuse_compressed, refuse_foreign
 from xloader.formats.parquet.footers import ENCRYPTED_MAGIC, MAGIC
 from xloader.formats.tfrecord.compression import HEAD_BYTES
 from xloader.storage import File, map_files
@@ -20,6 +21,7 @@ _EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "pq": "parquet"} | dict.
 )
 _POINTER_SIZES = range(126, 140)
 _COMPRESSION = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz2|xz|lz4|snappy)$")
+_OTHER_COMPRESSION = re.compile(r"\.(zst|zstd|bz2|xz|lz4|snappy|parquet\.gz(ip)?)$")
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+$")
 _INDEX_FOLDER = re.compile(r"idx|index|indices", re.IGNORECASE)
 _TEXT_INDEX = re.compile(rb"0 [0-9]+\r?\n([0-9]+ [0-9]+\r?\n)*[0-9 \r]*")
@@ -36,7 +38,7 @@ def detect(files: Sequence[File], format: str | None, context: ReadContext) -> t
         hint = did_you_mean(str(format), FORMATS)
         raise UsageError(f"format is {format!r}, but must be one of {', '.join(map(repr, FORMATS))}.{hint}")
     found = _sniff_all(files, context)
-    chosen = _choose(files, found, "tfrecord" if format == "records" else format)
+    chosen = _choose(files, found, "tfrecord" if format == "records" else format, context)
     names = [file.name for file, kind in zip(files, found, strict=True) if kind == chosen]
     patterns, extensions = set(map(_pattern, names)), set(map(_extension, names)) - {""}
     series = {_lettered(name) for name in names if "." not in name}
@@ -60,6 +62,9 @@ def check_contents(files: Sequence[File], context: ReadContext) -> None:
     for file in files:
         if file.size in _POINTER_SIZES and file.read(context).startswith(b"version https://git-lfs."):
             raise DataError(f"{file.url} is only a Git LFS pointer to the data. Run `git lfs pull` in its repository.")
+    for file in {_extension(file.name): file for file in files if _OTHER_COMPRESSION.search(file.name)}.values():
+        if not tfrecord.sniff(head := file.read(context, 0, HEAD_BYTES)):
+            refuse_compressed(file.url, head)
     refuse_copies(files, context)
 
 
@@ -94,7 +99,7 @@ def _is_text_index(file: File, context: ReadContext) -> bool:
     return bool(_TEXT_INDEX.fullmatch(file.read(context, 0, HEAD_BYTES))) if file.size else _in_index_folder(file)
 
 
-def _choose(files: Sequence[File], found: Sequence[str | None], wanted: str | None) -> str:
+def _choose(files: Sequence[File], found: Sequence[str | None], wanted: str | None, context: ReadContext) -> str:
     if wanted:
         return wanted
     examples = {kind: file for file, kind in zip(reversed(files), reversed(found), strict=True) if kind}
@@ -110,6 +115,7 @@ def _choose(files: Sequence[File], found: Sequence[str | None], wanted: str | No
         return "tfrecord"  # The one format in which a file may be empty.
     if named:
         junk = next(file for file in named if file.size)
+        refuse_foreign(junk.url, junk.read(context, 0, HEAD_BYTES))
         raise DataError(
             f"{junk.url} is neither Parquet nor TFRecord (plain, gzip or zlib), or its first bytes are damaged."
         )

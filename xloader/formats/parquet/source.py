@@ -23,6 +23,7 @@ from xloader.formats.parquet.ranges import after, clip, one_range, row_count
 from xloader.formats.parquet.schemas import Variants, unify_schemas
 from xloader.formats.parquet.sizes import ColumnSize, measure
 from xloader.formats.parquet.statistics import column_bounds
+from xloader.formats.parquet.unsupported import refuse_unsupported
 from xloader.formats.pruning import Bounds, bounded, prune
 from xloader.formats.unify import convert, parts_of
 from xloader.storage import File, map_files
@@ -193,6 +194,7 @@ class ParquetSource(Source):
         footer = self._footer(self._file(unit), context)
         survey = DamageSurvey(footer, int(self._groups[unit]), self._plan(columns)[2], context)
         present = [column for column in columns if column in footer.leaves]
+        refuse_unsupported(self._file(unit).url, footer, int(self._groups[unit]), present)
         damaged = iter(present) if len(present) == 1 else survey.damaged_columns(present, ranges)
         blamed = list(islice(damaged, 1))
         fault = DataError(

@@ -1,0 +1,44 @@
+"""Names the format of a sound file that is neither Parquet nor TFRecord, so that it is not taken for a damaged one."""
+
+import re
+import zlib
+from contextlib import suppress
+
+from xloader.errors import DataError
+from xloader.formats.parquet.footers import MAGIC
+
+_COMPRESSIONS = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x04\x22\x4d\x18": "LZ4",
+    b"BZh": "bzip2",
+    b"\xfd7zXZ\0": "xz",
+    b"\xff\x06\0\0sNaPpY": "Snappy",
+}
+_FORMATS = {
+    b"ARROW1": "an Arrow IPC file",
+    b"Obj\x01": "an Avro file",
+    b"ORC": "an ORC file",
+    b"\x89HDF": "an HDF5 file",
+    b"\x93NUMPY": "a NumPy file",
+    b"PK\x03\x04": "a zip archive",
+}
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+
+
+def refuse_compressed(url: str, head: bytes) -> None:
+    """`head` is the start of a file that begins like neither format."""
+    title = next((title for magic, title in _COMPRESSIONS.items() if head.startswith(magic)), None)
+    with suppress(zlib.error):
+        title = "gzip" if zlib.decompressobj(wbits=31).decompress(head, len(MAGIC)) == MAGIC else title
+    if title:
+        raise DataError(
+            f"{url} is compressed as a whole with {title}. Only TFRecord can be read so, and only from gzip or zlib. "
+            "Decompress it."
+        )
+
+
+def refuse_foreign(url: str, head: bytes) -> None:
+    refuse_compressed(url, head)
+    title = next((title for magic, title in _FORMATS.items() if head.startswith(magic)), None)
+    if title or not _CONTROL.search(head):
+        raise DataError(f"{url} is neither Parquet nor TFRecord: it is {title or 'text'}. Write it as one of those.")
