@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from google.protobuf.message import DecodeError
-from support import numbers, tfrecords
+from support import numbers, paged, tfrecords
 from support.examples import SequenceExample, expected_row, open_source, read_all, read_range, read_ranges, same
 
 import xloader as xl
@@ -273,6 +273,58 @@ def parquet_pages(rng, scratch):
                 assert numbers.bits_of(found) == numbers.bits_of(pq.ParquetFile(path).read(use_threads=False))
 
 
+def parquet_ranges(rng, scratch):
+    """The native reader through a map of damaged pages or a damaged index. A sound file gives Arrow's rows."""
+    path = numbers.write_numbers(rng, fresh(scratch) / "part", write_page_index=rng.random() < 0.5)
+    if rng.random() < 0.2:  # Pages so large that a few rows are read without the rest.
+        values = pa.array(np.random.default_rng(rng.getrandbits(32)).integers(1 << 63, size=100_000))
+        layout = {"compression": rng.choice(["none", "snappy"]), "data_page_version": rng.choice(["1.0", "2.0"])}
+        pq.write_table(
+            pa.table({"x": pa.FixedSizeListArray.from_arrays(values, 50)}), path, use_dictionary=False, **layout
+        )
+    table, clean = pq.ParquetFile(path).read(), path.read_bytes()
+    ranges = paged.random_ranges(rng, len(table))
+    assert numbers.read_natively(path, 37, ranges).equals(paged.rows_of(table, ranges))
+    end = len(clean) - 8 - int.from_bytes(clean[-8:-4], "little")
+    for _ in range(10):
+        start = rng.choice([4, max(4, end - 60), rng.randrange(4, end)])
+        stop = min(end, start + rng.choice([30, 300]))
+        damaged = inputs.mutate(rng, clean[start:stop]).ljust(stop - start, b"\0")[: stop - start]
+        path.write_bytes(clean[:start] + damaged + clean[stop:])
+        with suppress(pages.DeclinedError):
+            assert len(numbers.read_natively(path, 10_000, ranges)) == len(paged.rows_of(table, ranges))
+
+
+def page_parts(rng, scratch):
+    """Parts of a Snappy page against the whole, and the decoders of runs and lengths on any bytes."""
+    pieces = [rng.randbytes(rng.choice([1, 30, 70_000])) for _ in range(3)]
+    body = b"".join(len(piece).to_bytes(4, "little") + piece for piece in rng.choices(pieces, k=6))
+    clean, path = pa.compress(body, "snappy", asbytes=True), fresh(scratch) / "page"
+    for stored in [
+        clean,
+        *(inputs.mutate(rng, clean[:200]) + clean[200:] for _ in range(5)),
+        inputs.mutate(rng, clean),
+    ]:
+        path.write_bytes(b"PAR1" + stored)
+        spans, size = paged.random_ranges(rng, len(body)), rng.randrange(len(body))
+        with path.open("rb") as opened, suppress(*(() if stored is clean else [pages.DeclinedError])):
+            table = pages.SeekTable(opened.fileno(), 4, len(stored), len(body), True)
+            whole = pa.decompress(stored, len(body), "snappy", asbytes=True)
+            assert table.read(opened.fileno(), spans)[0].tobytes() == b"".join(
+                whole[start:stop] for start, stop in spans
+            )
+            assert pages.snappy_prefix(stored, size) == whole[:size]
+            bounds = table.split_values(opened.fileno(), 0, 6)[0]
+            assert bounds.tolist() == pages.split_values(np.frombuffer(whole, np.uint8), 6).tolist()
+        with suppress(pages.DeclinedError):
+            pages.snappy_prefix(stored[: rng.randrange(300)], size % 5000)
+    for _ in range(100):
+        stored, bits, count = rng.randbytes(rng.randrange(40)), rng.randrange(34), rng.randrange(1, 300)
+        with suppress(pages.DeclinedError):
+            levels = pages.decode_runs(stored, bits, count)
+            assert pages.count_zeros(stored, bits, count)[:2] == ((levels == 0).sum(), levels[0] == 0)
+
+
 def footers(rng, scratch):
     """The outline alone on many damaged footers, then a whole read by one of them."""
     path = numbers.write_numbers(rng, fresh(scratch) / "part")
@@ -283,10 +335,11 @@ def footers(rng, scratch):
         with suppress(ValueError):
             outline = footer.Outline(damaged)
             assert outline.columns() in damaged and outline.notes() in damaged
-            for group in range(len(outline.groups())):
+            for rows, _, start, stop in np.frombuffer(outline.groups(), np.int64).reshape(-1, 4).tolist():
                 leaf = (rng.randrange(9), repeats := rng.randrange(2), repeats + rng.randrange(3))
                 with suppress(ValueError):  # The levels are a guess.
-                    assert all(0 <= entry[6][0] <= entry[6][1] for entry in outline.entries(group, [leaf]))
+                    assert all(0 <= one[6][0] <= one[6][1] for one in footer.entries(damaged[start:stop], rows, [leaf]))
+            assert all(element in damaged for element, _ in footer.elements(outline.columns()))
     # Beside a sound file, whose shape it may share without Arrow having seen it.
     path.with_name("part2").write_bytes(clean[:end] + damaged + struct.pack("<I", len(damaged)) + clean[-4:])
     with suppress(xl.Error):
@@ -321,6 +374,8 @@ TARGETS = {
     "sequence": lambda rng, scratch: examples(rng, scratch, sequences=True),
     "mutants": mutants,
     "pages": parquet_pages,
+    "ranges": parquet_ranges,
+    "parts": page_parts,
     "footer": footers,
     "padding": padding,
     "index": index,

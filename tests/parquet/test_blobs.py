@@ -1,16 +1,23 @@
 """Columns of large values, which have a decoder of their own."""
 
+import random
+import tracemalloc
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.footers import first_chunk
+from support.paged import random_ranges, read_ranges, remote_copy, rows_of, source_of
 from support.sources import chunks_of, layout_of, write
 
+from xloader._native.pages import SeekTable
 from xloader.context import ReadContext
 from xloader.errors import DataError
-from xloader.formats.parquet import read_footer
+from xloader.formats.base import CHUNK_BYTES
+from xloader.formats.parquet import bodies, groups, read_footer
 from xloader.formats.parquet.blobs import holds_blobs
 from xloader.formats.parquet.pages import pages
 
@@ -82,3 +89,99 @@ def test_a_flipped_bit_in_a_page_header_gives_the_right_rows_or_an_error(tmp_pat
                 errors += 1
         place = page.start + page.stored_size
     assert errors > 100
+
+
+@given(
+    seed=st.integers(0, 999),
+    nested=st.booleans(),
+    is_remote=st.booleans(),
+    options=st.fixed_dictionaries(
+        {
+            "compression": st.sampled_from(["none", "snappy", "snappy", "zstd", "gzip", "lz4"]),
+            "data_page_version": st.sampled_from(["1.0", "2.0"]),
+            "use_dictionary": st.booleans(),
+            "dictionary_pagesize_limit": st.sampled_from([100_000, 1 << 30]),
+            "write_page_checksum": st.booleans(),
+            "write_page_index": st.booleans(),
+        }
+    ),
+)
+def test_large_pages_are_entered_anywhere(tmp_path, monkeypatch, seed, nested, is_remote, options):
+    monkeypatch.setattr(bodies, "LARGE_PAGE", 10_000)
+    monkeypatch.setattr(groups, "SMALL_REMOTE_GROUP", 0)
+    monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
+    rng = random.Random(seed)
+    pool = [rng.randbytes(rng.choice([9, 3000, 70_000]) + 1) * rng.choice([1, 2]) for _ in range(12)]
+    rows = [rng.choice([None, b"", *pool]) for _ in range(23)] + [rng.randbytes(100_000)]
+    if nested:
+        rows = [None if row == b"" else {"path": str(rng.random()), "image": {"bytes": row}} for row in rows]
+    table = pa.table({"x": rows})
+    path = write(tmp_path / "a.parquet", table, write_batch_size=8, data_page_size=1, **options)
+    source = source_of(remote_copy(path) if is_remote else path)
+    for ranges in [random_ranges(rng, 24), [(0, 24)], random_ranges(rng, 24)]:
+        assert read_ranges(source, ranges).equals(rows_of(table, ranges))
+
+
+@pytest.fixture(scope="module")
+def images():
+    rng = np.random.default_rng(0)
+    return pa.table({"image": [b"header" * 20 + rng.bytes(50_000) for _ in range(400)]})
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy"])
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_a_value_of_a_huge_page_is_read_without_the_others(tmp_path, images, compression, use_dictionary):
+    layout = {"compression": compression, "use_dictionary": use_dictionary, "data_page_size": 1 << 30}
+    path = write(tmp_path / "a.parquet", images, dictionary_pagesize_limit=1 << 30, **layout)
+    source, context = source_of(path), ReadContext()
+    assert source.seek_rows(["image"]) < 20
+    assert read_ranges(source, [(7, 8)]).equals(images[7:8])
+    assert read_ranges(source, [(300, 302)], context=context).equals(images[300:302])
+    assert context.bytes_read < 250_000
+
+
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_a_huge_zstd_page_is_costly_but_is_not_held(tmp_path, images, use_dictionary):
+    layout = {"compression": "zstd", "use_dictionary": use_dictionary, "data_page_size": 1 << 30}
+    source = source_of(write(tmp_path / "a.parquet", images, dictionary_pagesize_limit=1 << 30, **layout))
+    assert source.seek_rows(["image"]) > 200
+    tracemalloc.start()
+    try:
+        assert read_ranges(source, [(390, 392)]).equals(images[390:392])
+        assert tracemalloc.get_traced_memory()[1] < images.nbytes / 5
+    finally:
+        tracemalloc.stop()
+
+
+def test_snappy_that_copies_from_an_earlier_block_is_not_cut_there(tmp_path):
+    first, second = random.Random(0).randbytes(1 << 16), b"abcd"
+    literals = b"\xf4\xff\xff" + first + b"\x0c" + second
+    (tmp_path / "page").write_bytes(stored := b"PAR1\x88\x80\x04" + literals + b"\x0e\x0a\x00")  # 4 bytes from 10 back.
+    expected = pa.decompress(stored[4:], size := (1 << 16) + 8, "snappy").to_pybytes()
+    with open(tmp_path / "page", "rb") as opened:
+        table = SeekTable(opened.fileno(), 4, len(stored) - 4, size, True)
+        assert table.largest_block == size
+        assert table.read(opened.fileno(), np.array([[size - 6, size]]))[0].tobytes() == expected[-6:]
+
+
+@pytest.mark.parametrize("has_statistics", [False, True])
+@pytest.mark.parametrize("is_list", [False, True])
+def test_one_long_entry_of_a_dictionary_does_not_swell_a_chunk(tmp_path, has_statistics, is_list):
+    rows = np.arange(60_000)
+    words = pa.array(["x" * 10_000, *map(str, range(2000))])
+    indices = np.where((rows > 30_000) & (rows < 35_000), 0, rows % 2000 + 1).astype(np.int32)
+    column = pa.DictionaryArray.from_arrays(indices, words)
+    column = pa.ListArray.from_arrays(np.arange(60_001), column) if is_list else column
+    path = write(tmp_path / "a.parquet", {"x": column}, store_schema=False, write_statistics=has_statistics)
+    chunks = list(chunks_of(source_of(path)))
+    assert pa.Table.from_batches(chunks).equals(pq.read_table(path))
+    assert max(chunk.nbytes for chunk in chunks) < (groups.MAX_SWELLING + 1 if is_list else 1.5) * CHUNK_BYTES
+
+
+@pytest.mark.parametrize("has_statistics", [False, True])
+def test_a_long_entry_among_short_ones_counts_in_the_size_of_a_row(tmp_path, has_statistics):
+    words = pa.array(["x" * 10_000, *map(str, range(2000))])
+    indices = (np.arange(20_000) % 2 * (np.arange(20_000) // 2 % 2000 + 1)).astype(np.int32)
+    column = pa.DictionaryArray.from_arrays(indices, words)
+    path = write(tmp_path / "a.parquet", {"x": column}, store_schema=False, write_statistics=has_statistics)
+    assert source_of(path).footprint(["x"]).row_bytes == pytest.approx(5000, rel=0.05)

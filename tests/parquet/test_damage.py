@@ -1,16 +1,21 @@
 import logging
+import os
+import random
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from support.footers import byte_range
+from support.footers import byte_range, first_chunk
+from support.paged import random_ranges, read_ranges, remote_copy, rows_of, source_of
 from support.sources import chunks_of, column_of, layout_of, table_of, write
 
 from xloader.context import ReadContext
-from xloader.errors import DataError, Error, StorageError
+from xloader.errors import DataError, Error, SchemaError, StorageError
 from xloader.formats.base import Lost
+from xloader.formats.parquet import groups
+from xloader.formats.parquet.pages import pages
 
 
 def flip(path, place, bit=0):
@@ -133,3 +138,86 @@ def test_a_flipped_bit_in_the_footer_raises_only_our_errors(tmp_path):
         except Error:
             errors += 1
     assert errors > 100
+
+
+@pytest.mark.parametrize("column", ["numbers", "text", "lists", "blobs"])
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_only_a_damaged_page_is_lost_however_the_reads_are_cut(tmp_path, column, is_remote):
+    make = {"numbers": int, "text": str, "lists": lambda i: [i] * (i % 2), "blobs": lambda i: b"%5000d" % i}[column]
+    table = pa.table({"x": list(map(make, range(100))), "id": range(100)})
+    layout = {"write_batch_size": 10, "data_page_size": 1, "use_dictionary": False, "compression": "none"}
+    path = write(tmp_path / "a.parquet", table, write_page_checksum=True, write_page_index=True, **layout)
+    data = path.read_bytes()
+    for page in list(pages(lambda count, at: data[at : at + count], first_chunk(path)))[3::4]:
+        flip(path, page.start + page.stored_size - 1)
+    source, context, rng = (
+        source_of(remote_copy(path) if is_remote else path),
+        ReadContext(max_errors=1),
+        random.Random(0),
+    )
+    for ranges in [np.array([[0, 100]]), *(random_ranges(rng, 100) for _ in range(8))]:
+        found = []
+        for chunk in source.read_ranges(0, ranges, ["id", "x"], context):
+            found += [None] * chunk.num_rows if isinstance(chunk, Lost) else chunk.to_pylist()
+        assert found == [None if row["id"] // 10 in (3, 7) else row for row in rows_of(table, ranges).to_pylist()]
+    with pytest.raises(DataError, match=r"a\.parquet, row group 0 is damaged in column 'x'.*CRC"):
+        read_ranges(source, [(5, 6), (75, 76)])
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_damage_to_headers_or_the_offset_index_never_shifts_the_rows_of_a_range(tmp_path, monkeypatch, is_remote):
+    monkeypatch.setattr(groups, "SMALL_CHUNK", 0)
+    monkeypatch.setattr(groups, "SMALL_REMOTE_GROUP", 0)
+    table, data = checksummed(path := tmp_path / "a.parquet", write_page_index=True)
+    rng, errors = random.Random(0), 0
+    for place in rng.sample(range(4, len(data) - 8 - pq.read_metadata(path).serialized_size), 100):
+        path.write_bytes(data)
+        flip(path, place, rng.randrange(8))
+        source, ranges = source_of(remote_copy(path) if is_remote else path), random_ranges(rng, 60)
+        assert source.seek_rows(table.column_names) >= 1
+        try:
+            for unit in (0, 1):
+                assert read_ranges(source, ranges, unit=unit).equals(rows_of(table, ranges + 60 * unit)), place
+        except DataError:
+            errors += 1
+    assert errors > 20
+
+
+def test_levels_that_a_damaged_header_calls_packed_are_refused(tmp_path):
+    layout = {"write_page_checksum": True, "write_statistics": False, "use_dictionary": False}
+    path = write(tmp_path / "a.parquet", {"x": np.arange(1000)}, data_page_version="1.0", **layout)
+    path.write_bytes(path.read_bytes().replace(b"\x15\x06\x15\x06", b"\x15\x08\x15\x06", 1))
+    with pytest.raises(DataError, match="does not fit the page"):
+        table_of(path)
+
+
+def test_large_values_after_levels_of_the_old_kind_are_not_called_damaged(tmp_path):
+    layout = {"write_statistics": False, "use_dictionary": False, "compression": "none", "data_page_version": "1.0"}
+    table = pa.table({"x": [b"%5000d" % number for number in range(48)]})
+    data = write(path := tmp_path / "a.parquet", table, **layout).read_bytes()
+    # 48 levels of 1 take six bytes either way: as a length and one run, or as bits.
+    path.write_bytes(
+        data.replace(b"\x15\x06\x15\x06", b"\x15\x08\x15\x06", 1).replace(b"\2\0\0\0\x60\1", b"\xff" * 6, 1)
+    )
+    assert path.read_bytes().count(b"\xff" * 6) == 1
+    assert table_of(path).equals(table)
+
+
+@pytest.mark.parametrize("make", [int, str, lambda value: b"%5000d" % value], ids=["numbers", "text", "blobs"])
+def test_a_file_written_again_during_a_read_gives_none_of_its_new_rows(tmp_path, monkeypatch, make):
+    monkeypatch.setattr(groups, "CHUNK_BYTES", 1000)
+    layout = {"use_dictionary": False, "compression": "none", "data_page_size": 1, "write_batch_size": 10}
+    path = write(tmp_path / "a.parquet", {"x": [make(1)] * 1000}, **layout)
+    os.utime(path, (1, 1))
+    chunks = source_of(path).read(0, 0, 1000, ["x"], ReadContext(max_errors=5))
+    assert next(chunks).num_rows < 1000
+    write(path, {"x": [make(2)] * 1000}, **layout)
+    with pytest.raises(StorageError, match="has been written again"):
+        next(chunks)
+
+
+def test_a_type_that_pyarrow_lacks_is_not_called_damage(tmp_path):
+    polars = pytest.importorskip("polars")
+    polars.DataFrame({"x": polars.Series([1], dtype=polars.Int128)}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(SchemaError, match=r"a\.parquet has a column of a type that pyarrow .* cannot read"):
+        layout_of(tmp_path)

@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import arrow_values
 from support.numbers import write_numbers
-from support.paged import random_ranges, read_ranges, rows_of, source_of
+from support.paged import random_ranges, read_ranges, remote_copy, rows_of, source_of
 from support.sources import write
 
 from xloader.context import ReadContext
@@ -27,13 +26,6 @@ CUT_ROWS = sorted(Path(__file__).with_name("data").glob("cut-rows-*.parquet"))
 def small_files_are_entered(monkeypatch):
     monkeypatch.setattr(groups, "SMALL_CHUNK", 0)
     monkeypatch.setattr(groups, "SMALL_REMOTE_GROUP", 0)
-
-
-def remote_copy(path):
-    memory, url = MemoryFileSystem(), "memory://ranges/a.parquet"
-    memory.pipe_file(url, path.read_bytes())
-    memory.store[memory._strip_protocol(url)].created = 1  # Or each read waits for this second to end.
-    return url
 
 
 def assert_ranges_match(path, rng, reads=4, url=None):
@@ -79,6 +71,7 @@ def test_any_type_in_any_layout(tmp_path, monkeypatch, table, seed, is_remote, s
     monkeypatch.setattr(excerpt, "HELD_BYTES", 0 if streams else 1 << 20)
     monkeypatch.setattr(excerpt, "MIN_STREAM_BUFFER", 100)
     monkeypatch.setattr(groups, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(groups, "MAX_SCATTERED_BYTES", 500)
     path = write(tmp_path / "a.parquet", table, **options)
     assert_ranges_match(path, random.Random(seed), url=remote_copy(path) if is_remote else None)
 
@@ -181,3 +174,27 @@ def test_a_read_holds_one_descriptor_and_none_after_its_last_chunk(tmp_path, mon
     held = [len(os.listdir("/dev/fd")) - before for _ in chunks]
     assert len(held) > 3
     assert held == [1] * (len(held) - 1) + [0]
+
+
+@pytest.mark.parametrize("page_rows", [500, 10_000])
+def test_a_seek_costs_about_a_page(tmp_path, page_rows):
+    rng = np.random.default_rng(0)
+    table = pa.table({"id": np.arange(20_000), "x": [rng.bytes(500) for _ in range(20_000)]})
+    layout = {"use_dictionary": False, "compression": "zstd", "write_batch_size": page_rows}
+    layout["data_page_size"] = page_rows * 500
+    indexed = write(tmp_path / "a.parquet", table, write_page_index=True, **layout)
+    plain = write(tmp_path / "b.parquet", table, **layout)
+    local = source_of(plain).seek_rows(["id", "x"])
+    assert page_rows <= local < 1.2 * page_rows + 700
+    assert 1500 < source_of(remote_copy(indexed)).seek_rows(["id", "x"]) - local < 2500  # A request, in rows.
+    assert source_of(remote_copy(plain)).seek_rows(["id", "x"]) == 20_000
+
+
+@pytest.mark.parametrize("has_checksums", [False, True])
+def test_a_remote_file_is_entered_through_its_offset_index(tmp_path, has_checksums):
+    table = mixed_table(40_000)
+    layout = {"data_page_size": 20_000, "write_batch_size": 200, "dictionary_pagesize_limit": 1000}
+    path = write(tmp_path / "a.parquet", table, write_page_index=True, write_page_checksum=has_checksums, **layout)
+    context = ReadContext()
+    assert read_ranges(source_of(remote_copy(path)), [(30_000, 30_100)], context=context).equals(table[30_000:30_100])
+    assert context.bytes_read < path.stat().st_size / 15

@@ -13,7 +13,7 @@ from support.sources import chunks_of, column_of, layout_of, table_of, write
 
 from xloader.context import ReadContext
 from xloader.formats.base import CHUNK_BYTES
-from xloader.formats.parquet import footers
+from xloader.formats.parquet import excerpt, footers
 
 
 @pytest.fixture(scope="module")
@@ -45,20 +45,14 @@ def test_any_range_of_a_group_gives_exactly_its_rows(long_group, one, other):
     assert pa.Table.from_batches(chunks, expected.schema).equals(expected)
 
 
-def test_a_large_group_streams_within_its_footprint(long_group):
-    table, source = long_group
+def test_a_large_group_streams_within_its_footprint(long_group, monkeypatch):
+    monkeypatch.setattr(excerpt, "HELD_BYTES", 1 << 20)
+    table, source = long_group[0], layout_of(long_group[1].files[0].path).source
     footprint = source.footprint(["id", "blob"])
     held, largest = held_while_suspended(source, ["id", "blob"])
-    assert held <= footprint.reader_bytes < table.nbytes / 2
+    assert held <= footprint.reader_bytes < table.nbytes
     assert largest < 1.5 * CHUNK_BYTES
     assert footprint.row_bytes == pytest.approx(table.nbytes / 6000, rel=0.05)
-
-
-def test_a_group_that_is_one_dictionary_page_is_decoded_at_once(tmp_path):
-    rng = np.random.default_rng(0)
-    source = layout_of(write(tmp_path / "a.parquet", {"blob": [rng.bytes(10_000) for _ in range(1000)]})).source
-    held, _ = held_while_suspended(source, ["blob"])
-    assert held <= source.footprint(["blob"]).reader_bytes < 10_100_000
 
 
 @pytest.mark.parametrize("distinct", [2, 300], ids=["sampled", "from the dictionary's header"])

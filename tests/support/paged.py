@@ -1,7 +1,8 @@
-"""Reads ranges of a Parquet file's first row group, and rewrites its pages as other writers cut them."""
+"""Reads ranges of a Parquet file's first row group."""
 
 import numpy as np
 import pyarrow as pa
+from fsspec.implementations.memory import MemoryFileSystem
 
 from xloader.context import ReadContext
 from xloader.formats.parquet import open_parquet
@@ -10,6 +11,13 @@ from xloader.storage import resolve
 
 def source_of(path):
     return open_parquet(resolve(path), context=ReadContext())
+
+
+def remote_copy(path):
+    memory, url = MemoryFileSystem(), "memory://ranges/a.parquet"
+    memory.pipe_file(url, path.read_bytes())
+    memory.store[memory._strip_protocol(url)].created = 1  # Or each read waits for this second to end.
+    return url
 
 
 def random_ranges(rng, rows):

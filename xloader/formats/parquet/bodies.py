@@ -161,13 +161,16 @@ class PlainPage:
         if levels is not None:
             is_value = levels == self._highest
             wanted, levels = (np.cumsum(is_value) - 1)[rows[is_value[rows]]], levels[rows]
-        data = np.empty(self._page.size, np.uint8)  # Only the part that is filled takes memory.
+        # Room for the rows' share of the page, and more if they turn out larger.
+        data = np.empty(self._page.size * len(wanted) // max(1, count), np.uint8)
         ends, passed = [0], 0
         for number in wanted.tolist():
             check_stopped()
             for _ in range(number - passed):
                 stream.skip(stream.length())
             ends.append(ends[-1] + stream.length())
+            if ends[-1] > len(data):
+                data.resize(min(self._page.size, ends[-1] * 5 // 4), refcheck=False)
             stream.read_into(data[ends[-2] : ends[-1]])
             passed = number + 1
         if passed == count:

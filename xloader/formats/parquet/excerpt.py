@@ -21,15 +21,16 @@ from xloader.formats.parquet.pagemap import PageRuns
 from xloader.formats.parquet.pages import page_at
 
 # Pages that come to no more than this are read at once. Others pass through buffers that share a part of it.
-HELD_BYTES = 16 << 20
+HELD_BYTES = 8 << 20
 MIN_STREAM_BUFFER, MAX_STREAM_BUFFER = 32 << 10, 256 << 10
 _UNCOUNTED_HEADER = 100  # What Arrow reads past a chunk whose writer left the dictionary's header out of its size.
 
-_VERSION = thrift.int32(1)
 
 Piece = Span | bytes
 
-_schemas: SizedCache[tuple[thrift.Value, thrift.Value]] = SizedCache(4 << 20, lambda two: len(two[0][1] + two[1][1]))
+_schemas: SizedCache[dict[int, thrift.Value]] = SizedCache(
+    4 << 20, lambda fields: 2 * sum(len(stored) for _, stored in fields.values())
+)
 
 
 def open_excerpt(
@@ -68,7 +69,7 @@ def open_excerpt(
     if not streams and fetcher.descriptor is not None and len(spans) == len(pieces):
         whole = fetcher.fetch(spans, b"".join([described, len(described).to_bytes(4, "little"), MAGIC]))
         return open_reader(pa.BufferReader(whole), page_checksum_verification=verify), numbers
-    buffer = min(max(HELD_BYTES // 4 // len(runs), MIN_STREAM_BUFFER), MAX_STREAM_BUFFER) if streams else 0
+    buffer = min(max(HELD_BYTES // 2 // len(runs), MIN_STREAM_BUFFER), MAX_STREAM_BUFFER) if streams else 0
     source, metadata = pa.PythonFile(PieceFile(fetcher, pieces), "r"), parse_footer(described).metadata
     return open_reader(source, metadata, buffer_size=buffer, page_checksum_verification=verify), numbers
 
@@ -97,21 +98,24 @@ def _pieces(fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk, runs: Pag
 
 def _describe(footer: Footer, names: tuple[str, ...], loose: frozenset[str], group: bytes, rows: int) -> bytes:
     """A FileMetaData of parquet.thrift, with only the columns in `names`."""
-    elements, notes = _schemas.get((footer.types_key, names, loose), lambda: _write_schemas(footer, names, loose))
-    described = {1: _VERSION, 2: elements, 3: thrift.int64(rows), 4: thrift.structs([group]), 5: notes}
+    fields = _schemas.get((footer.types_key, names, loose), lambda: _write_schemas(footer, names, loose))
+    fields = fields | {3: thrift.int64(rows), 4: thrift.structs([group])}
     if footer.writer:  # Arrow makes up for the known faults of some writers.
-        described[6] = thrift.binary(footer.writer)
-    return thrift.struct(described)[1]
+        fields[6] = thrift.binary(footer.writer)
+    return thrift.struct(fields)[1]
 
 
-def _write_schemas(footer: Footer, names: Sequence[str], loose: Collection[str]) -> tuple[thrift.Value, thrift.Value]:
-    """The Parquet schema, and the notes that hold the Arrow schema."""
-    fields = [footer.schema.field(name) for name in names]
-    schema = pa.schema([field.with_type(loosened(field.type)) if field.name in loose else field for field in fields])
+def _write_schemas(footer: Footer, names: Sequence[str], loose: Collection[str]) -> dict[int, thrift.Value]:
+    """The fields of a FileMetaData without rows. The Arrow schema is slow to parse, so it is there only if needed."""
+    columns = [footer.schema.field(name) for name in names]
+    schema = pa.schema([field.with_type(loosened(field.type)) if field.name in loose else field for field in columns])
     _, root = thrift.struct({4: thrift.binary(b"schema"), 5: thrift.int32(len(names))})
+    elements = thrift.structs([root, *(element for name in names for element in footer.elements[name])])
+    fields = {1: thrift.int32(1), 2: elements, 3: thrift.int64(0), 4: thrift.structs([])}
+    if parse_footer(thrift.struct(fields)[1]).schema_arrow.equals(schema):
+        return fields
     _, note = thrift.struct({1: thrift.binary(b"ARROW:schema"), 2: thrift.binary(base64.b64encode(schema.serialize()))})
-    elements = [element for name in names for element in footer.elements[name]]
-    return thrift.structs([root, *elements]), thrift.structs([note])
+    return fields | {5: thrift.structs([note])}
 
 
 class PieceFile:

@@ -1,6 +1,6 @@
 """Decodes ranges of rows of one row group, with the best reader for each leaf."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -29,6 +29,8 @@ BLOB_CHUNK_FACTOR = 3
 # Column chunks up to this size are read from their start: finding their pages would cost as much.
 SMALL_CHUNK = 32 << 10
 SMALL_REMOTE_GROUP = 1 << 20
+# A store starts on all stretches of a read at once. So many bytes may lie in those after each leaf's first.
+MAX_SCATTERED_BYTES = 32 << 20
 # A dictionary's longest entry may swell a chunk to this many times its usual size before that is guarded against.
 MAX_SWELLING = 8
 _MIN_GUARDED_STEP = 16
@@ -63,7 +65,7 @@ def read_group(
                 if decoder is None:
                     rest = after(ranges, given) if given else ranges
                     decoder = _Decoder(fetcher, footer, group, rest, chunks, budget, only_arrow=is_declined)
-                ready = [decoder.read(total - given)]
+                ready = [decoder.read()]
             except DeclinedError:
                 if is_declined:
                     raise pa.ArrowInvalid("its pages do not decode") from None
@@ -74,14 +76,18 @@ def read_group(
                 raise
             fetcher.check_unchanged()
             given += ready[0].num_rows
-            if given == total:
+            if not decoder.rows_left:
                 decoder = None
+            if given == total:
                 fetcher.close()
             yield ready.pop()  # A suspended read must not keep the chunk that it gave away.
 
 
 class _Decoder:
-    """Steps through some leaves of a row group, with a reader for the numbers, for each of blobs, and Arrow's."""
+    """Steps through some leaves of a row group, with a reader for the numbers, for each of blobs, and Arrow's.
+
+    Of a remote file it may take on only the first of `ranges`, with `rows_left` rows.
+    """
 
     def __init__(
         self,
@@ -102,7 +108,12 @@ class _Decoder:
         self._step = -(-rows // max(1, round(decoded / self._chunk_bytes)))
 
         maps = {} if row_count(ranges) == rows else _maps_worth_having(fetcher, footer, group, chunks)
-        runs = {leaf: _runs(footer, leaf, chunks[leaf], maps.get(leaf), ranges, rows) for leaf in others}
+        while True:
+            runs = {leaf: _runs(footer, leaf, chunks[leaf], maps.get(leaf), ranges, rows) for leaf in others}
+            if not fetcher.file.remote or _scattered_bytes(runs.values()) <= MAX_SCATTERED_BYTES:
+                break
+            ranges = ranges[: len(ranges) // 2]
+        self.rows_left = row_count(ranges)
         fetcher.announce([span for one in runs.values() for span in one.all_spans])
         guard(fetcher, footer, group, chunks, runs, maps, unbounded=set(others).difference(blobs))
         for leaf in set(others).difference(blobs):
@@ -120,13 +131,14 @@ class _Decoder:
         numbers = [NumberReader(fetcher, forms, chunks, maps, rows, ranges)] if forms else []
         self._readers: list[NumberReader | ArrowReader | BlobReader] = [*numbers, *self._arrow, *self._blobs]
 
-    def read(self, most: int) -> pa.RecordBatch:
-        count = most if most <= self._step * 5 // 4 else self._step
+    def read(self) -> pa.RecordBatch:
+        count = self.rows_left if self.rows_left <= self._step * 5 // 4 else self._step
         for blob in self._blobs:
             count = blob.fit(count, self._chunk_bytes * 5 // 4)
         for reader in self._arrow:
             reader.step = max(count, self._step)
         batch = self._join([reader.read(count) for reader in self._readers])
+        self.rows_left -= count
         size = batch.get_total_buffer_size()
         if size > self._chunk_bytes * (1 + len(self._blobs)) + 2 * CHUNK_BYTES and self._budget.may_shrink:
             self._step = max(1, count * self._chunk_bytes // size)
@@ -168,6 +180,10 @@ def _maps_worth_having(fetcher: Fetcher, footer: Footer, group: int, chunks: Map
             if max(chunk.total_uncompressed_size, chunk.num_values) > SMALL_CHUNK
         }
     return map_pages(fetcher, footer, group, chunks)
+
+
+def _scattered_bytes(runs: Iterable[PageRuns]) -> int:
+    return sum(stop - start for one in runs for start, stop in one.spans[1:])
 
 
 def _runs(footer: Footer, leaf: int, chunk: Chunk, found: PageMap | None, ranges: Ranges, rows: int) -> PageRuns:

@@ -1,4 +1,4 @@
-"""Estimates the memory that a row group's columns take, from the file's content alone."""
+"""Estimates the size of a row as Arrow. The order of a shuffle depends on it, and so on every constant here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -10,26 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xloader.context import ReadContext
-from xloader.formats.parquet.blobs import holds_blobs
 from xloader.formats.parquet.chunks import Chunk
 from xloader.formats.parquet.excerpt import open_excerpt
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
 from xloader.formats.parquet.guard import guard
 from xloader.formats.parquet.pagemap import PageRuns
-from xloader.formats.parquet.pages import HUGE_PAGE, Page, pages
+from xloader.formats.parquet.pages import pages
 from xloader.formats.unify import is_bytes, parts_of, storage
-from xloader.storage import File
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
 
-STREAM_BUFFER = 32 << 10
-
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
-# Encodings under which a value may take far less room than it has bytes.
-_SHARING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
-# A chunk up to this size is taken for one page. A larger one is asked for its page headers.
-_SMALL_CHUNK = 2 << 20
-_SHORT_VALUE = 128  # A dictionary whose average entry is no longer is not worth a sample.
+_SHORT_VALUE = (
+    128  # A dictionary whose average entry is no longer is not worth a sample, unless it may hide a long one.
+)
+_HARMLESS_BYTES = 64 << 20  # What all rows may come to, if each repeats an entry as long as the whole dictionary.
+_MAX_SAMPLED_DICTIONARY = 2 << 20
 _SAMPLE_ROWS, _SAMPLE_STEP = 128, 16
 
 
@@ -37,69 +33,57 @@ _SAMPLE_ROWS, _SAMPLE_STEP = 128, 16
 class ColumnSize:
     rows: int
     decoded: int  # The whole group's values, as Arrow.
-    streaming: int  # The pages and dictionaries that an open reader holds.
 
 
-def measure(file: File, footer: Footer, group: int, columns: Sequence[str]) -> list[ColumnSize | None]:
+def measure(footer: Footer, group: int, columns: Sequence[str]) -> list[ColumnSize | None]:
     leaves = [leaf for name in columns for leaf in footer.leaves.get(name, ())]
     sound: dict[int, Chunk] = {}
-    with suppress(*ARROW_FAULTS):  # Entries are found much faster together than one by one.
+    with suppress(pa.ArrowInvalid):  # Entries are found much faster together than one by one.
         sound = dict(zip(leaves, footer.chunks(group, leaves), strict=True))
-    each = partial(_measure_column, file, footer, group, sound)
-    return list(map_in_threads(each, columns, REMOTE_THREADS) if file.remote else map(each, columns))
+    each = partial(_measure_column, footer, group, sound)
+    return list(map_in_threads(each, columns, REMOTE_THREADS) if footer.file.remote else map(each, columns))
 
 
-def _measure_column(file: File, footer: Footer, group: int, sound: Mapping[int, Chunk], name: str) -> ColumnSize | None:
+def _measure_column(footer: Footer, group: int, sound: Mapping[int, Chunk], name: str) -> ColumnSize | None:
     """None if the file lacks the column, or if its entry is damaged, which a read will report."""
     if (leaves := footer.leaves.get(name)) is None:
         return None
     try:
         chunks = [sound[leaf] for leaf in leaves] if sound else footer.chunks(group, leaves)
-    except ARROW_FAULTS:
+    except pa.ArrowInvalid:
         return None
     rows = footer.rows(group)
-    sizes = [_measure_leaf(file, footer, group, leaf, chunk) for leaf, chunk in zip(leaves, chunks, strict=True)]
-    offsets = 4 * rows * any(part.num_fields == 1 for part in parts_of(footer.schema.field(name).type))
-    return ColumnSize(rows, offsets + sum(size.decoded for size in sizes), sum(size.streaming for size in sizes))
+    size = 4 * rows * any(part.num_fields == 1 for part in parts_of(footer.schema.field(name).type))
+    for leaf, chunk in zip(leaves, chunks, strict=True):
+        size += max(0, chunk.num_values) * (_WIDTHS.get(chunk.physical_type) or footer.columns[leaf].length)
+        size += _value_bytes(footer, group, leaf, chunk) if chunk.physical_type == "BYTE_ARRAY" else 0
+    return ColumnSize(rows, size)
 
 
-def _measure_leaf(file: File, footer: Footer, group: int, leaf: int, chunk: Chunk) -> ColumnSize:
-    context, rows = ReadContext(verify=False), footer.rows(group)
+def _value_bytes(footer: Footer, group: int, leaf: int, chunk: Chunk) -> int:
+    """A value that is in a dictionary, or shares a prefix, may take far less room than it has bytes."""
     stored, values = max(0, chunk.total_uncompressed_size), max(0, chunk.num_values)
-    is_shared = chunk.physical_type == "BYTE_ARRAY" and not _SHARING.isdisjoint(chunk.encodings)
-    first: list[Page] = []
-    if stored > _SMALL_CHUNK or is_shared:
-        walk = pages(lambda count, place: file.read(context, place, place + count), chunk)
-        first = list(islice(walk, 4 if stored > _SMALL_CHUNK else 1))
-    entries = max(0, first[0].entries) if first else 0
-    if first and stored > _SMALL_CHUNK:
-        page, dictionary = max(page.size for page in first), first[0].size * bool(entries)
-    else:
-        dictionary = stored // 2 * chunk.has_dictionary_page
-        page = stored - dictionary
-    # Arrow keeps its largest page decompressed, its latest as stored, and a copy of the dictionary.
-    compressed = page * max(0, chunk.total_compressed_size) // max(1, stored)
-    streaming = STREAM_BUFFER + page + min(page, compressed, _SMALL_CHUNK) + dictionary
-    if holds_blobs(footer, leaf, chunk):
-        # A huge page counts as stored too: reads that start together turn their pages together.
-        streaming = stored if stored <= _SMALL_CHUNK else page + compressed * (page > HUGE_PAGE)
-
-    guesses = [stored if chunk.physical_type == "BYTE_ARRAY" else 0]
-    if is_shared and entries:
-        guesses.append(values * first[0].size // entries)
-    if is_shared and dictionary <= _SMALL_CHUNK and (not entries or first[0].size > _SHORT_VALUE * entries):
-        guesses.append(int(rows * _sample(file, footer, group, leaf, chunk, context)))
-    width = _WIDTHS.get(chunk.physical_type) or footer.columns[leaf].length
-    return ColumnSize(rows, values * width + max(guesses), streaming)
+    if not chunk.uses_dictionary and "DELTA_BYTE_ARRAY" not in chunk.encodings:
+        return stored
+    if 0 <= chunk.value_bytes <= values * stored:
+        return max(stored, chunk.value_bytes)
+    context = ReadContext(verify=False)
+    first = next(pages(lambda count, place: footer.file.read(context, place, place + count), chunk), None)
+    entries, dictionary = (first.entries, first.size) if first and first.entries else (0, 0)
+    guesses = [stored, values * dictionary // max(1, entries)]
+    may_hide_long = values >= 2 * entries and values * dictionary > _HARMLESS_BYTES
+    if dictionary <= _MAX_SAMPLED_DICTIONARY and (not entries or dictionary > _SHORT_VALUE * entries or may_hide_long):
+        guesses.append(int(footer.rows(group) * _sample(footer, group, leaf, chunk, context)))
+    return max(guesses)
 
 
-def _sample(file: File, footer: Footer, group: int, leaf: int, chunk: Chunk, context: ReadContext) -> float:
+def _sample(footer: Footer, group: int, leaf: int, chunk: Chunk, context: ReadContext) -> float:
     """The bytes of text or binary in an average row among the group's first."""
     rows = size = 0
     start, stop = chunk.span
     runs = {leaf: PageRuns.whole(chunk, footer.rows(group))}
-    with closing(Fetcher(file, context)) as fetcher:
-        fetcher.announce([(start, min(stop, start + _SMALL_CHUNK))])
+    with closing(Fetcher(footer.file, context)) as fetcher:
+        fetcher.announce([(start, min(stop, start + _MAX_SAMPLED_DICTIONARY))])
         try:
             guard(fetcher, footer, group, {leaf: chunk}, runs, {}, unbounded=[leaf])
             reader, numbers = open_excerpt(fetcher, footer, {leaf: chunk}, runs, (), streams=True)

@@ -105,14 +105,14 @@ class ParquetSource(Source):
         self._samples = samples
         self._token = token
         self._refusals = refusals
-        self._plans: dict[tuple[str, ...], tuple[pa.Schema, Footprint, Budget]] = {}
+        self._plans: dict[tuple[str, ...], tuple[pa.Schema, Budget]] = {}
         self._costs: dict[tuple[str, ...], ReadCosts] = {}
 
     def place(self, unit: int, row: int) -> str:
         return f"{self._group_name(unit)}, row {row}"
 
     def footprint(self, columns: Sequence[str]) -> Footprint:
-        return self._plan(columns)[1]
+        return Footprint(self._plan(columns)[1].row_bytes, self._read_costs(columns).peak_bytes)
 
     def seek_rows(self, columns: Sequence[str]) -> int:
         return self._read_costs(columns).seek_rows
@@ -165,7 +165,7 @@ class ParquetSource(Source):
         self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext
     ) -> Generator[pa.RecordBatch, None, tuple[Ranges, Exception | None]]:
         """Returns the rows that it did not reach, and why."""
-        schema, _, budget = self._plan(columns)
+        schema, budget = self._plan(columns)
         given = 0
         try:
             with closing(self._read_stored(unit, ranges, columns, budget, context)) as batches:
@@ -192,7 +192,7 @@ class ParquetSource(Source):
             yield Lost(row_count(ranges))
             return
         footer = self._footer(self._file(unit), context)
-        survey = DamageSurvey(footer, int(self._groups[unit]), self._plan(columns)[2], context)
+        survey = DamageSurvey(footer, int(self._groups[unit]), self._plan(columns)[1], context)
         present = [column for column in columns if column in footer.leaves]
         refuse_unsupported(self._file(unit).url, footer, int(self._groups[unit]), present)
         damaged = iter(present) if len(present) == 1 else survey.damaged_columns(present, ranges)
@@ -244,33 +244,27 @@ class ParquetSource(Source):
         if (costs := self._costs.get(key := tuple(columns))) is None:
             costs = ReadCosts(1, CHUNK_BYTES)
             if self._samples:
-                unit, row_bytes = self._samples[0], self._plan(columns)[2].row_bytes
+                unit, row_bytes = self._samples[0], self._plan(columns)[1].row_bytes
                 footer = self._footer(self._file(unit), ReadContext())
                 costs = read_costs(footer, int(self._groups[unit]), columns, row_bytes)
             self._costs[key] = costs
         return costs
 
-    def _plan(self, columns: Sequence[str]) -> tuple[pa.Schema, Footprint, Budget]:
+    def _plan(self, columns: Sequence[str]) -> tuple[pa.Schema, Budget]:
         if (plan := self._plans.get(key := tuple(columns))) is None:
             _refuse(self._refusals, columns)
             schema = pa.schema([self.schema.field(name) for name in columns], self.schema.metadata)
-            footprint = self._measure(columns)
             encoded = any(pa.types.is_dictionary(part) for kind in schema.types for part in parts_of(kind))
-            budget = Budget(footprint.row_bytes, not encoded)
-            plan = self._plans[key] = schema, footprint, budget
+            plan = self._plans[key] = schema, Budget(self._row_bytes(columns), not encoded)
         return plan
 
-    def _measure(self, columns: Sequence[str]) -> Footprint:
-        samples = []
-        for unit in self._samples:
-            file = self._file(unit)
-            samples.append(measure(file, self._footer(file, ReadContext()), int(self._groups[unit]), columns))
-        row_bytes, streaming = 0.0, 0
+    def _row_bytes(self, columns: Sequence[str]) -> int:
+        samples = [
+            measure(self._footer(self._file(unit), ReadContext()), int(self._groups[unit]), columns)
+            for unit in sorted(self._samples)
+        ]
+        row_bytes = 0.0
         for place in range(len(columns)):
-            sizes = [size for sample in samples if (size := sample[place])] or [ColumnSize(1, 8, 0)]
+            sizes = [size for sample in samples if (size := sample[place])] or [ColumnSize(1, 8)]
             row_bytes += sum(size.decoded for size in sizes) / sum(size.rows for size in sizes)
-            streaming += max(size.streaming for size in sizes)
-        row_bytes = max(1, math.ceil(row_bytes))
-        whole = row_bytes * int(self.units.rows.max(initial=1))
-        # Between chunks, Arrow keeps the room for the next one.
-        return Footprint(row_bytes, min(whole, streaming + CHUNK_BYTES * 3 // 2))
+        return max(1, math.ceil(row_bytes))
