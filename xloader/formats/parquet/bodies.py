@@ -22,6 +22,7 @@ from xloader.waiting import check_stopped
 LARGE_PAGE = 4 << 20  # A larger one is not read whole for a few of its values.
 LARGE_VALUE = 4096  # Only values of this average size make up for a step of Python, or a read, for each.
 SEEKABLE_CODECS = ("UNCOMPRESSED", "SNAPPY")
+BARELY_SHRUNK = 0.9  # Snappy that keeps this share of the size is mostly long literals, which a pass can skip.
 _MAX_BLOCK = 1 << 20
 _READ_BYTES = 1 << 20
 _MAX_PADDING = 8  # Some writers end a page with a few zeros.
@@ -97,7 +98,9 @@ class PlainPage:
         if self.is_streamed:
             return self._stream(np.arange(self.count) if rows is None else rows)
         # Finding the places in a page that Snappy has shrunk costs more than reading all of it.
-        is_quicker_whole = rows is None and not self._page.entries and self._page.stored_size < 0.9 * self._page.size
+        is_quicker_whole = (
+            rows is None and not self._page.entries and self._page.stored_size < BARELY_SHRUNK * self._page.size
+        )
         can_seek = self._is_large and self._compression in SEEKABLE_CODECS and self._fetcher.descriptor is not None
         found = (self._seek() if can_seek and not is_quicker_whole else None) or self._hold()
         return found if rows is None else found.at(rows)

@@ -10,7 +10,7 @@ from xloader.context import ReadContext
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet import excerpt
 from xloader.formats.parquet.blobs import holds_blobs
-from xloader.formats.parquet.bodies import LARGE_PAGE, SEEKABLE_CODECS
+from xloader.formats.parquet.bodies import BARELY_SHRUNK, LARGE_PAGE, SEEKABLE_CODECS
 from xloader.formats.parquet.chunks import Chunk
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
@@ -141,7 +141,8 @@ def _leaf_costs(
     if is_blob and pages.is_mapped:
         huge = max(largest, held_dictionary) > LARGE_PAGE
         if huge and is_local and chunk.compression in SEEKABLE_CODECS:
-            page, dictionary, held = min(page, _SEEK_COST), min(dictionary, _SEEK_COST), 0
+            page, dictionary = min(page, _SEEK_COST), min(dictionary, _SEEK_COST)
+            held *= stored < BARELY_SHRUNK * size  # Such a page is held if all of it is wanted.
         elif huge and chunk.compression in STREAM_CODECS:  # As far as the last value wanted, and only those are kept.
             held = max(largest, held_dictionary) + 2 * CHUNK_BYTES
     elif (
@@ -149,7 +150,7 @@ def _leaf_costs(
         and pages.is_mapped
         and not is_checked
         and size * pages.typical >= _SPARSE_PAGE
-        and stored >= 0.9 * size
+        and stored >= BARELY_SHRUNK * size
     ):
         page = page * pages.indexed + (_SEEK_COST + decoding * pages.typical / 8) * (1 - pages.indexed)
     seek = page + dictionary * pages.indexed + (_LEAF_COST if is_native else _ARROW_LEAF_COST)

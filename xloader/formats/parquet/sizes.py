@@ -65,12 +65,12 @@ def _value_bytes(footer: Footer, group: int, leaf: int, chunk: Chunk) -> int:
     stored, values = max(0, chunk.total_uncompressed_size), max(0, chunk.num_values)
     if not chunk.uses_dictionary and "DELTA_BYTE_ARRAY" not in chunk.encodings:
         return stored
-    if 0 <= chunk.value_bytes <= values * stored:
-        return max(stored, chunk.value_bytes)
     context = ReadContext(verify=False)
     first = next(pages(lambda count, place: footer.file.read(context, place, place + count), chunk), None)
     entries, dictionary = (first.entries, first.size) if first and first.entries else (0, 0)
     guesses = [stored, values * dictionary // max(1, entries)]
+    if 0 <= chunk.value_bytes <= values * stored:
+        return max(*guesses, chunk.value_bytes)
     may_hide_long = values >= 2 * entries and values * dictionary > _HARMLESS_BYTES
     if dictionary <= _MAX_SAMPLED_DICTIONARY and (not entries or dictionary > _SHORT_VALUE * entries or may_hide_long):
         guesses.append(int(footer.rows(group) * _sample(footer, group, leaf, chunk, context)))
