@@ -39,6 +39,11 @@ def check_chain(recipe: Recipe, verb: str) -> None:
         raise UsageError("take counts batches, so it must follow batch. For the first n rows, use .slice(0, n).")
     if verb in ("shard", "batch") and verb in before:
         raise UsageError(f"The dataset has had {verb} already. Call it once, on the dataset from before that.")
+    if verb == "shuffle" and recipe.maps_after_batch:
+        raise UsageError(
+            "shuffle after batch and map reads as if the map got neighbouring rows, but rows are always shuffled "
+            "first. Write .shuffle(...) before .batch(...)."
+        )
     for earlier in _CANNOT_FOLLOW.get(verb, ()):
         if earlier in before:
             raise UsageError(

@@ -44,10 +44,14 @@ class Dataset:
     repeat, take.
     """
 
-    __slots__ = ("_recipe",)
+    __slots__ = ("_loader", "_recipe")
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
+        self._loader: Loader[Batch] | None = None  # Counts the loops straight over this object.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._recipe,)
 
     @property
     def schema(self) -> pa.Schema:
@@ -80,7 +84,9 @@ class Dataset:
         return True
 
     def __iter__(self) -> Iterator[Batch]:
-        return iter(self.to_numpy())
+        """NumPy batches. Each loop over this object is the next epoch; a copy or a derived dataset starts afresh."""
+        self._loader = self._loader or self.to_numpy()
+        return self._loader._loop_apart()
 
     def slice(self, start: int | None = None, stop: int | None = None) -> Dataset:
         """Keeps these rows of the stored order, counted as Python's slices do."""
@@ -179,7 +185,8 @@ class Dataset:
         step = Map(fn, wants_rng, 0 if processes is None else whole_number(processes, "processes", 0))
         if mix := self._recipe.mix:
             return self._then("map", mix=replace(mix, maps=(*mix.maps, step)))
-        return self._each("map", lambda source: replace(source, maps=(*source.maps, step)))
+        mapped = self._each("map", lambda source: replace(source, maps=(*source.maps, step)))
+        return mapped._then("map", maps_after_batch=self._recipe.batch is not None)
 
     def repeat(self, epochs: int | None = None) -> Dataset:
         """Makes one pass cover several epochs, or go on without end. A batch never spans two."""
@@ -191,7 +198,9 @@ class Dataset:
     def take(self, steps: int) -> Dataset:
         """Ends a pass after `steps` batches."""
         steps, before = whole_number(steps, "steps", 0), self._recipe.take
-        return self._then("take", take=steps if before is None else min(steps, before))
+        if resumption := self._recipe.resumption:
+            resumption = replace(resumption, point=replace(resumption.point, steps_in_pass=0))
+        return self._then("take", take=steps if before is None else min(steps, before), resumption=resumption)
 
     def cache(self, folder: str | os.PathLike[str] | None = None, *, limit: int | str | None = None) -> Dataset:
         """Keeps remote bytes on local disk, `limit` at most."""
@@ -228,10 +237,9 @@ class Dataset:
         return write_state(self._recipe.identity, point, mixings_for(self._recipe))
 
     def resume(self, state: Mapping[str, Any]) -> Dataset:
-        """The dataset that starts at `state`. A `take` counts from there."""
+        """The dataset that starts at `state`. It finishes a `take` that came before; a later one counts from there."""
         count_rows(self._recipe)
-        resumption = read_state(self._recipe.identity, state)
-        return self._then("resume", resumption=replace(resumption, point=replace(resumption.point, steps_in_pass=0)))
+        return self._then("resume", resumption=read_state(self._recipe.identity, state))
 
     def to_numpy(self) -> Loader[Batch]:
         """A loader of dicts of NumPy arrays."""

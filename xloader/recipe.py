@@ -97,6 +97,7 @@ class Recipe:
     prefetch: int | None = None
     resumption: Resumption | None = None
     synthetic: bool = False
+    maps_after_batch: bool = False
 
     @property
     def maps(self) -> tuple[Map, ...]:

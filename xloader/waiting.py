@@ -2,8 +2,10 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+_POLL_SECONDS = 0.1
 
 
 class StoppedError(BaseException):
@@ -13,6 +15,7 @@ class StoppedError(BaseException):
 class _Worker(threading.local):
     turns: threading.Semaphore | None = None
     stopped: threading.Event | None = None
+    poll: Callable[[], None] | None = None
 
 
 _worker = _Worker()
@@ -47,6 +50,23 @@ def holding(lock: threading.Lock) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def polling(poll: Callable[[], None]) -> Iterator[None]:
+    """Has this thread's `wait_for` call `poll` now and then, which may raise to end the wait."""
+    before, _worker.poll = _worker.poll, poll
+    try:
+        yield
+    finally:
+        _worker.poll = before
+
+
+def wait_for(condition: threading.Condition, predicate: Callable[[], bool]) -> None:
+    poll = _worker.poll
+    while not condition.wait_for(predicate, _POLL_SECONDS if poll else None):
+        assert poll
+        poll()
 
 
 def check_stopped() -> None:

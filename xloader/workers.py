@@ -82,7 +82,7 @@ class Workers:
         self.check_running()
         if not task.done:
             with self._lock:
-                self._task_done.wait_for(lambda: task.done or self._stopped.is_set())
+                waiting.wait_for(self._task_done, lambda: task.done or self._stopped.is_set())
             self.check_running()
         if task.error is not None:
             raise task.error

@@ -1,8 +1,8 @@
 """When a loader moves on, and what its state says."""
 
+import copy
 import itertools
 import pickle
-import warnings
 
 import pyarrow.compute as pc
 import pytest
@@ -29,7 +29,11 @@ def epochs(dataset):
     return [run[start : start + 5] for start in range(0, 40, 5)]
 
 
-def test_each_loop_is_a_new_epoch_and_a_dataset_starts_afresh(dataset, epochs):
+def first_steps(loader, count):
+    return steps(itertools.islice(loader, count))
+
+
+def test_each_loop_is_a_new_epoch_and_a_new_loader_starts_afresh(dataset, epochs):
     loader = dataset.to_numpy()
     assert [steps(loader) for _ in range(3)] == epochs[:3]
     assert len({str(epoch) for epoch in epochs}) == 8
@@ -56,21 +60,71 @@ def test_iter_and_a_peek_use_nothing_up(dataset, epochs):
     assert [steps(loader), steps(loader)] == [epochs[1][2:], epochs[2]]
 
 
-def test_the_third_abandoned_pass_in_a_row_warns(dataset, epochs):
+def test_loops_straight_over_a_dataset_go_on_and_its_copies_start_afresh(dataset, epochs):
+    own = dataset.options()
+    assert [steps(iter(own)), first_steps(own, 3), first_steps(own, 1), steps(iter(own))] == [
+        epochs[0],
+        epochs[1][:3],
+        epochs[2][:1],
+        epochs[2],
+    ]
+    copies = [own.options(), copy.copy(own), copy.deepcopy(own), pickle.loads(pickle.dumps(own)), own.to_numpy()]
+    assert [steps(iter(each)) for each in copies] == [epochs[0]] * 5
+    assert steps(iter(own)) == epochs[3]
+
+
+def test_a_loop_that_breaks_is_followed_by_the_next_epoch_and_its_state_names_the_break(dataset, epochs):
     loader = dataset.to_numpy()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for epoch in range(2):
-            assert steps([next(iter(loader)), next(iter(loader))]) == [epochs[epoch][0]] * 2
-            assert steps(loader) == epochs[epoch]
-        for epoch in range(3, 8):
-            loader.set_epoch(epoch)
-            next(iter(loader))
-    assert not caught
+    for epoch in range(3):
+        assert first_steps(loader, 3) == epochs[epoch][:3]
+        assert loader.state_dict() == dataset.state_after(5 * epoch + 3)
+    loader.load_state_dict(loader.state_dict())
+    assert [steps(loader), steps(loader)] == [epochs[2][3:], epochs[3]]
+
+
+@pytest.mark.parametrize("take", [None, 7])
+def test_an_endless_stream_goes_on_where_a_loop_broke(dataset, epochs, take):
+    loader = (dataset.repeat() if take is None else dataset.repeat().take(take)).to_numpy()
+    seen = [step for count in (3, 6, 7, 4) for step in first_steps(loader, count)]
+    assert seen == list(itertools.chain(*epochs[:4]))
+
+
+def test_peeks_count_from_the_third_in_a_row(dataset, epochs):
     loader = dataset.to_numpy()
-    with pytest.warns(xl.LoaderWarning, match="set_epoch.*repeat"):
-        for _ in range(3):
-            next(iter(loader))
+    for epoch in range(2):
+        assert [first_steps(loader, 2), first_steps(loader, 1)] == [epochs[epoch][:2], epochs[epoch][:1]]
+        assert steps(loader) == epochs[epoch]
+    assert [first_steps(loader, 1) for _ in range(5)] == [epochs[epoch][:1] for epoch in (2, 2, 2, 3, 4)]
+    endless = dataset.repeat().to_numpy()
+    assert [first_steps(endless, 2) for _ in range(4)] == [epochs[0][:2]] * 3 + [epochs[0][2:4]]
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("repeat", [1, None])
+def test_set_epoch_outranks_a_break(dataset, epochs, count, repeat):
+    loader = dataset.repeat(repeat).to_numpy()
+    for epoch in (0, 0, 0, 0, 1, 1, 5, 2):
+        loader.set_epoch(epoch)
+        assert first_steps(loader, count) == epochs[epoch][:count]
+
+
+def test_peeks_from_within_a_loop_leave_it_and_its_state_alone(dataset, epochs):
+    loader = dataset.to_numpy()
+    for step, _ in enumerate(loader, 1):
+        if step == 3:
+            assert first_steps(loader, 1) == epochs[1][:1]
+        assert loader.state_dict() == dataset.state_after(step)
+    assert steps(loader) == epochs[1]
+
+
+def test_a_slow_old_iterator_does_not_hold_later_loops_back(dataset, epochs):
+    loader = dataset.repeat(2).to_numpy()
+    old = iter(loader)
+    for _ in range(3):
+        next(old)
+    for epoch in (2, 4, 6):
+        assert first_steps(loader, 3) == epochs[epoch][:3]
+        next(old)
 
 
 def test_set_epoch_moves_freely_but_not_behind_a_loaded_state(dataset, epochs):
@@ -138,7 +192,17 @@ def test_a_loaded_state_goes_on_as_the_unbroken_loader_does(dataset, repeat, tak
     assert next_twenty(passes(resumed)) == next_twenty(stream)
 
 
-def test_take_counts_from_a_resume(dataset, epochs):
+@pytest.mark.parametrize("repeat", [1, None])
+def test_resume_and_load_state_dict_both_finish_a_take(dataset, epochs, repeat):
+    shaped = dataset.repeat(repeat).take(4)
+    loaded, resumed = shaped.to_numpy(), shaped.resume(shaped.state_after(1)).to_numpy()
+    loaded.load_state_dict(shaped.state_after(1))
+    assert steps(loaded) == steps(resumed) == epochs[0][1:4]
+    assert steps(loaded) == steps(resumed)
+    assert steps(dataset.repeat(repeat).resume(shaped.state_after(1)).take(4)) == epochs[0][1:]
+
+
+def test_take_counts_from_a_state_that_had_none(dataset, epochs):
     assert steps(dataset.repeat().take(4).resume(dataset.state_after(3))) == epochs[0][3:] + epochs[1][:2]
     assert dataset.resume(dataset.state_after(3)).state_after(4) == dataset.state_after(7)
 

@@ -150,6 +150,37 @@ for batch in dataset.map(lambda batch: time.sleep(0.2) or batch):
     assert process.communicate(timeout=60)[1].splitlines()[-1] == "KeyboardInterrupt"
 
 
+def test_ctrl_c_ends_a_tensorflow_loop_that_waits_and_no_later_one(folder):
+    body = """
+import os, signal, threading, time
+import tensorflow as tf
+from xloader import workers
+workers._JOIN_SECONDS = 0
+signal.signal(signal.SIGINT, signal.default_int_handler)
+spec = {"id": tf.TensorSpec([None], tf.int64)}
+
+def stall(batch):
+    os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()
+
+stalling = dataset.map(stall).options(prefetch=0).to_tf(spec=spec)
+for loop in (all, lambda batches: all(batches.skip(0)), tf.function(lambda batches: next(iter(batches)))):
+    try:
+        loop(stalling)
+    except KeyboardInterrupt:
+        print("interrupted")
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print(len(next(iter(dataset.map(lambda batch: time.sleep(0.3) or {"id": batch["id"]}).to_tf(spec=spec)))["id"]))
+"""
+    process = run(folder, body)
+    try:
+        assert process.communicate(timeout=200)[0].split() == ["interrupted"] * 3 + ["8"]
+    finally:
+        process.kill()
+
+
 def test_a_forked_child_reads_on_its_own(folder):
     body = """
 import os

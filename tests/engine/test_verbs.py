@@ -37,6 +37,7 @@ def test_verbs_in_any_order_that_means_the_same(opened):
         (lambda ds: ds.map(dict).filter(ID > 1), "filter after map"),
         (lambda ds: ds.fill_nulls().filter(ID > 1), "stored values"),
         (lambda ds: ds.batch(2).take(3).repeat(), "repeat after take"),
+        (lambda ds: ds.batch(2).map(dict).shuffle(), r"Write \.shuffle\(\.\.\.\) before \.batch"),
         (lambda ds: ds.take(3), r"\.slice\(0, n\)"),
         (lambda ds: ds.batch(2).batch(2), "batch already"),
         (list, r"Add \.batch\(n\)"),

@@ -1,5 +1,7 @@
 """The same batches, over the same memory, as each framework's own kind of dataset."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -129,11 +131,25 @@ def test_tf_data_goes_on_from_it_an_epoch_for_each_pass(dataset):
     assert steps(dataset.to_tf(epoch=5)) == run[35:]
 
 
-def test_a_tf_pass_left_before_its_last_batch_starts_again(dataset):
-    ours = dataset.to_tf()
-    assert steps(ours.take(6)) == steps(dataset)[:6]
-    assert steps(ours) == steps(dataset)
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_tf_pass_that_is_left_early_counts_unless_it_is_a_peek(dataset, mapped):
+    ours, run = (dataset.map(dict) if mapped else dataset).to_tf(), steps(dataset.repeat(6))
+    for epoch, count in [(0, 1), (0, 2), (0, 3), (1, 6), (2, 2), (2, 2), (2, 2), (3, 7)]:
+        assert steps(ours.take(count)) == run[7 * epoch :][:count]
     assert not workers()
+
+
+@pytest.mark.parametrize("take", [None, 12])
+@pytest.mark.parametrize("columns", [["id", "point"], ["id", "tokens"]])
+def test_an_endless_tf_stream_goes_on_at_the_very_batch_where_it_was_left(folder, columns, take):
+    stream = xl.open(folder, columns=columns, schema=POINT).shuffle(0).batch(4).repeat()
+    stream = stream.decode(tokens=xl.Pad()) if "tokens" in columns else stream
+    ours = (stream if take is None else stream.take(take)).to_tf()
+    seen = []
+    for count in (3, 12, 7, 11, 5):
+        assert steps(ours.take(2)) == steps(stream.take(len(seen) + 2))[-2:]
+        seen += steps(itertools.islice(ours, count))
+    assert seen == steps(stream.take(38))
 
 
 def test_to_tf_starts_mid_epoch_only_when_passes_stay_whole(dataset):
@@ -142,9 +158,12 @@ def test_to_tf_starts_mid_epoch_only_when_passes_stay_whole(dataset):
         resumed.to_tf()
     assert steps(resumed.repeat().to_tf().take(9)) == steps(resumed.repeat().take(9).to_tf()) == run[3:12]
     assert steps(resumed.take(4).to_tf()) == run[3:7]
+    with pytest.raises(xl.UsageError, match="4 steps that are left"):
+        resumed.take(6).to_tf()
+    stream = dataset.repeat().take(6)
     with pytest.warns(xl.LoaderWarning, match="cardinality is unknown"):
-        uneven = resumed.take(6).to_tf()
-    assert [steps(uneven), steps(uneven)] == [run[3:7], run[7:13]]
+        uneven = stream.resume(stream.state_after(2)).to_tf()
+    assert [steps(uneven), steps(uneven)] == [run[2:6], run[6:12]]
     assert steps(dataset.resume(dataset.state_after(7)).to_tf()) == run[7:14]
 
 

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from support.tfrecords import write_examples
 
+import xloader as xl
+
 FORMATS = ["parquet", "tfrecord", "gzip"]
 
 
@@ -32,7 +34,8 @@ def write_numbered(folder, file_rows, kind="parquet", group=None, first=0, **col
 
 
 def steps(batches):
-    """Each batch's ids, without stand-ins."""
+    """Each batch's ids, without stand-ins. Of a dataset, those of its first loop."""
+    batches = batches.to_numpy() if isinstance(batches, xl.Dataset) else batches
     return [np.asarray(b["id"])[np.asarray(b["_valid"]) if "_valid" in b else ...].tolist() for b in batches]
 
 

@@ -80,7 +80,7 @@ def test_text_and_ragged_columns_pass(tmp_path):
 
 
 def test_a_wrapper_on_one_process_counts_on_from_a_loaded_state(train):
-    dataset = train.resume(train.state_after(13 + 5)).to_torch().dataset
+    dataset = train.resume(train.state_after(13 + 5)).to_torch().batches
     loader = accelerator().prepare(DataLoader(dataset, batch_size=None))
     expected = planned(train, 4)
     assert [ids(loader) for _ in range(3)] == [expected[1][5:], *expected[2:]]

@@ -67,6 +67,14 @@ def test_a_limited_epoch_is_followed_by_a_new_order(train):
     }
 
 
+@pytest.mark.parametrize("limit", [1, 5])
+def test_limited_epochs_of_an_endless_stream_follow_each_other_and_resume(train, tmp_path, limit):
+    limits = {"max_epochs": 5, "limit_train_batches": limit}
+    unbroken = fit(train.repeat(), saver(tmp_path), **limits)
+    assert unbroken.steps == list(itertools.chain(*planned(train)))[: 5 * limit]
+    assert fit(train.repeat(), ckpt_path=tmp_path / f"{2 * limit}.ckpt", **limits).steps == unbroken.steps[2 * limit :]
+
+
 def test_predict_rebuilds_the_loader(train):
     class Hooked(Recorder):
         def predict_dataloader(self):

@@ -60,7 +60,7 @@ def test_a_device_that_is_not_there_is_refused_at_once(train, device):
 
 def test_a_device_is_refused_in_worker_processes(train):
     with pytest.raises(xl.UsageError, match="worker processes"):
-        next(iter(DataLoader(train.to_torch(device="meta").dataset, batch_size=None, num_workers=1)))
+        next(iter(DataLoader(train.to_torch(device="meta").batches, batch_size=None, num_workers=1)))
 
 
 class Stream:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import time
 import weakref
 from collections.abc import Generator, Mapping
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from xloader.arguments import whole_number
 from xloader.engine.passes import HeadStart, Item, Pass, Present, Stride
@@ -17,6 +18,8 @@ from xloader.plan.schedule import Schedule
 from xloader.plan.state import read_state, write_state
 from xloader.ranks import ALONE, find_placement
 from xloader.recipe import Recipe
+
+_AnyLoader = TypeVar("_AnyLoader", bound="Loader[Any]")
 
 
 class Loader(Generic[Item]):
@@ -102,6 +105,18 @@ class Loader(Generic[Item]):
             self._progress.reschedule(self._schedule, start_of(self._recipe, self._schedule))
         return self._schedule
 
+    def _loop_apart(self) -> Generator[Item, None, None]:
+        """A loop that moves this loader on, but leaves it no rows read ahead and no processes."""
+        self._current_schedule()
+        return iter(copy.copy(self))
+
+    def _peek(self: _AnyLoader) -> _AnyLoader:
+        """A double whose loops leave this loader's position alone, even if they reach the end."""
+        self._current_schedule()
+        double = copy.copy(self)
+        double._progress = copy.deepcopy(self._progress)
+        return double
+
     def _iterate(self, stride: Stride, present: Present[Item] | None = None) -> Generator[Item, None, None]:
         schedule, progress, tally = self._current_schedule(), self._progress, self._tally
         if not self._has_warned:
@@ -136,9 +151,6 @@ class Loader(Generic[Item]):
                         yield item
                         return
                     yield item
-        except GeneratorExit:
-            running.stop()
-            progress.note_abandoned()
-            raise
         finally:
+            progress.leave(claim)
             running.stop()

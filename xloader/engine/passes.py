@@ -28,10 +28,14 @@ Present = Callable[[Bundle], Sequence[Item]]
 
 
 class Stride(NamedTuple):
-    """Every `every`-th step, from step `first` of the pass: for processes that share one rank's steps."""
+    """Every `every`-th step, from step `first` of the pass: for processes that share one rank's steps.
+
+    The pass's first `singles` steps are each delivered alone.
+    """
 
     first: int = 0
     every: int = 1
+    singles: int = 0
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,7 @@ class Pass(Generic[Item]):
             step = 0
             while steps is None or step < steps:
                 count = self._pace.bundle if steps is None else max(1, min(self._pace.bundle, steps - 1 - step))
+                count = 1 if done + step < self._stride.singles else count
                 if (done + step) % self._stride.every == self._stride.first:
                     yield _Ticket(epoch, position + step * step_rows, lanes, done + step, count)
                 step += count

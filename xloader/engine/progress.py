@@ -1,34 +1,43 @@
 """Where a loader stands: where its next pass starts, and how far the latest one got."""
 
-import warnings
 from dataclasses import dataclass
 
-from xloader.errors import LoaderWarning
 from xloader.plan.schedule import Point, Schedule
 
-_ABANDONED_TO_WARN = 3
+# A loop that is left after this many batches at most is a peek, and uses nothing up.
+PEEK_STEPS = 2
+_FREE_PEEKS = 2  # In a row. More of them are a program's way of training, and must not see the same rows for ever.
 
 
 @dataclass
 class Claim:
-    """A pass's hold on the start that it bound. `set_epoch` and `load` void it, so that its end moves nothing."""
+    """A pass's hold on the start that it bound. Claims are numbered in turn, and a void one moves nothing."""
 
     start: Point
-    generation: int
+    number: int
     steps: int = 0
+    is_open: bool = True
 
 
 class Progress:
+    """A pass that is left early moves the start only for the next claim, so the state still names where it stopped."""
+
     def __init__(self, schedule: Schedule, start: Point, resumed: bool) -> None:
         self._schedule = schedule
-        self._origin = self.start = start
+        self._origin = self._start = start
         self._resumed = resumed
         self._only_forward = False
-        self._latest: Claim | None = None
+        self._latest: Claim | None = None  # The one that the state follows.
+        self._counted: Claim | None = None  # The unfinished one that the next start follows.
         self._finished: Claim | None = None
-        self.generation = 0
-        self._unfinished = 0
-        self._warned = False
+        self._claims = self._first_valid = self._peeks = 0
+        self.changes = 0
+
+    @property
+    def start(self) -> Point:
+        """Where the next pass begins."""
+        counted = self._counted
+        return self._schedule.after_break(counted.start, counted.steps) if counted else self._start
 
     @property
     def point(self) -> Point:
@@ -44,30 +53,52 @@ class Progress:
         claim = self._latest or (self._finished if steps else None)
         return self._schedule.after(claim.start, max(0, claim.steps - steps)) if claim else self.start
 
+    def holds(self, claim: Claim) -> bool:
+        return claim.number >= self._first_valid
+
     def claim(self) -> Claim:
-        self.note_abandoned()
-        self._unfinished += 1
-        return Claim(self.start, self.generation)
+        self._claims += 1
+        self.changes += 1
+        return Claim(self.start, self._claims)
 
     def hand_over(self, claim: Claim, steps: int) -> None:
-        claim.steps = steps
-        if claim.generation == self.generation:
-            self._latest = claim
+        is_first, claim.steps = not claim.steps, steps
+        if not self.holds(claim):
+            return
+        self._latest = claim
+        self.changes += 1
+        if steps > PEEK_STEPS:
+            self._counted, self._first_valid, self._peeks = claim, claim.number, 0
+        elif is_first:
+            self._peeks += 1
+        if self._peeks > _FREE_PEEKS:
+            self._counted = claim
+
+    def leave(self, claim: Claim) -> None:
+        """After a peek from within another loop, the state follows that loop again."""
+        claim.is_open = False
+        self.changes += 1
+        if self._latest is claim and self._counted and self._counted.is_open:
+            self._latest = self._counted
 
     def finish(self, claim: Claim) -> None:
-        if claim.generation == self.generation:
+        if self.holds(claim):
             self._move(self._schedule.next_pass(claim.start))
             self._finished = claim
 
-    def note_abandoned(self) -> None:
-        if self._unfinished >= _ABANDONED_TO_WARN and not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"{self._unfinished} loops in a row have left this loader before its end, so each began with the same "
-                "batches. For new ones, call set_epoch(epoch) before each loop, or keep one iterator over .repeat().",
-                LoaderWarning,
-                stacklevel=3,
-            )
+    def skip(self, claim: Claim) -> None:
+        """For a pass that was left at an unknown step."""
+        if self.holds(claim):
+            self._move(self._schedule.skip_passes(claim.start, 1))
+
+    def take_back(self, start: Point, steps: int) -> None:
+        """The latest pass, if it began at `start`, handed its batches over in bundles of which `steps` were taken."""
+        if self._counted and self._counted.start == start:
+            self._counted.steps = steps
+
+    def go_on_from(self, point: Point) -> None:
+        if point != self.start:
+            self._move(point)
 
     def load(self, point: Point) -> None:
         self._origin, self._resumed, self._only_forward = point, True, False
@@ -75,26 +106,24 @@ class Progress:
 
     def set_epoch(self, epoch: int) -> None:
         number = self._schedule.pass_number
-        ahead = epoch - number(self.start)
         if self._resumed and epoch < number(self._origin):
             # The caller counts from 0 again after a restart. Once it caught up, it would have epochs read twice.
             self._only_forward = True
-        if ahead > 0:
-            self._move(self._schedule.skip_passes(self.start, ahead))
-        elif ahead < 0 and not self._only_forward:
-            self._move(self._schedule.skip_passes(self._origin, epoch - number(self._origin)))
-        else:
-            self._latest = None  # The next loop begins at `start`, whatever a peek took.
+        base = self.start if self._only_forward else self._origin
+        self.go_on_from(self._schedule.skip_passes(base, max(0, epoch - number(base))))
+        # A loop that has fetched ahead from this very start stays valid.
+        self._start, self._latest, self._counted, self._peeks = self.start, None, None, 0
+        self.changes += 1
 
     def reschedule(self, schedule: Schedule, start: Point) -> None:
         """For a job that began after the loader was made. Only a loaded state keeps its lanes."""
-        epoch = self._schedule.pass_number(self.start)
-        self._schedule = schedule
+        before = self.start
+        epoch, self._schedule = self._schedule.pass_number(before), schedule
         if not self._resumed:
             self._origin = start
-            self._move(schedule.skip_passes(start, epoch))
+        self._move(before if self._resumed else schedule.skip_passes(start, epoch))
 
     def _move(self, start: Point) -> None:
-        self.start, self._latest, self._finished = start, None, None
-        self.generation += 1
-        self._unfinished, self._warned = 0, False
+        self._start, self._latest, self._counted, self._finished = start, None, None, None
+        self._first_valid, self._peeks = self._claims + 1, 0
+        self.changes += 1

@@ -48,6 +48,15 @@ class Schedule:
         return steps
 
     @property
+    def rows(self) -> int:
+        """The rows of a first pass over all ranks. Like `num_rows`, a whole epoch counts a dropped remainder."""
+        steps, dealer = len(self), self.dealer
+        if self.take is None:
+            return (dealer.rows or 0) * (self.repeat or 0)
+        end = self._within_pass(Point(0, 0, 1), steps)
+        return end.epoch * (dealer.rows or 0) + end.position
+
+    @property
     def is_seamless(self) -> bool:
         """Whether each pass begins with the step that would have followed the pass before."""
         return self.take is None or self.repeat is None
@@ -96,6 +105,13 @@ class Schedule:
             return Point(point.epoch + self.repeat - point.epochs_in_pass, 0, self.lanes or point.lanes)
         end = self._within_pass(point, self.steps_left(point) or 0)
         return Point(end.epoch, end.position, end.lanes, point.passes + 1)
+
+    def after_break(self, point: Point, steps: int) -> Point:
+        """The start that follows a pass left after `steps`: there on an endless stream, and else the next epoch."""
+        if self.repeat is not None:
+            return self.next_pass(point)
+        end = self._within_pass(point, steps)
+        return replace(end, passes=end.passes + (self.take is not None), steps_in_pass=0)
 
     def skip_passes(self, point: Point, passes: int) -> Point:
         """The start of the pass that many after the one that `point` is in."""

@@ -27,7 +27,7 @@ for dispatch in (None, False):
     with pytest.raises(xl.UsageError, match=r"Add \.shard\(\)"):
         accelerator.prepare(shuffled.batch(4).to_torch())
     with pytest.raises(xl.UsageError, match="no DataLoader around it"):
-        next(iter(accelerator.prepare(DataLoader(train.to_torch().dataset, batch_size=None))))
+        next(iter(accelerator.prepare(DataLoader(train.to_torch().batches, batch_size=None))))
 
 report["gathered"] = []
 for batch in accelerator.prepare(shuffled.shard().batch(7, remainder="pad").to_torch()):

@@ -5,110 +5,44 @@ A call from TensorFlow into Python costs as much for each array as a small batch
 changes how malloc behaves for the whole process, and logs an error if its iterator lives until exit.
 """
 
-import itertools
-import warnings
-import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-from xloader import arrays
-from xloader.columns import batches
-from xloader.engine.assembly import Bundle
-from xloader.engine.loader import Loader
-from xloader.engine.pace import pace_of
-from xloader.errors import LoaderWarning, SchemaError, UsageError
+from xloader.errors import SchemaError
 from xloader.facades.targets import Targets
+from xloader.facades.tensorflow import interrupts
+from xloader.facades.tensorflow.bridge import Bridge
 from xloader.facades.tensorflow.eager import with_quick_loops
-from xloader.facades.tensorflow.probing import probe
-from xloader.facades.tensorflow.signature import Signature, declared
-from xloader.facades.tensorflow.stacks import Stacks
 from xloader.recipe import Recipe
 
-Flat = list[NDArray[Any]]
 
+class _Bookmark:
+    """The place of the latest batch that was taken. A table, since a strategy would mirror a variable."""
 
-class _Bridge(Loader[Flat]):
-    """Gives a batch as a flat list of arrays. With `stacks` it gives several, along one more leading axis."""
-
-    _takes_strings = True
-
-    def __init__(self, recipe: Recipe, spec: dict[str, Any] | None) -> None:
-        super().__init__(recipe, self._flatten)
-        self._open: dict[int, Generator[Flat, None, None]] = {}
-        self._numbers = itertools.count()
-        specs = self._pipeline.specs
-        if spec is not None and not recipe.maps:
-            raise UsageError("spec= describes what a map gives, and this dataset has none. Leave it out.")
-        if recipe.maps:
-            specs = probe(recipe, specs) if spec is None else declared(spec)
-        self.signature = Signature(specs, None if recipe.maps else self._constant_rows())
-        stacks = Stacks(self.signature, self._pipeline.decoders[0].strings)
-        self.stacks = stacks if stacks.fits and pace_of(self._pipeline).bundle > 1 else None
-
-    def cardinality(self) -> int:
-        schedule, start = self._current_schedule(), self._progress.start
-        first = schedule.steps_left(start)
-        if first is None:
-            return tf.data.INFINITE_CARDINALITY
-        if schedule.take is None and (start.position or start.epochs_in_pass):
-            raise UsageError(
-                "to_tf() cannot start in the middle of a pass, because Keras would take the short first pass for the "
-                "length of every epoch. Add .repeat() and give fit() steps_per_epoch, or add .take(steps)."
+    def __init__(self) -> None:
+        with tf.init_scope(), tf.device("CPU"):
+            self._table = tf.lookup.experimental.MutableHashTable(
+                tf.int64, tf.int64, [-1, 0], checkpoint=False, experimental_is_anonymous=True
             )
-        if first == len(schedule):
-            return first
-        warnings.warn(
-            f"The resumed first pass has {first} batches and later ones {len(schedule)}, so the cardinality is "
-            "unknown, and Keras would cut every epoch to the first. Put .repeat() before .take().",
-            LoaderWarning,
-            stacklevel=4,
-        )
-        return tf.data.UNKNOWN_CARDINALITY
 
-    def open_pass(self) -> tuple[NDArray[np.int64], np.int64]:
-        """A token, and the pass's steps or -1.
+    def read(self) -> tf.Tensor:
+        return self._table.lookup(tf.constant(0, tf.int64))
 
-        The token is the pass's number, in memory that tf.data adopts. It goes with the iterator, and ends the pass.
-        """
-        token, steps = arrays.empty((1,), np.int64), self._current_schedule().steps_left(self._progress.start)
-        token[0] = number = next(self._numbers)
-        weakref.finalize(token, self._open.pop, number, None).atexit = False
-        return token, np.int64(-1 if steps is None else steps)
-
-    def fetch(self, token: NDArray[np.int64]) -> Flat:
-        number = int(token[0])
-        if number not in self._open:
-            self._open[number] = iter(self)
-        return next(self._open[number])
-
-    def _flatten(self, bundle: Bundle) -> list[Flat]:
-        if self._recipe.maps:
-            self.signature.check(bundle.columns)
-        if self.stacks:
-            return [self.stacks.flatten(bundle.columns, bundle.steps)]
-        return [self.signature.flatten(batch) for batch in batches.split(bundle.columns, bundle.steps)]
-
-    def _constant_rows(self) -> int | None:
-        dealer, start = self._current_schedule().dealer, self._progress.start
-        if dealer.rows is None or dealer.remainder != "keep":
-            return dealer.batch
-        shorts = ((dealer.rows - position) % dealer.step_rows for position in (0, start.position))
-        return dealer.batch if all(short < dealer.world_size for short in shorts) else None
+    def write(self, place: tf.Tensor) -> None:
+        self._table.insert(tf.constant(0, tf.int64), place)
 
 
-def _map_inline(dataset: tf.data.Dataset, function: Callable[[Any], Any]) -> tf.data.Dataset:
+def _map_inline(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
     """`Dataset.map` sends each element to a pool of threads and back, which takes longer than making a batch."""
-    from tensorflow.python.data.ops.map_op import _MapDataset  # Private, so only padded batches depend on it.
+    from tensorflow.python.data.ops.map_op import _MapDataset  # Private, so only stacks that need a map use it.
 
     return _MapDataset(dataset, function, use_inter_op_parallelism=False, preserve_cardinality=True)
 
 
 def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[str, Any] | None) -> tf.data.Dataset:
-    bridge = _Bridge(recipe, spec)
+    bridge = Bridge(recipe, spec)
     if epoch is not None:
         bridge.set_epoch(epoch)
     signature, cardinality = bridge.signature, bridge.cardinality()
@@ -121,24 +55,36 @@ def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[s
             raise SchemaError("The batches have no columns, which a tf.data.Dataset cannot hold. Select at least one.")
         return tf.data.Dataset.range(0)
 
+    interrupts.listen()
     plainly, stacks = tf.autograph.experimental.do_not_convert, bridge.stacks
+    bookmark = _Bookmark() if bridge.marks_places else None
+    needs_a_map = stacks and (stacks.padded or bookmark)
+
+    def open_pass(_: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        return tuple(tf.numpy_function(bridge.open_pass, [bookmark.read()] if bookmark else [], [tf.int64] * 2))
 
     def fetch(token: tf.Tensor) -> Any:
-        flat = tf.numpy_function(bridge.fetch, [token], (stacks or signature).dtypes, name="xloader")
-        batch = (stacks or signature).restore(iter(tf.nest.flatten(flat)))
+        dtypes = (stacks or signature).dtypes + [tf.int64] * bridge.marks_places
+        flat = iter(tf.nest.flatten(tf.numpy_function(bridge.fetch, [token], dtypes, name="xloader")))
+        batch = (stacks or signature).restore(flat)
         if stacks is None:
             return targets.arrange(batch)
+        places = (tf.ensure_shape(each, [None, 2]) for each in flat)
         # Unlike `unbatch`, this hands out slices without copying them.
-        return tf.data.Dataset.from_tensor_slices(batch if stacks.padded else targets.arrange(batch))
+        return tf.data.Dataset.from_tensor_slices((batch, *places) if needs_a_map else targets.arrange(batch))
+
+    def take_out(batch: dict[str, Any], *place: tf.Tensor) -> Any:
+        assert stacks
+        if bookmark:
+            bookmark.write(*place)
+        return targets.arrange(stacks.cut(batch))
 
     # Each function in the graph adds milliseconds to the start of every epoch, so there are few.
-    opened = tf.data.Dataset.range(1).map(
-        plainly(lambda _: tuple(tf.numpy_function(bridge.open_pass, [], [tf.int64] * 2)))
-    )
+    opened = tf.data.Dataset.range(1).map(plainly(open_pass))
     tokens = opened.flat_map(plainly(lambda token, steps: tf.data.Dataset.from_tensors(token).repeat(steps)))
     dataset = tokens.flat_map(plainly(fetch)).take(cardinality) if stacks else tokens.map(plainly(fetch))
-    if stacks and stacks.padded:
-        dataset = _map_inline(dataset, plainly(lambda batch: targets.arrange(stacks.cut(batch))))
+    if needs_a_map:
+        dataset = _map_inline(dataset, plainly(take_out))
     if cardinality != tf.data.UNKNOWN_CARDINALITY:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
     options = tf.data.Options()

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from xloader.callers import caller
 from xloader.errors import UsageError
-from xloader.facades.torch.callers import caller
 from xloader.ranks import ALONE, find_placement
 
 
@@ -41,6 +41,11 @@ def preparation_under_way() -> Preparation | None:
     return Preparation(
         accelerator.device if places else None, accelerator.num_processes, accelerator.use_stateful_dataloader
     )
+
+
+def is_skipping_batches() -> bool:
+    """`skip_first_batches` builds its own loader around `loader.dataset`, and takes that for batches."""
+    return caller("accelerate.data_loader", "skip_first_batches") is not None
 
 
 @contextmanager

@@ -18,11 +18,15 @@ from xloader.plan.mixings import Mixings
 
 @dataclass
 class Round:
-    """One loop over a `DataLoader`. The first worker to come binds its start for all, and the last to end ends it."""
+    """One loop over a `DataLoader`. The first worker to come binds its start for all.
+
+    If it `is_watched`, the main process reports each batch that is taken. Otherwise the last worker to end ends it.
+    """
 
     claim: Claim
     mixings: Mixings
     workers: int
+    is_watched: bool
     joined: set[int] = field(default_factory=set)
     ended: set[int] = field(default_factory=set)
 
@@ -35,22 +39,30 @@ class Notes:
 
     @property
     def is_amid_a_round(self) -> bool:
-        return any(each.claim.generation == self.progress.generation for each in self.rounds.values())
+        return any(self.progress.holds(each.claim) for each in self.rounds.values())
+
+    @property
+    def watched_claim(self) -> Claim | None:
+        claims = [each.claim for each in self.rounds.values() if each.is_watched]
+        return max(claims, key=lambda claim: claim.number, default=None)
 
     def opens_a_round(self, key: Hashable, worker: int) -> bool:
         """A key comes again if the program seeds torch before each loop."""
         return key not in self.rounds or worker in self.rounds[key].joined
 
-    def join(self, key: Hashable, worker: int, workers: int) -> Round:
+    def join(self, key: Hashable, worker: int, workers: int, is_watched: bool) -> Round:
         if self.opens_a_round(key, worker):
-            self.rounds = {
-                other: each
-                for other, each in self.rounds.items()
-                if each.claim.generation == self.progress.generation or len(each.joined) < each.workers
-            }
-            self.rounds[key] = Round(self.progress.claim(), self.mixings, workers)
+            self.leave_rounds()
+            self.rounds[key] = Round(self.progress.claim(), self.mixings, workers, is_watched)
         self.rounds[key].joined.add(worker)
         return self.rounds[key]
+
+    def leave_rounds(self) -> None:
+        """Before another loop starts. Rounds that a slow worker has yet to join are kept for it."""
+        for each in self.rounds.values():
+            if not each.is_watched:
+                self.progress.skip(each.claim)
+        self.rounds = {key: each for key, each in self.rounds.items() if len(each.joined) < each.workers}
 
     def end(self, key: Hashable, worker: int) -> None:
         if joined := self.rounds.get(key):
@@ -62,7 +74,7 @@ class Notes:
 class Board:
     """`Notes` in a private temporary folder, which reaches forked and spawned processes alike.
 
-    It is read at a loop's start and end, never for a batch. Its lock goes with a process that is killed.
+    Workers read it at a loop's start and end, never for a batch. Its lock goes with a process that is killed.
     """
 
     def __init__(self, notes: Notes) -> None:

@@ -1,6 +1,5 @@
-"""The `IterableDataset`. It holds the position, because trainers rebuild the `DataLoader` around it."""
+"""`loader.batches`. It holds the position, because trainers rebuild the `DataLoader` around it."""
 
-import copy
 import os
 import weakref
 from collections.abc import Generator, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
+from xloader.callers import caller
 from xloader.engine.assembly import Bundle
 from xloader.engine.loader import Loader
 from xloader.engine.passes import Stride
@@ -19,15 +19,19 @@ from xloader.errors import StateError, UsageError
 from xloader.facades.targets import Targets
 from xloader.facades.torch.accelerate import refuse_second_sharding
 from xloader.facades.torch.board import Board, Notes
-from xloader.facades.torch.callers import caller
 from xloader.facades.torch.tensors import each_step
 from xloader.facades.torch.transfer import Courier, Transfer
+from xloader.facades.torch.watching import watch_starting_iterator
 from xloader.plan.state import write_state
 from xloader.recipe import Recipe
 
 
 def _present(targets: Targets, bundle: Bundle) -> list[Any]:
     return list(map(targets.arrange, each_step(bundle.columns, bundle.steps)))
+
+
+def _stacks_rows(collate: object) -> bool:
+    return collate is default_collate or str(getattr(collate, "__module__", "")).startswith("transformers.")
 
 
 class TorchDataset(Loader[Any], IterableDataset[Any]):
@@ -40,6 +44,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
         self._board: Board | None = None
         # The rest is used only in a worker process.
         self._rounds = 0
+        self._is_watched = False
         self._state_to_load: Mapping[str, Any] | None = None
         self._round_start: dict[str, Any] | None = None
         self._ended_claim: Claim | None = None
@@ -63,9 +68,14 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
         """The batches of the next loop, which must have an end."""
         return self._current_schedule().steps_left(self._progress.start) or 0
 
+    @property
+    def rows(self) -> int:
+        """The rows of a whole loop, over all ranks."""
+        return self._current_schedule().rows
+
     def __iter__(self) -> Any:
         fetcher = caller("_utils.fetch", "__init__")
-        if fetcher and fetcher.get("dataset") is self and fetcher.get("collate_fn") is default_collate:
+        if fetcher and fetcher.get("dataset") is self and _stacks_rows(fetcher.get("collate_fn")):
             raise UsageError(
                 "This dataset gives whole batches, which the DataLoader would stack into batches of batches. "
                 "Pass batch_size=None to it, and set the size with .batch(n)."
@@ -74,9 +84,12 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
 
     def peek(self) -> Iterator[Any]:
         """A loop that leaves the position alone, even if it reaches the end."""
-        double = copy.copy(self)
-        double._progress = copy.copy(self._progress)
-        return double._loop()
+        return self._peek()._loop()
+
+    def give_back(self, steps: int) -> None:
+        """Makes an endless stream go on where it was left, but for `steps` batches that were fetched and not used."""
+        with self._in_step():
+            self._progress.go_on_from(self._progress.point_before(steps))
 
     def state_dict(self) -> dict[str, Any]:
         return self.state_before(0)
@@ -129,13 +142,28 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
         with self._in_step() as notes:
             self._current_schedule()
             if notes:
+                notes.leave_rounds()
                 notes.rounds.clear()
-        with closing(self._iterate(Stride(), present)) as parcels:
-            for parcel in parcels:
-                if self._board and self.is_between_passes:
-                    with self._in_step():  # Workers that live on must learn that the epoch has ended.
-                        pass
-                yield targets.arrange(next(parcel)) if is_lazy else courier.receive(parcel)
+        try:
+            with closing(self._iterate(Stride(), present)) as parcels:
+                for parcel in parcels:
+                    if self._board and self.is_between_passes:
+                        self._tell_workers()
+                    yield targets.arrange(next(parcel)) if is_lazy else courier.receive(parcel)
+        finally:
+            self._tell_workers()
+
+    def _tell_workers(self) -> None:
+        """Those that live on must learn where a loop without them has ended."""
+        with suppress(FileNotFoundError), self._in_step():  # At exit, the board may go before a loop does.
+            pass
+
+    def _note_taken(self, steps: int) -> None:
+        with self._in_step() as notes:
+            if notes and (claim := notes.watched_claim):
+                self._progress.hand_over(claim, steps)
+                if steps == self._schedule.steps_left(claim.start):
+                    self._progress.finish(claim)
 
     def _is_in_a_worker(self) -> bool:
         """A loader that a worker made for itself is that worker's alone."""
@@ -147,6 +175,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
         # A spawned worker cannot see this process's group. If the job is half set up, the loop will say so.
         with self._in_step(), suppress(UsageError):
             self._current_schedule()
+        self._is_watched = watch_starting_iterator(self, self._note_taken)
         if self._board is None:
             self._board = Board(Notes(self._progress, self._mixings))
 
@@ -159,7 +188,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
             yield None
             return
         with self._board.open() as notes:
-            if notes.progress.generation > self._progress.generation or self._is_in_a_worker():
+            if notes.progress.changes > self._progress.changes or self._is_in_a_worker():
                 self._progress, self._mixings = notes.progress, notes.mixings
             notes.progress = self._progress
             yield notes
@@ -198,7 +227,7 @@ class _WorkerLoop(Iterator[Any]):
             if dataset._state_to_load is not None and notes.opens_a_round(self._key, worker.id):
                 Loader.load_state_dict(dataset, dataset._state_to_load)
                 notes.mixings = dataset._mixings
-            self._round = notes.join(self._key, *self._stride)
+            self._round = notes.join(self._key, worker.id, worker.num_workers, dataset._is_watched)
         dataset._state_to_load = dataset._ended_claim = None
         dataset._round_start = write_state(dataset._recipe.identity, self._round.claim.start, self._round.mixings)
         self._schedule = dataset._current_schedule()
@@ -216,7 +245,8 @@ class _WorkerLoop(Iterator[Any]):
             self._batches = dataset._iterate(self._stride)
         batch = next(self._batches)
         self._done += 1
-        self._end_if_done()
+        if not self._round.is_watched:
+            self._end_if_done()
         return batch
 
     def state_dict(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ means to do shows in the loop itself, which is on the stack whenever it calls.
 
 from typing import Any
 
-from xloader.facades.torch.callers import caller
+from xloader.callers import caller
 from xloader.facades.torch.dataset import EndlessDataset, TorchDataset
 
 
@@ -37,6 +37,11 @@ def start_epoch(loop: Any, dataset: TorchDataset) -> bool:
         elif not getattr(loop.epoch_loop, "restarted_on_train_batch_end", False):
             # The restart enters a finished epoch again, and would take one batch of the next for it.
             return False
+    if isinstance(dataset, EndlessDataset):
+        # A run's first iterator is made before this call. A later one is made after it, and drops what was fetched.
+        if loop.trainer.current_epoch and not (loop.restarting or getattr(loop, "is_resuming", False)):
+            dataset.give_back(_fetched_ahead(loop))
+        return True
     # The number that the sampler is given runs ahead after some restarts.
     dataset.set_epoch(loop.trainer.current_epoch)
     return True
@@ -49,7 +54,7 @@ def _load_missed_state(loop: Any, dataset: TorchDataset) -> None:
         return
     stateful = (each for each in loop._combined_loader.flattened if hasattr(each, "load_state_dict"))
     for loader, state in zip(stateful, states, strict=False):
-        if getattr(loader, "dataset", None) is dataset:
+        if getattr(loader, "batches", None) is dataset:
             dataset.load_state_dict(state)
             if _fetched_ahead(loop):
                 iter(loop._data_fetcher)

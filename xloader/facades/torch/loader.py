@@ -7,12 +7,13 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Sampler
 
+from xloader.callers import caller
 from xloader.engine.stats import Stats
 from xloader.errors import UsageError
 from xloader.facades.targets import Targets
 from xloader.facades.torch import accelerate, lightning
-from xloader.facades.torch.callers import caller
 from xloader.facades.torch.dataset import EndlessDataset, TorchDataset
+from xloader.facades.torch.rows import CountedRows, Rows
 from xloader.facades.torch.transfer import Device, Transfer
 from xloader.recipe import Recipe
 
@@ -40,48 +41,56 @@ class _EpochSampler(Sampler[None]):
 class TorchLoader(DataLoader[Any]):
     """Takes `DataLoader`'s arguments, because Lightning builds it anew from them."""
 
-    dataset: TorchDataset
+    batches: TorchDataset
     sampler: _EpochSampler
 
-    def __init__(self, dataset: TorchDataset, *arguments: Any, **options: Any) -> None:
+    def __init__(self, dataset: Rows, *arguments: Any, **options: Any) -> None:
         super().__init__(dataset, *arguments, **options)
+        self.batches = dataset.batches
         # torch takes no sampler along with an iterable dataset, and refuses to have one assigned.
-        vars(self)["sampler"] = _EpochSampler(dataset)
+        vars(self)["sampler"] = _EpochSampler(self.batches)
         self._preparation: accelerate.Preparation | None = None
 
+    @property
+    def dataset(self) -> Rows | TorchDataset:
+        """Has the length of a loop in rows. To loop over it in another `DataLoader`, take `batches`."""
+        return self.batches if accelerate.is_skipping_batches() else vars(self)["dataset"]
+
+    @dataset.setter
+    def dataset(self, rows: Rows) -> None:
+        vars(self)["dataset"] = rows  # Where Lightning looks for it.
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        if self.num_workers:
-            return super().__iter__()
         # Keras looks at a few batches before it trains, which may be all that a resumed epoch has left.
         if caller("trainers.trainer", "_symbolic_build") or caller("torch_data_loader_adapter", "get_tf_dataset"):
-            return self.dataset.peek()
+            return self.batches.peek()
         return self._loop()
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return len(self.batches)
 
     def __bool__(self) -> bool:
         return True
 
     def state_dict(self) -> dict[str, Any]:
         """The state after the batches handed over so far: JSON-ready, and the same on every rank."""
-        return self.dataset.state_before(lightning.unused_batches())
+        return self.batches.state_before(lightning.unused_batches())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop go on from `state`."""
-        self.dataset.load_state_dict(state)
+        self.batches.load_state_dict(state)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop the one with this number, but never goes back behind a loaded state."""
-        self.dataset.set_epoch(epoch)
+        self.batches.set_epoch(epoch)
 
     def stats(self) -> Stats:
         """Totals since the loader was made, for this rank."""
-        return self.dataset.stats()
+        return self.batches.stats()
 
     def close(self) -> None:
         """Stops the threads of any loop under way. The loader can be used again."""
-        self.dataset.close()
+        self.batches.close()
 
     def __enter__(self) -> "TorchLoader":
         return self
@@ -98,13 +107,13 @@ class TorchLoader(DataLoader[Any]):
     def _is_accelerate_prepared(self) -> bool:
         """Reading this is all that `Accelerator.prepare` does to a loader for which it is true."""
         if preparation := accelerate.preparation_under_way():
-            if preparation.processes > 1 and not self.dataset.is_sharded:
+            if preparation.processes > 1 and not self.batches.is_sharded:
                 raise UsageError(
                     f"accelerator.prepare() does not shard this loader, so all {preparation.processes} processes would "
                     "get the same rows. Add .shard() to the dataset, or .shard(0, 1) if that is meant."
                 )
-            if self.dataset.transfer.device is None:
-                self.dataset.transfer = Transfer.of(self.dataset.transfer.pin_memory, preparation.device)
+            if self.batches.transfer.device is None:
+                self.batches.transfer = Transfer.of(self.batches.transfer.pin_memory, preparation.device)
             self._preparation = preparation
         return True
 
@@ -116,16 +125,18 @@ class TorchLoader(DataLoader[Any]):
         if self.sampler.skips_epoch:
             self.sampler.skips_epoch = False
             return
-        with closing(iter(self.dataset)) as batches:
+        with closing(iter(self.batches)) as batches:
             if self._preparation is None:
                 yield from batches
                 return
             with accelerate.announced_loop() as loop:
                 for batch in batches:
-                    loop.end_of_dataloader = self.dataset.is_between_passes
+                    loop.end_of_dataloader = self.batches.is_between_passes
                     yield batch
 
 
 def torch_loader(recipe: Recipe, targets: Targets, pin_memory: bool, device: Device | None) -> TorchLoader:
-    kind = EndlessDataset if recipe.repeat is None and recipe.take is None else TorchDataset
-    return TorchLoader(kind(recipe, targets, Transfer.of(pin_memory, device)), batch_size=None)
+    arguments = (recipe, targets, Transfer.of(pin_memory, device))
+    is_endless = recipe.repeat is None and recipe.take is None
+    rows = Rows(EndlessDataset(*arguments)) if is_endless else CountedRows(TorchDataset(*arguments))
+    return TorchLoader(rows, batch_size=None)

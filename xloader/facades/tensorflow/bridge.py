@@ -1,0 +1,126 @@
+"""The Python side of a `tf.data.Dataset`: a loader whose passes are opened and read by calls from the graph."""
+
+import itertools
+import warnings
+import weakref
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from xloader import arrays
+from xloader.callers import is_running
+from xloader.columns import batches
+from xloader.engine.assembly import Bundle
+from xloader.engine.loader import Loader
+from xloader.engine.pace import pace_of
+from xloader.engine.passes import Stride
+from xloader.engine.progress import PEEK_STEPS
+from xloader.errors import LoaderWarning, UsageError
+from xloader.facades.tensorflow.interrupts import interruptible
+from xloader.facades.tensorflow.probing import probe
+from xloader.facades.tensorflow.signature import Signature, declared
+from xloader.facades.tensorflow.stacks import Stacks
+from xloader.plan.schedule import Point
+from xloader.recipe import Recipe
+
+Flat = list[NDArray[Any]]
+
+
+class Bridge(Loader[Flat]):
+    """Gives a batch as a flat list of arrays. With `stacks` it gives several, along one more leading axis.
+
+    An endless stream goes on where a loop stopped, which may be within a stack. So with `marks_places`, a last array
+    holds each batch's place: its pass's number, and the steps that it completes.
+    """
+
+    _takes_strings = True
+
+    def __init__(self, recipe: Recipe, spec: dict[str, Any] | None) -> None:
+        super().__init__(recipe, self._flatten)
+        self._open: dict[int, Generator[Flat, None, None]] = {}
+        self._numbers = itertools.count()
+        self._latest: tuple[int, Point] | None = None
+        specs = self._pipeline.specs
+        if spec is not None and not recipe.maps:
+            raise UsageError("spec= describes what a map gives, and this dataset has none. Leave it out.")
+        if recipe.maps:
+            specs = probe(recipe, specs) if spec is None else declared(spec)
+        self.signature = Signature(specs, None if recipe.maps else self._constant_rows())
+        stacks = Stacks(self.signature, self._pipeline.decoders[0].strings)
+        self.stacks = stacks if stacks.fits and pace_of(self._pipeline).bundle > 1 else None
+
+    @property
+    def marks_places(self) -> bool:
+        return self.stacks is not None and self._recipe.repeat is None
+
+    def cardinality(self) -> int:
+        schedule, start = self._current_schedule(), self._progress.start
+        first = schedule.steps_left(start)
+        if first is None:
+            return tf.data.INFINITE_CARDINALITY
+        if first == len(schedule) and (schedule.take is not None or not (start.position or start.epochs_in_pass)):
+            return first
+        if schedule.repeat is not None:
+            raise UsageError(
+                "to_tf() cannot start in the middle of a pass, because Keras would take the short first pass for the "
+                "length of every epoch. Add .repeat() and give fit() steps_per_epoch, or add .take(steps) after "
+                f".resume(), with the {first} steps that are left at most."
+            )
+        warnings.warn(
+            f"The resumed first pass has {first} batches and later ones {len(schedule)}, so the cardinality is "
+            "unknown, and Keras would end every epoch after that many. For passes of one length, put .take() after "
+            ".resume().",
+            LoaderWarning,
+            stacklevel=4,
+        )
+        return tf.data.UNKNOWN_CARDINALITY
+
+    def open_pass(self, *place: NDArray[np.int64]) -> tuple[NDArray[np.int64], np.int64]:
+        """A token, and the pass's steps or -1. `place` is that of the latest batch that was taken.
+
+        The token is the pass's number, in memory that tf.data adopts. It goes with the iterator, and ends the pass.
+        """
+        if place and self._latest and self._latest[0] == place[0][0]:
+            self._progress.take_back(self._latest[1], int(place[0][1]))
+        token, steps = arrays.empty((1,), np.int64), self._current_schedule().steps_left(self._progress.start)
+        token[0] = number = next(self._numbers)
+        # Keras looks at a batch before it trains, and a strategy then reads ahead further than a peek may.
+        is_peek = is_running(".trainer", "_symbolic_build", "_maybe_symbolic_build")
+        self._open[number] = (self._peek() if is_peek else self)._pass(number)
+        weakref.finalize(token, self._open.pop, number, None).atexit = False
+        return token, np.int64(-1 if steps is None else steps)
+
+    def fetch(self, token: NDArray[np.int64]) -> Flat:
+        with interruptible():
+            return next(self._open[int(token[0])])
+
+    def _pass(self, number: int) -> Generator[Flat, None, None]:
+        start, done = self._progress.start, 0
+        # Only a fetch after these tells a loop from a peek.
+        for flat in self._iterate(Stride(singles=PEEK_STEPS)):
+            if self.marks_places:
+                steps, done = np.arange(done, done + len(flat[-1])) + 1, done + len(flat[-1])
+                flat[-1][:, 0], flat[-1][:, 1] = number, steps
+                self._latest = (number, start) if done > PEEK_STEPS else self._latest
+            yield flat
+
+    def _flatten(self, bundle: Bundle) -> list[Flat]:
+        if self._recipe.maps:
+            self.signature.check(bundle.columns)
+        if self.stacks:
+            places = [np.empty((bundle.steps, 2), np.int64)] if self.marks_places else []
+            return [self.stacks.flatten(bundle.columns, bundle.steps) + places]
+        return [self.signature.flatten(batch) for batch in batches.split(bundle.columns, bundle.steps)]
+
+    def _constant_rows(self) -> int | None:
+        dealer, start = self._current_schedule().dealer, self._progress.start
+        if dealer.rows is None or dealer.remainder != "keep":
+            return dealer.batch
+        shorts = ((dealer.rows - position) % dealer.step_rows for position in (0, start.position))
+        return dealer.batch if all(short < dealer.world_size for short in shorts) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_open": {}}
