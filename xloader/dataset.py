@@ -23,9 +23,10 @@ from xloader.errors import SchemaError, UsageError, unknown_column
 from xloader.facades.arrow import arrow_loader
 from xloader.facades.numpy import numpy_loader
 from xloader.facades.targets import Names, Targets
+from xloader.jobs import Authority, Job
 from xloader.plan.state import MOST_LANES, read_state, write_state
 from xloader.plan.steps import Remainder
-from xloader.ranks import Placement, find_placement
+from xloader.ranks import find_job
 from xloader.recipe import Input, Map, Recipe, Shard
 from xloader.reprs import dataset_html, dataset_text
 from xloader.values import Batch
@@ -117,19 +118,19 @@ class Dataset:
         return self._each("shuffle", lambda source: replace(source, seed=seed, memory=size))
 
     def shard(self, rank: int | None = None, world_size: int | None = None, *, lanes: int | None = None) -> Dataset:
-        """Keeps one rank's part: by default this process's, under `torch.distributed`, `torchrun` or `TF_CONFIG`.
+        """Keeps one rank's part: by default this process's, as its framework or launcher names it.
 
         The order depends on `lanes`, which is the world size unless given here or recorded in a state.
         """
         if (rank is None) != (world_size is None):
             raise UsageError("shard takes both rank and world_size, or neither.")
         if rank is None:
-            placement = find_placement()
+            job = find_job()
         else:
             size = whole_number(world_size, "world_size", 1, MOST_LANES)
-            placement = Placement(whole_number(rank, "rank", 0, size - 1), size)
+            job = Job(whole_number(rank, "rank", 0, size - 1), size, Authority.USER)
         lanes = None if lanes is None else whole_number(lanes, "lanes", 1, MOST_LANES)
-        return self._then("shard", shard=Shard(placement, lanes))
+        return self._then("shard", shard=Shard(job, lanes))
 
     def batch(self, n: int, *, remainder: Remainder = "keep") -> Dataset:
         """Gives each rank `n` rows a step. A short last step is kept, dropped, or padded and marked by `_valid`."""
@@ -217,16 +218,24 @@ class Dataset:
         return self._then("synthetic", synthetic=True)
 
     def options(
-        self, *, threads: int | None = None, prefetch: int | None = None, verify: bool | None = None
+        self, *, threads: int | None = None, prefetch: int | str | None = None, verify: bool | None = None
     ) -> Dataset:
-        """Sets the threads that work, the batches made ahead, and whether checksums are verified. `None` keeps each."""
+        """Sets the threads that work, what is made ahead, and whether checksums are verified. `None` keeps each.
+
+        `prefetch` is a number of batches, or a size such as "512MiB".
+        """
         recipe = self._recipe
+        if isinstance(prefetch, str):
+            recipe = replace(recipe, prefetch=None, prefetch_bytes=parse_size(prefetch, "prefetch"))
+        elif prefetch is not None:
+            recipe = replace(recipe, prefetch=whole_number(prefetch, "prefetch", 0), prefetch_bytes=None)
         if verify not in (None, True, False):
             raise UsageError(f"verify must be True or False, not {verify!r}.")
         return self._then(
             "options",
             threads=recipe.threads if threads is None else whole_number(threads, "threads", 1),
-            prefetch=recipe.prefetch if prefetch is None else whole_number(prefetch, "prefetch", 0),
+            prefetch=recipe.prefetch,
+            prefetch_bytes=recipe.prefetch_bytes,
             inputs=tuple(source if verify is None else replace(source, verify=verify) for source in recipe.inputs),
         )
 

@@ -1,90 +1,81 @@
 """Where this process stands in a distributed job, and how much of the machine is its own."""
 
-import json
-import math
 import os
 import sys
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import suppress
 
+from xloader.cgroups import quota_cores
 from xloader.errors import UsageError
+from xloader.frameworks import framework_job, lightning_trainer, torch_group
+from xloader.jobs import Authority, Job, Placement
+from xloader.launchers import EXPLICIT, is_loopback, launcher_job, local_ranks, local_srun_tasks, variable
 
-_EXPLICIT = "or call .shard(rank, world_size)."
-
-
-class Placement(NamedTuple):
-    rank: int
-    world_size: int
-
+__all__ = ["ALONE", "Placement", "default_threads", "find_job", "require_job", "require_placement", "usable_cores"]
 
 ALONE = Placement(0, 1)
 
 
-def find_placement() -> Placement | None:
-    """From `torch.distributed`, `RANK` and `WORLD_SIZE`, or `TF_CONFIG`; `None` if none of them has an answer yet."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return Placement(distributed.get_rank(), distributed.get_world_size())
-    rank, world_size = _variable("RANK"), _variable("WORLD_SIZE")
-    if rank is not None and world_size is not None:
-        if not 0 <= rank < world_size:
-            raise UsageError(f"RANK={rank} is no rank of WORLD_SIZE={world_size}. Correct them, {_EXPLICIT}")
-        return Placement(rank, world_size)
-    return _from_tf_config(os.environ.get("TF_CONFIG") or "{}")
+def find_job(known: Job | None = None) -> Job | None:
+    """The best account of the job now. `known` is an earlier one, which holds unless its equal or better is found."""
+    if known and known.authority is Authority.USER:
+        return known
+    found = framework_job()
+    if found is None and not (known and known.authority >= Authority.GROUP):
+        found = launcher_job()
+    return known if found is None or (known and known.authority > found.authority) else found
 
 
-def require_placement() -> Placement:
-    """As `find_placement`, for when rows are about to be dealt: half a job's settings must not pass for no job."""
-    placement = find_placement()
-    if placement is None and ((_variable("WORLD_SIZE") or 1) > 1 or _variable("RANK")):
+def require_job(known: Job | None) -> Job | None:
+    """As `find_job`, for when rows are about to be dealt: half a job's settings must not pass for no job."""
+    job = find_job(known)
+    if job is None and ((variable("WORLD_SIZE") or 1) > 1 or variable("RANK")):
         raise UsageError(
             "shard() found only one of RANK and WORLD_SIZE, and torch.distributed is not initialised. "
-            f"Set both, initialise it first, {_EXPLICIT}"
+            f"Set both, initialise it first, {EXPLICIT}"
         )
-    return placement or ALONE
+    return job
+
+
+def require_placement(known: Job | None) -> Placement:
+    return job.placement if (job := require_job(known)) else ALONE
 
 
 def default_threads() -> int:
-    """This rank's share of the cores."""
-    return max(1, usable_cores() // max(1, _variable("LOCAL_WORLD_SIZE") or 1))
+    """This rank's share of the cores. A launcher may have bound it to that share already."""
+    own, tasks = _affinity(0), local_srun_tasks() or 1
+    try:
+        ranks = local_ranks() or _ranks_nearby()
+    except UsageError:  # Only `shard()` needs the job's variables to be right.
+        ranks = 1
+    shared = max(own, _affinity(os.getppid()))
+    if tasks >= ranks and tasks > 1:
+        ranks, shared = tasks, max(own, variable("SLURM_CPUS_ON_NODE") or shared)
+    return max(1, min(own, min(shared, quota_cores() or shared) // ranks))
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _container_cores() or cores)
+    cores = _affinity(0)
+    return min(cores, quota_cores() or cores)
 
 
-def _container_cores() -> int | None:
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return math.ceil(int(quota) / int(period))
-    except (OSError, ValueError):  # No control group, or "max".
-        return None
+def _affinity(process: int) -> int:
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    with suppress(OSError):  # A parent that has ended.
+        return len(os.sched_getaffinity(process))
+    return 1
 
 
-def _variable(name: str) -> int | None:
-    text = os.environ.get(name)
-    try:
-        return int(text) if text else None
-    except ValueError:
-        raise UsageError(f"The environment variable {name} must be a whole number, not {text!r}.") from None
-
-
-def _from_tf_config(text: str) -> Placement | None:
-    try:
-        config = json.loads(text)
-        if not config.get("cluster"):
-            return None
-        kind, index = config["task"]["type"], int(config["task"]["index"])
-        # An evaluator works alone, outside the training job.
-        if kind == "evaluator":
-            return ALONE
-        tasks = [
-            (role, i) for role in ("chief", "master", "worker") for i in range(len(config["cluster"].get(role, ())))
-        ]
-        return Placement(tasks.index((kind, index)), len(tasks))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(
-            f'TF_CONFIG must be JSON whose "task" is a chief or worker of its "cluster" ({error!r}). '
-            f"Correct it, {_EXPLICIT}"
-        ) from None
+def _ranks_nearby() -> int:
+    """The ranks on this machine, where the launcher does not say: Lightning's, or `torch.multiprocessing.spawn`."""
+    if devices := getattr(lightning_trainer(), "num_devices", None):
+        return devices
+    group = torch_group()
+    world_size = group.world_size if group else variable("WORLD_SIZE") or 1
+    if world_size == 1 or (is_loopback(os.environ.get("MASTER_ADDR", "localhost")) and not local_srun_tasks()):
+        return world_size
+    local_rank = variable("LOCAL_RANK")
+    if local_rank is None:
+        return 1
+    torch = sys.modules.get("torch")
+    return min(world_size, max(local_rank + 1, torch.cuda.device_count() if torch else 0))

@@ -10,10 +10,10 @@ import pyarrow as pa
 from xloader.codecs import Codec, Pad
 from xloader.codecs.chained import Chained
 from xloader.context import CacheSettings
+from xloader.jobs import Job
 from xloader.layouts import Layout
 from xloader.plan.state import Identity, Resumption
 from xloader.plan.steps import Remainder
-from xloader.ranks import Placement
 from xloader.selection import Selection
 
 VALID = "_valid"
@@ -78,9 +78,9 @@ class Mix:
 
 @dataclass(frozen=True)
 class Shard:
-    """No `placement` means that the job had not started at `shard()`, and is looked for again at each pass."""
+    """`job` is what `shard()` was given or found. One that it found is looked for again at each pass."""
 
-    placement: Placement | None
+    job: Job | None
     lanes: int | None
 
 
@@ -95,6 +95,7 @@ class Recipe:
     take: int | None = None
     threads: int | None = None
     prefetch: int | None = None
+    prefetch_bytes: int | None = None
     resumption: Resumption | None = None
     synthetic: bool = False
     maps_after_batch: bool = False

@@ -51,7 +51,7 @@ def _stage_lines(recipe: Recipe) -> list[str]:
         stages = [".map(...)"] * len(recipe.mix.maps)
     else:
         lines, stages = [], _own_stages(recipe.inputs[0])
-    placement = recipe.shard and recipe.shard.placement
+    placement = recipe.shard and recipe.shard.job and recipe.shard.job.placement
     remainder = "" if recipe.remainder == "keep" else f", remainder={recipe.remainder!r}"
     shared = {
         f".shard({'{}, {}'.format(*placement) if placement else ''})": recipe.shard,

@@ -105,4 +105,5 @@ def mix(datasets: Sequence[Dataset], *, weights: Sequence[float] | None = None, 
     )
     threads = [recipe.threads for recipe in recipes if recipe.threads is not None]
     prefetch = [recipe.prefetch for recipe in recipes if recipe.prefetch is not None]
+    mixed = replace(mixed, prefetch_bytes=min(filter(None, (each.prefetch_bytes for each in recipes)), default=None))
     return Dataset(replace(mixed, threads=min(threads, default=None), prefetch=min(prefetch, default=None)))

@@ -11,6 +11,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -55,6 +56,7 @@ class Workers:
         self._numbers = itertools.count()
         self._threads: list[threading.Thread] = []
         self._idle = 0
+        self.helpers = 0  # Set while there is no room for a task on every thread: see `share_out`.
         self._is_paused = self._has_failed = False
         self._stopped = threading.Event()
         self._process = os.getpid()
@@ -151,6 +153,7 @@ class Workers:
 
     def _serve(self) -> None:
         waiting.enrol(self._turns, self._stopped)
+        _current.workers = self
         while self._wait_for_work():
             if self._turns is None:
                 self._run_next()
@@ -192,6 +195,47 @@ class Workers:
             task.dependents.clear()
             if task.urgent:
                 self._task_done.notify_all()
+
+
+class _Current(threading.local):
+    workers: Workers | None = None
+
+
+_current = _Current()
+
+
+def share_out(work: Callable[[int, int], None], count: int, least: int) -> None:
+    """Calls `work(start, stop)` for parts of `range(count)`, of `least` or more, with the help of other workers.
+
+    So all threads work even where only a few batches fit in memory. The error raised is that of the earliest part.
+    """
+    workers = _current.workers
+    helpers = min(workers.helpers, count // least - 1) if workers else 0
+    if workers is None or helpers < 1:
+        return work(0, count)
+    parts = deque(itertools.pairwise([*range(0, count, least), count]))
+    errors: dict[int, BaseException] = {}
+    done, total = threading.Semaphore(0), len(parts)
+    held = [work]  # Emptied at the end: a helper that comes late must not keep the batch alive.
+
+    def work_on_parts() -> None:
+        with suppress(IndexError):
+            while True:
+                start, stop = parts.popleft()
+                try:
+                    held[0](start, stop)
+                except BaseException as error:
+                    errors[start] = error
+                done.release()
+
+    for _ in range(helpers):
+        workers.submit(work_on_parts, urgent=True)
+    work_on_parts()
+    for _ in range(total):
+        done.acquire()
+    held.clear()
+    if errors:
+        raise errors[min(errors)]
 
 
 def _join(threads: list[threading.Thread], seconds: float) -> None:

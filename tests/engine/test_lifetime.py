@@ -164,11 +164,12 @@ def stall(batch):
     threading.Event().wait()
 
 stalling = dataset.map(stall).options(prefetch=0).to_tf(spec=spec)
-for loop in (all, lambda batches: all(batches.skip(0)), tf.function(lambda batches: next(iter(batches)))):
+for loop in (all, lambda batches: all(batches.skip(0)), tf.function(lambda each: next(iter(each)))):
     try:
         loop(stalling)
     except KeyboardInterrupt:
         print("interrupted")
+assert len(list(tf.data.Dataset.range(3))) == 3  # Its end is an error of TensorFlow's too.
 try:
     signal.raise_signal(signal.SIGINT)
 except KeyboardInterrupt:

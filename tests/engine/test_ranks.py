@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -57,16 +56,21 @@ def global_steps(shards, count=None):
 @example(("tfrecord", [70], 1), 300, "all", 8, 2, None, "keep")
 @example(("parquet", [70], 70), 300, "all", 8, 2, None, "pad")
 @example(("gzip", [0, 3, 0], 1), 300, "all", 8, 2, None, "pad")
+@example(("parquet", [67], 9), 300, "all", 8, 2, 3, "keep")
 @example(("parquet", [3], 1), None, "all", 8, 2, None, "keep")
 def test_every_row_comes_once_in_equal_steps(
     tmp_path_factory, files, memory, selection, world, batch, lanes, remainder
 ):
     dataset, rows = build(tmp_path_factory, files, memory, selection)
     shards = on_ranks(dataset, world, batch, remainder, lanes)
+    short, can_lend = len(rows) % (world * batch), batch > 1 and len(rows) > world
+    left_out = {"pad": 0, "drop": short, "keep": short if short < world and not can_lend else 0}[remainder]
+    if remainder == "keep" and left_out and (memory is None or left_out == len(rows)):
+        with pytest.raises(xl.UsageError, match='remainder="pad"'):
+            global_steps(shards)
+        return
     seen = global_steps(shards)
     everything = [row for step in seen for row in step]
-    short = len(rows) % (world * batch)
-    left_out = {"pad": 0, "drop": short, "keep": short if short < world else 0}[remainder]
     assert dataset.num_rows == len(rows)
     assert {len(shard) for shard in shards} == {len(seen)}
     assert len(set(everything)) == len(everything) == len(rows) - left_out
@@ -145,31 +149,32 @@ def test_padding_fills_the_batch_with_real_rows(tmp_path):
     )
 
 
-def test_lost_rows_and_missing_shards_warn(tmp_path, monkeypatch):
-    dataset = xl.open(write_numbered(tmp_path, [9])).shuffle()
-    with pytest.warns(xl.LoaderWarning, match='last 1 rows.*remainder="pad"'):
-        list(dataset.shard(0, 4).batch(2))
+@pytest.mark.parametrize("facade", ["to_numpy", "to_tf"])
+@pytest.mark.parametrize("rows", [33, 35, 97])
+def test_the_step_before_lends_rows_to_a_last_step_that_has_too_few(tmp_path, rows, facade):
+    dataset = xl.open(write_numbered(tmp_path, [rows])).shuffle(memory=300).repeat(2)
+    shards = on_ranks(dataset, 4, 8, "keep")
+    by_rank = [steps(getattr(shard, facade)()) for shard in shards]
+    assert {len(own) for own in by_rank} == {len(shards[0])} == {2 * (rows // 32 + 1)}
+    assert sorted(row for own in by_rank for step in own for row in step) == sorted([*range(rows)] * 2)
+    assert {tuple(map(len, own[-2:])) for own in by_rank} == {(8, 1), (7, 1)}
+    for stop in range(len(shards[0])):
+        resumed = on_ranks(dataset, 4, 8, "keep", state=shards[0].state_after(stop))
+        assert [steps(shard) for shard in resumed] == [own[stop:] for own in by_rank]
+
+
+def test_rows_that_no_step_can_lend_to_are_other_ones_in_each_epoch_or_refused(tmp_path):
+    dataset = xl.open(write_numbered(tmp_path, [41]))
+    run = global_steps(on_ranks(dataset.shuffle().repeat(6), 4, 1, "keep"))
+    left_out = [set(range(41)).difference(*run[start : start + 10]) for start in range(0, 60, 10)]
+    assert {len(rows) for rows in left_out} == {1} and len(set().union(*left_out)) > 3
+    near_the_end = dataset.batch(13).state_after(3)
+    for shard in (dataset.shard(0, 4).batch(1), dataset.shard(0, 4).batch(8).resume(near_the_end).repeat()):
+        with pytest.raises(xl.UsageError, match=r'too few for 4 ranks.*remainder="pad"'):
+            list(shard)
+    assert len(list(dataset.shard(0, 4).batch(1).take(3))) == 3
+
+
+def test_many_lanes_warn(tmp_path):
     with pytest.warns(xl.LoaderWarning, match="holds 20 of 20 lanes"):
-        list(dataset.shard(0, 1, lanes=20).batch(2))
-    monkeypatch.setenv("RANK", "1")
-    monkeypatch.setenv("WORLD_SIZE", "3")
-    with pytest.warns(xl.LoaderWarning, match=r"not sharded.*\.shard\(\)"):
-        list(dataset.batch(3))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert ids(dataset.shard().batch(3)) == ids(dataset.shard(1, 3).batch(3))
-
-
-def test_shard_reads_tf_config_and_refuses_half_a_job(tmp_path, monkeypatch):
-    dataset = xl.open(write_numbered(tmp_path, [9]))
-    early = dataset.shard().batch(3).to_numpy()
-    cluster = {"chief": ["a:1"], "worker": ["b:1", "c:1"], "ps": ["d:1"]}
-    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 1}}))
-    assert ids(dataset.shard().batch(3)) == ids(early) == [6, 7, 8]
-    monkeypatch.setenv("TF_CONFIG", "{'cluster': 1}")
-    with pytest.raises(xl.UsageError, match="TF_CONFIG"):
-        dataset.shard()
-    monkeypatch.delenv("TF_CONFIG")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(xl.UsageError, match="only one of RANK and WORLD_SIZE"):
-        list(dataset.shard().batch(3))
+        list(xl.open(write_numbered(tmp_path, [9])).shuffle().shard(0, 1, lanes=20).batch(2))

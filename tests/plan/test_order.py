@@ -83,6 +83,8 @@ def test_a_step_is_the_next_positions_sorted_by_lane(rows, batch, world, lanes, 
         shares = [dealer.share(position, lanes) for dealer in dealers]
         dealt = [[row * lanes + lane for lane, a, b in share.spans for row in range(a, b)] for share in shares]
         stop = min(rows, position + batch * world)
+        if remainder == "keep" and batch > 1 and 0 < rows - stop < world:
+            stop = rows - world  # This step lends the last one a row for each rank.
         assert all(own and max(own) < rows for own in dealt)
         valid = [p for own, share in zip(dealt, shares, strict=True) for p in own[: share.valid]]
         assert valid == sorted(range(position, stop), key=lambda p: p % lanes)

@@ -86,9 +86,11 @@ def test_a_wrapper_on_one_process_counts_on_from_a_loaded_state(train):
     assert [ids(loader) for _ in range(3)] == [expected[1][5:], *expected[2:]]
 
 
-def test_two_processes(numbered, tmp_path):
+def test_two_processes(numbered, shuffled, tmp_path):
     finish(torchrun(2, Path(__file__).with_name("jobs") / "accelerated.py", numbered, tmp_path))
     first, second = reports(tmp_path, 2)
     for dispatch in ("None", "False"):
         assert_whole_and_different(*map(joined, zip(first[dispatch], second[dispatch], strict=True)))
     assert sorted(first["gathered"]) == list(range(ROWS))
+    for name in ("tp_size", "cp_size"):
+        assert first[name] == second[name] == planned(shuffled.batch(4), 1) * 2

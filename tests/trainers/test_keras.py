@@ -38,6 +38,13 @@ def test_the_recipe_resumes_mid_epoch_and_keeps_later_epochs_whole(seen, train, 
 
 
 @every_back_end
+@every_facade
+def test_each_fit_of_an_endless_stream_goes_on_from_the_one_before(seen, train, back_end, facade):
+    first, _ = planned(train)
+    assert seen[back_end][facade]["endless"] == [first[:4], first[4:8], first[8:12]]
+
+
+@every_back_end
 def test_a_resumed_torch_loader_needs_no_recipe_even_with_one_batch_left(seen, train, back_end):
     first, second = planned(train)
     assert seen[back_end]["resumed loader"] == [{"0": first[step:], "1": second} for step in (5, 12)]

@@ -161,7 +161,8 @@ def test_a_batch_whose_step_failed_comes_again(train, tmp_path, stop):
 
 def test_two_processes_and_a_resume_on_one(numbered, shuffled, tmp_path):
     script = Path(__file__).with_name("jobs") / "lightning_ddp.py"
-    finish(start(script, numbered, tmp_path, MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_ports(1)[0])))
+    # Both processes inherit the RANK that a cluster sets for the node.
+    finish(start(script, numbered, tmp_path, RANK="0", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_ports(1)[0])))
     epochs = [joined(ranks) for ranks in zip(*reports(tmp_path, 2), strict=True)]
     assert_whole_and_different(*epochs)
     steps = list(itertools.chain(*epochs))

@@ -1,5 +1,6 @@
 """Fills one batch of images, sending each to the quickest decoder that can read it."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from xloader.codecs.pictures import Picture
 from xloader.errors import BadRowError
 from xloader.limits import limits
 from xloader.waiting import check_stopped
+from xloader.workers import share_out
 
 if TYPE_CHECKING:
     from xloader.codecs.image import Image
 
 CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4, "LA": 2, "P": 1}
+_PART_BYTES = 1 << 20  # Of pixels, which one thread paints at a time where several share a batch.
 
 
 class Painter:
@@ -30,9 +33,6 @@ class Painter:
 
     def paint(self, keys: NDArray[np.uint64]) -> tuple[NDArray[Any], NDArray[np.int32]]:
         """The images, and their table of geometry."""
-        # Imported late: it may link a system library, which a program without images should not need.
-        from xloader._native import pixels
-
         codec = self._codec
         table = geometry.new_table(self._rows)
         if not self._rows:
@@ -40,22 +40,33 @@ class Painter:
         if codec.exif:
             self._orientations[:] = [self._picture(row).orientation() for row in range(self._rows)]
         images = self._allocate(codec.size or codec.stored_size or self._common_size())
+        part_rows = max(1, _PART_BYTES // (images[0].nbytes or 1))
+        share_out(partial(self._paint_rows, images, table, keys), self._rows, part_rows)
+        return images, table
+
+    def _paint_rows(
+        self, images: NDArray[Any], table: NDArray[np.int32], keys: NDArray[np.uint64], row: int, stop: int
+    ) -> None:
+        # Imported late: it may link a system library, which a program without images should not need.
+        from xloader._native import pixels
+
+        codec, offsets, orientations = self._codec, self._offsets[: stop + 1], self._orientations[:stop]
         canvas = pixels.Canvas(
-            images.transpose(0, 2, 3, 1) if codec.channels_first else images,
-            table,
-            np.ascontiguousarray(keys),
+            (images.transpose(0, 2, 3, 1) if codec.channels_first else images)[:stop],
+            table[:stop],
+            np.ascontiguousarray(keys[:stop]),
             pixels.Crop[codec.crop or "stretch"],
             codec.fraction,
             codec.flip,
             codec.resample == "nearest",
         )
         has_shortcut = pixels.LINKED and self._dtype == np.uint8 and codec.mode != "P"
-        row, declined = 0, True
-        while row < self._rows:
+        declined = True
+        while row < stop:
             check_stopped()
             if has_shortcut:
                 row, declined = canvas.paint_encoded(
-                    row, self._data, self._offsets, self._orientations, int(limits.image_pixels), self._expected
+                    row, self._data, offsets, orientations, int(limits.image_pixels), self._expected
                 )
             if declined:
                 picture, orientation = self._picture(row), int(self._orientations[row])
@@ -64,7 +75,6 @@ class Painter:
                 decoded = picture.pixels(codec.mode, self._dtype, reduction)
                 canvas.paint(row, decoded, picture.size, orientation, reduction)
                 row += 1
-        return images, table
 
     def _picture(self, row: int) -> Picture:
         return Picture(self._data[self._offsets[row] : self._offsets[row + 1]], row)

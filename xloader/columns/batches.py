@@ -62,7 +62,8 @@ def join(parts: Sequence[Any], order: NDArray[np.int64] | None = None) -> Any:
     if isinstance(first, dict):
         return {name: join([part[name] for part in parts], order) for name in first}
     if not isinstance(first, Ragged):
-        whole = arrays.empty((sum(map(len, parts)), *first.shape[1:]), first.dtype) if first.dtype != object else None
+        rows = sum(map(len, parts)) if order is None else len(order)
+        whole = arrays.empty((rows, *first.shape[1:]), first.dtype) if first.dtype != object else None
         if order is None:
             return np.concatenate(parts, out=whole)
         return np.take(np.concatenate(parts), order, axis=0, out=whole, mode="clip")

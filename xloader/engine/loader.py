@@ -10,13 +10,14 @@ from typing import Any, Generic, TypeVar
 
 from xloader.arguments import whole_number
 from xloader.engine.passes import HeadStart, Item, Pass, Present, Stride
-from xloader.engine.pipeline import Pipeline, mixings_for, placement_of, schedule_for, start_of
+from xloader.engine.pipeline import Pipeline, mixings_for, schedule_for, start_of
+from xloader.engine.prefetch import PrefetchLimit
 from xloader.engine.progress import Progress
 from xloader.engine.stats import Stats, Tally
-from xloader.engine.surprises import warn_of_surprises
+from xloader.engine.surprises import check_loop, warn_of_surprises
 from xloader.plan.schedule import Schedule
 from xloader.plan.state import read_state, write_state
-from xloader.ranks import ALONE, find_placement
+from xloader.ranks import ALONE, find_job, require_job
 from xloader.recipe import Recipe
 
 _AnyLoader = TypeVar("_AnyLoader", bound="Loader[Any]")
@@ -31,8 +32,9 @@ class Loader(Generic[Item]):
     def __init__(self, recipe: Recipe, present: Present[Item], *, keep_arrow: bool = False) -> None:
         self._recipe, self._present, self._keep_arrow = recipe, present, keep_arrow
         self._prepare()
-        self._placement = (recipe.shard.placement or find_placement() or ALONE) if recipe.shard else ALONE
-        self._schedule = schedule_for(recipe, self._placement)
+        self._job = find_job(recipe.shard.job) if recipe.shard else None
+        self._schedule = schedule_for(recipe, self._job.placement if self._job else ALONE)
+        self._prefetch = PrefetchLimit(recipe)
         self._mixings = mixings_for(recipe)
         self._progress = Progress(self._schedule, start_of(recipe, self._schedule), recipe.resumption is not None)
         self._tally = Tally([file.url for source in recipe.inputs for file in source.layout.source.files])
@@ -99,9 +101,10 @@ class Loader(Generic[Item]):
         self._has_finished = False
 
     def _current_schedule(self) -> Schedule:
-        """A trainer may start the job after it is handed the loader, so a `shard()` that found none looks again."""
-        if self._placement == ALONE and (placement := placement_of(self._recipe)) != ALONE:
-            self._placement, self._schedule = placement, schedule_for(self._recipe, placement)
+        """A trainer may start the job after it is handed the loader, so `shard()` looks for it again each time."""
+        self._job = require_job(self._job) if self._recipe.shard else None
+        if self._job and self._job.placement != (self._schedule.dealer.rank, self._schedule.dealer.world_size):
+            self._schedule = schedule_for(self._recipe, self._job.placement)
             self._progress.reschedule(self._schedule, start_of(self._recipe, self._schedule))
         return self._schedule
 
@@ -119,13 +122,15 @@ class Loader(Generic[Item]):
 
     def _iterate(self, stride: Stride, present: Present[Item] | None = None) -> Generator[Item, None, None]:
         schedule, progress, tally = self._current_schedule(), self._progress, self._tally
+        check_loop(self._recipe, schedule, progress.start)
         if not self._has_warned:
             self._has_warned = True
             warn_of_surprises(self._recipe, schedule, progress.start)
         claim = progress.claim()
         # A loader that is in its second loop will probably have a third. One that loops once reads nothing in vain.
         ahead, self._head_start = (self._head_start, self._has_finished), None
-        running = Pass(self._pipeline, schedule, self._mixings, claim.start, present or self._present, stride, *ahead)
+        present = present or self._present
+        running = Pass(self._pipeline, schedule, self._mixings, claim.start, present, stride, self._prefetch, *ahead)
         del ahead
         self._passes.add(running)
         try:

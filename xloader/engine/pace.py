@@ -17,11 +17,12 @@ _LARGE_BATCH_BYTES = 16 << 20  # Fewer of these are made ahead.
 
 @dataclass(frozen=True)
 class Pace:
-    """`bundle` steps are made by one task, and `tasks` of those are under way or waiting to be handed over."""
+    """The most that a pass makes ahead: `tasks` of `bundle` steps each. `step_bytes` is an estimate for a batch."""
 
     threads: int
     bundle: int
     tasks: int
+    step_bytes: int
 
 
 def pace_of(pipeline: Pipeline) -> Pace:
@@ -38,9 +39,9 @@ def pace_of(pipeline: Pipeline) -> Pace:
             if share:
                 fitting = min(fitting, rows * sum(recipe.mix.shares) // (share * (recipe.batch or 1)))
     bundle = max(1, min(_MOST_BUNDLED, fitting)) if may_bundle else 1
+    step_bytes = row_bytes * (recipe.batch or 1)
     if recipe.prefetch is None:
         busy = max(threads, pipeline.processes)
-        is_large = row_bytes * (recipe.batch or 1) > _LARGE_BATCH_BYTES
-        return Pace(threads, bundle, busy + 1 if is_large else 2 * busy + 1)
+        return Pace(threads, bundle, busy + 1 if step_bytes > _LARGE_BATCH_BYTES else 2 * busy + 1, step_bytes)
     bundle = max(1, min(bundle, recipe.prefetch // (threads + 1)))
-    return Pace(threads, bundle, (recipe.prefetch + 1) // bundle)
+    return Pace(threads, bundle, (recipe.prefetch + 1) // bundle, step_bytes)

@@ -1,7 +1,6 @@
 """One pass: keeps a few tasks under way, and gives their batches in order."""
 
 import copy
-import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from xloader.columns import batches
 from xloader.engine.assembly import Assembler, Bundle
 from xloader.engine.pace import pace_of
 from xloader.engine.pipeline import Pipeline
+from xloader.engine.prefetch import PrefetchLimit, size_of
 from xloader.plan.mixings import Mixings
 from xloader.plan.schedule import Point, Schedule
 from xloader.values import Batch
@@ -47,6 +47,7 @@ class Delivery(Generic[Item]):
     steps: int
     files: NDArray[np.int32]
     is_last: bool
+    size: int
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,13 @@ class Pass(Generic[Item]):
         start: Point,
         present: Present[Item],
         stride: Stride,
+        prefetch: PrefetchLimit,
         head_start: HeadStart | None = None,
         looks_beyond: bool = False,
     ) -> None:
         self._schedule, self._present, self._stride = schedule, present, stride
         self._synthetic = pipeline.recipe.synthetic
-        self._pace = pace_of(pipeline)
+        self._pace, self._prefetch, self._mappers = pace_of(pipeline), prefetch, pipeline.mappers
         if stride.every > 1:
             self._pace = replace(self._pace, threads=max(1, self._pace.threads // stride.every), bundle=1)
         self._steps = schedule.steps_left(start)
@@ -95,15 +97,17 @@ class Pass(Generic[Item]):
                 head_start.assembler.close()
             self._workers = pipeline.workers(self._pace.threads)
             self._assembler = Assembler(pipeline, schedule.dealer, mixings, self._workers, self._pace.threads)
+        self._workers.helpers = self._pace.threads - 1
         self._tickets = self._plan(start)
-        self._pending: deque[Task[Delivery[Item]]] = deque()
+        self._pending: deque[tuple[Task[Delivery[Item]], int]] = deque()  # With the steps of each.
         self._model: Task[list[Bundle]] | None = None
 
     def next(self) -> Delivery[Item] | None:
         self._workers.check_running()
-        for ticket in itertools.islice(self._tickets, self._pace.tasks - len(self._pending)):
-            self._pending.append(self._submit(ticket))
-        return self._workers.result(self._pending.popleft()) if self._pending else None
+        while self._has_room() and (ticket := next(self._tickets, None)):
+            self._pending.append((self._submit(ticket), ticket.steps))
+        self._workers.helpers = self._pace.threads - 1 if len(self._pending) < self._pace.threads else 0
+        return self._workers.result(self._pending.popleft()[0]) if self._pending else None
 
     def finish(self) -> HeadStart | None:
         """Stops after the last delivery."""
@@ -125,17 +129,26 @@ class Pass(Generic[Item]):
             assembler.close()
         self._tickets = iter(())
 
+    def _has_room(self) -> bool:
+        if len(self._pending) >= self._pace.tasks:
+            return False
+        made = [task.result.size for task, _ in self._pending if task.done and task.error is None]
+        steps = sum(steps for task, steps in self._pending if not task.done)
+        return self._prefetch.has_room(self._pace, len(self._pending), sum(made), steps)
+
     def _plan(self, start: Point) -> Iterator[_Ticket]:
-        """An epoch's last step comes alone: it may be short, and TensorFlow must not take it along with the others."""
-        done = 0
-        step_rows = self._schedule.dealer.step_rows
+        """An epoch's last step comes alone: it may be short, and TensorFlow must not take it along with the others.
+
+        So does a step that lends it rows.
+        """
+        done, dealer = 0, self._schedule.dealer
         for epoch, position, lanes, steps in self._schedule.legs(start):
-            step = 0
+            step, alone = 0, 1 + bool(dealer.lent_from(position))
             while steps is None or step < steps:
-                count = self._pace.bundle if steps is None else max(1, min(self._pace.bundle, steps - 1 - step))
-                count = 1 if done + step < self._stride.singles else count
+                count = 1 if done + step < self._stride.singles else self._prefetch.bundle(self._pace)
+                count = count if steps is None else max(1, min(count, steps - alone - step))
                 if (done + step) % self._stride.every == self._stride.first:
-                    yield _Ticket(epoch, position + step * step_rows, lanes, done + step, count)
+                    yield _Ticket(epoch, dealer.position_after(position, step), lanes, done + step, count)
                 step += count
             done += step
 
@@ -145,15 +158,20 @@ class Pass(Generic[Item]):
         if self._synthetic:
             return self._submit_copies(ticket, is_last)
         after, make = self._assembler.plan(ticket.epoch, ticket.position, ticket.lanes, ticket.steps)
-        # The last step may be short, and must not pass for a reason to read the next epoch.
-        rows_to_come = math.inf if self._looks_beyond else (left - 1) * self._schedule.dealer.step_rows / ticket.lanes
+        # The last steps may be short, and must not pass for a reason to read the next epoch.
+        full_steps = left - 1 - bool(self._schedule.dealer.lent_from(ticket.position))
+        rows_to_come = math.inf if self._looks_beyond else full_steps * self._schedule.dealer.step_rows / ticket.lanes
         self._assembler.read_ahead(rows_to_come, self._schedule.lanes or ticket.lanes)
+        prefetch, mappers = self._prefetch, self._mappers
 
         def deliver() -> Delivery[Item]:
             bundles = make()
             files = bundles[0].files if len(bundles) == 1 else np.concatenate([bundle.files for bundle in bundles])
+            size = sum(size_of(bundle.columns) for bundle in bundles)
+            # While a map runs, it holds its input, however little it gives.
+            prefetch.note(max(size, *(mapper.input_bytes for mapper in mappers)), ticket.steps)
             items = [item for bundle in bundles for item in present(bundle)]
-            return Delivery(items, ticket.first, ticket.steps, files, is_last)
+            return Delivery(items, ticket.first, ticket.steps, files, is_last, size)
 
         return self._workers.submit(deliver, after, urgent=True)
 
@@ -161,13 +179,14 @@ class Pass(Generic[Item]):
         if self._model is None:
             after, make = self._assembler.plan(ticket.epoch, ticket.position, ticket.lanes, 1)
             self._model = self._workers.submit(make, after, urgent=True)
-        model, present = self._model, self._present
+        model, present, prefetch = self._model, self._present, self._prefetch
 
         def deliver() -> Delivery[Item]:
             (first,) = model.result
             files = np.tile(first.files, ticket.steps)
             bundle = Bundle(_repeated(first.columns, ticket.steps), ticket.steps, files)
-            return Delivery(present(bundle), ticket.first, ticket.steps, files, is_last)
+            prefetch.note(size := size_of(bundle.columns), ticket.steps)
+            return Delivery(present(bundle), ticket.first, ticket.steps, files, is_last, size)
 
         return self._workers.submit(deliver, [model], urgent=True)
 

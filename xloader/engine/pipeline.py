@@ -29,7 +29,7 @@ _LONG_ROW_BYTES = 4 << 10  # Longer bytes are best copied straight into their ob
 
 
 def placement_of(recipe: Recipe) -> Placement:
-    return ALONE if recipe.shard is None else recipe.shard.placement or require_placement()
+    return ALONE if recipe.shard is None else require_placement(recipe.shard.job)
 
 
 def context_for(source: Input) -> ReadContext:

@@ -1,28 +1,34 @@
-"""Warns of settings that work, but probably not as the user meant."""
+"""Refuses a loop that would lose or repeat rows unasked, and warns of settings that were probably not meant."""
 
 import warnings
 
-from xloader.errors import LoaderWarning
+from xloader.errors import LoaderWarning, UsageError
+from xloader.jobs import Job
 from xloader.plan.schedule import Point, Schedule
-from xloader.ranks import ALONE, find_placement
+from xloader.ranks import find_job
 from xloader.recipe import Recipe
 
 _MANY_LANES = 8
+_SHARD = "Add .shard() to give each its own rows, or .shard(0, 1) if all are to get the same."
+
+
+def check_loop(recipe: Recipe, schedule: Schedule, start: Point, known: Job | None = None) -> None:
+    dealer, shuffled = schedule.dealer, _is_shuffled(recipe)
+    if recipe.shard is None and shuffled and (job := find_job(known)) and job.trains_together:
+        raise UsageError(f"This process is one of {job.world_size} ranks, but the dataset has no shard. {_SHARD}")
+    left_out = max(dealer.unreachable_from(0), dealer.unreachable_from(start.position))
+    # A shuffle leaves out other rows in each epoch, unless those are all the rows.
+    if left_out and (not shuffled or left_out == dealer.rows) and _reaches_an_epochs_end(schedule):
+        raise UsageError(
+            f"The last {left_out} rows of an epoch are too few for {dealer.world_size} ranks, and no step before can "
+            'lend any. Use .batch(n, remainder="pad") to keep them, or "drop" to leave them out.'
+        )
 
 
 def warn_of_surprises(recipe: Recipe, schedule: Schedule, start: Point) -> None:
-    dealer = schedule.dealer
-    shuffled = any(source.seed is not None for source in recipe.inputs)
-    if recipe.shard is None and shuffled and (job := find_placement() or ALONE).world_size > 1:
-        _warn(
-            f"This process is one of {job.world_size} ranks, but the dataset is not sharded, so all ranks get the "
-            "same rows. Add .shard(), or .shard(0, 1) if that is meant."
-        )
-    if left_out := dealer.unreachable_from(start.position) or dealer.unreachable_from(0):
-        _warn(
-            f"The last {left_out} rows of an epoch are left out, too few for {dealer.world_size} "
-            'ranks. Use .batch(n, remainder="pad") to keep them.'
-        )
+    dealer, shuffled = schedule.dealer, _is_shuffled(recipe)
+    if recipe.shard is None and shuffled and (job := find_job()) and job.world_size > 1:
+        _warn(f"This process is one of {job.world_size} tasks, and the dataset has no shard. {_SHARD}")
     if dealer.rows and not dealer.steps_from(0) and dealer.remainder == "drop":
         _warn(f'There are no batches: remainder="drop" needs {dealer.step_rows} rows, and there are {dealer.rows}.')
     held = -(-start.lanes // dealer.world_size)
@@ -33,6 +39,14 @@ def warn_of_surprises(recipe: Recipe, schedule: Schedule, start: Point) -> None:
         )
     if recipe.mix and schedule.lanes not in (None, start.lanes):
         _warn(f"lanes={schedule.lanes} has no effect: a mix has no epochs, and keeps its {start.lanes}.")
+
+
+def _is_shuffled(recipe: Recipe) -> bool:
+    return any(source.seed is not None for source in recipe.inputs)
+
+
+def _reaches_an_epochs_end(schedule: Schedule) -> bool:
+    return schedule.take is None or schedule.repeat is None or schedule.take > (schedule.dealer.steps_from(0) or 0)
 
 
 def _warn(message: str) -> None:

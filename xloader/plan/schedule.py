@@ -149,12 +149,12 @@ class Schedule:
             point = replace(point, steps_in_pass=point.steps_in_pass + steps)
         now, whole = self.dealer.steps_from(point.position), self.dealer.steps_from(0)
         if now is None or steps < now:
-            return replace(point, position=point.position + steps * self.dealer.step_rows)
+            return replace(point, position=self.dealer.position_after(point.position, steps))
         epochs, steps = divmod(steps - now, whole) if whole else (0, 0)
         return replace(
             point,
             epoch=point.epoch + 1 + epochs,
-            position=steps * self.dealer.step_rows,
+            position=self.dealer.position_after(0, steps),
             lanes=self.lanes or point.lanes,
             epochs_in_pass=0 if self.repeat is None else point.epochs_in_pass + 1 + epochs,
         )

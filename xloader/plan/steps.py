@@ -27,7 +27,10 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True)
 class Dealer:
-    """`rows` is an epoch's, over all ranks; `None` for a stream without end."""
+    """`rows` is an epoch's, over all ranks; `None` for a stream without end.
+
+    If "keep" leaves fewer rows than ranks for the last step, the step before lends it enough for one row each.
+    """
 
     rows: int | None
     batch: int
@@ -45,20 +48,34 @@ class Dealer:
             return None
         full, short = divmod(self.rows - position, self.step_rows)
         least = {"keep": self.world_size, "drop": self.step_rows, "pad": 1}[self.remainder]
-        return full + (short >= least)
+        return full + (short >= least or self.lent_from(position) > 0)
+
+    def lent_from(self, position: int) -> int:
+        """The rows that the epoch's last step borrows. That takes a step before it, with more than a row each."""
+        if self.rows is None or self.remainder != "keep" or self.batch == 1:
+            return 0
+        full, short = divmod(self.rows - position, self.step_rows)
+        return self.world_size - short if full and 0 < short < self.world_size else 0
+
+    def position_after(self, position: int, steps: int) -> int:
+        """Only for steps before the epoch's last."""
+        stop = position + steps * self.step_rows
+        return stop - self.lent_from(position) if steps and self._is_near_the_end(stop) else stop
 
     def unreachable_from(self, position: int) -> int:
         """Rows that "keep" must leave out, because they are too few to give every rank one."""
         if self.rows is None or self.remainder != "keep":
             return 0
         short = (self.rows - position) % self.step_rows
-        return short if short < self.world_size else 0
+        return short if short < self.world_size and not self.lent_from(position) else 0
 
     def share(self, position: int, lanes: int, steps: int = 1) -> Share:
         """This rank's part of the `steps` from `position`. Only a single step may be a short one."""
         stop = position + steps * self.step_rows
         if self.rows is not None and stop > self.rows:
             return self._short_share(position, self.rows, lanes)
+        if (shortened := self.position_after(position, steps)) < stop:
+            return self._short_share(position, shortened, lanes)
         rows = steps * self.batch
         if lanes == self.world_size:
             first = lane_rows(position, self.rank, lanes)
@@ -67,6 +84,9 @@ class Dealer:
         for start in range(position, stop, self.step_rows):
             spans += _sorted_by_lane(start, start + self.step_rows, lanes, self.rank * self.batch, self.batch)
         return Share(spans, rows, rows)
+
+    def _is_near_the_end(self, position: int) -> bool:
+        return self.rows is not None and self.rows - position < self.world_size
 
     def _short_share(self, start: int, stop: int, lanes: int) -> Share:
         each, extra = divmod(stop - start, self.world_size)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate import Accelerator, DataLoaderConfiguration, ParallelismConfig
 from torch.utils.data import DataLoader
 
 import xloader as xl
@@ -33,5 +33,11 @@ report["gathered"] = []
 for batch in accelerator.prepare(shuffled.shard().batch(7, remainder="pad").to_torch()):
     rows, valid = accelerator.gather_for_metrics((batch["id"], batch["_valid"]))
     report["gathered"] += rows[valid].tolist()
+
+# Accelerator itself refuses tensor parallelism on CPUs, so its state is given the configuration.
+for name in ("tp_size", "cp_size"):
+    accelerator.state.parallelism_config = ParallelismConfig(**{name: 2})
+    loaders = accelerator.prepare(train.to_torch(), shuffled.batch(4).to_torch())
+    report[name] = [[batch["id"].tolist() for batch in loader] for loader in loaders]
 (out / f"{accelerator.process_index}.json").write_text(json.dumps(report))
 accelerator.end_training()

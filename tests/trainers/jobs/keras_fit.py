@@ -88,6 +88,8 @@ for facade in ("to_tf", "to_torch"):
         "recipe": [fit_from(model, facade, step, 3) for step in (5, 2 * STEPS - 1)],
         "evaluate": evaluations(model, facade),
     }
+    endless = getattr(train.repeat(), facade)(label="y")
+    report[facade]["endless"] = [fit(model, endless, steps_per_epoch=4)[0] for _ in range(3)]
 report["resumed loader"] = [
     fit(Line(), train.resume(train.state_after(step)).to_torch(label="y"), epochs=2) for step in (5, STEPS - 1)
 ]
@@ -99,6 +101,8 @@ if keras.backend.backend() == "tensorflow":
     mirrored = report["mirrored"] = {}
     for name, dataset in {"unsharded": train, "sharded": rows.shuffle(1).shard().batch(8)}.items():
         mirrored[name] = fit(model, dataset.to_tf(label="y"), epochs=2)
+    with strategy.scope():
+        model = Line()
     mirrored["recipe"] = fit_from(model, "to_tf", 2 * STEPS - 1, 3)
 
 (out / "0.json").write_text(json.dumps(report))

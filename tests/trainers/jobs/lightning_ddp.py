@@ -1,6 +1,7 @@
 """Lightning starts the second process itself, after the first has made its loader."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import xloader as xl
+from xloader import ranks
 
 data, out = map(Path, sys.argv[1:])
 epochs = [[], []]
+os.sched_getaffinity, ranks.quota_cores = lambda _: range(8), lambda: None
 
 
 class Model(lightning.LightningModule):
@@ -20,6 +23,7 @@ class Model(lightning.LightningModule):
         self.weight = torch.nn.Parameter(torch.zeros(()))
 
     def training_step(self, batch):
+        assert ranks.default_threads() == 4
         epochs[self.current_epoch].append(batch["id"].tolist())
         return (self.weight - batch["y"]).square().mean()
 

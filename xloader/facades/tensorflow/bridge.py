@@ -18,11 +18,13 @@ from xloader.engine.loader import Loader
 from xloader.engine.pace import pace_of
 from xloader.engine.passes import Stride
 from xloader.engine.progress import PEEK_STEPS
+from xloader.engine.surprises import check_loop
 from xloader.errors import LoaderWarning, UsageError
 from xloader.facades.tensorflow.interrupts import interruptible
 from xloader.facades.tensorflow.probing import probe
 from xloader.facades.tensorflow.signature import Signature, declared
 from xloader.facades.tensorflow.stacks import Stacks
+from xloader.frameworks import keras_distribution
 from xloader.plan.schedule import Point
 from xloader.recipe import Recipe
 
@@ -42,6 +44,7 @@ class Bridge(Loader[Flat]):
         super().__init__(recipe, self._flatten)
         self._open: dict[int, Generator[Flat, None, None]] = {}
         self._numbers = itertools.count()
+        self._distribution = keras_distribution()
         self._latest: tuple[int, Point] | None = None
         specs = self._pipeline.specs
         if spec is not None and not recipe.maps:
@@ -49,6 +52,7 @@ class Bridge(Loader[Flat]):
         if recipe.maps:
             specs = probe(recipe, specs) if spec is None else declared(spec)
         self.signature = Signature(specs, None if recipe.maps else self._constant_rows())
+        self._length = self._whole_length()
         stacks = Stacks(self.signature, self._pipeline.decoders[0].strings)
         self.stacks = stacks if stacks.fits and pace_of(self._pipeline).bundle > 1 else None
 
@@ -58,6 +62,7 @@ class Bridge(Loader[Flat]):
 
     def cardinality(self) -> int:
         schedule, start = self._current_schedule(), self._progress.start
+        check_loop(self._recipe, schedule, start)
         first = schedule.steps_left(start)
         if first is None:
             return tf.data.INFINITE_CARDINALITY
@@ -78,11 +83,26 @@ class Bridge(Loader[Flat]):
         )
         return tf.data.UNKNOWN_CARDINALITY
 
+    def check_job(self, distribution: Any) -> None:
+        """Keras keeps its distribution for each thread, so tf.data's threads are told it."""
+        world_size = self._current_schedule().dealer.world_size
+        if world_size > 1 and getattr(distribution, "auto_shard_dataset", False):
+            raise UsageError(
+                "Keras would shard this dataset a second time, and lose rows. "
+                "Set auto_shard_dataset=False on the keras.distribution."
+            )
+        if self._whole_length() != self._length or self.signature.rows not in (None, self._constant_rows()):
+            raise UsageError(
+                f"A job of {world_size} ranks has started since to_tf(), which changes the dataset's length or shapes. "
+                "Call to_tf() after the job has started."
+            )
+
     def open_pass(self, *place: NDArray[np.int64]) -> tuple[NDArray[np.int64], np.int64]:
         """A token, and the pass's steps or -1. `place` is that of the latest batch that was taken.
 
         The token is the pass's number, in memory that tf.data adopts. It goes with the iterator, and ends the pass.
         """
+        self.check_job(self._distribution)
         if place and self._latest and self._latest[0] == place[0][0]:
             self._progress.take_back(self._latest[1], int(place[0][1]))
         token, steps = arrays.empty((1,), np.int64), self._current_schedule().steps_left(self._progress.start)
@@ -115,12 +135,15 @@ class Bridge(Loader[Flat]):
             return [self.stacks.flatten(bundle.columns, bundle.steps) + places]
         return [self.signature.flatten(batch) for batch in batches.split(bundle.columns, bundle.steps)]
 
+    def _whole_length(self) -> int | None:
+        return self._current_schedule().steps_left(Point(0, 0, 1))
+
     def _constant_rows(self) -> int | None:
         dealer, start = self._current_schedule().dealer, self._progress.start
         if dealer.rows is None or dealer.remainder != "keep":
             return dealer.batch
         shorts = ((dealer.rows - position) % dealer.step_rows for position in (0, start.position))
-        return dealer.batch if all(short < dealer.world_size for short in shorts) else None
+        return None if dealer.batch > 1 and any(shorts) else dealer.batch
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_open": {}}

@@ -5,7 +5,9 @@ A call from TensorFlow into Python costs as much for each array as a small batch
 changes how malloc behaves for the whole process, and logs an error if its iterator lives until exit.
 """
 
+import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +17,7 @@ from xloader.facades.targets import Targets
 from xloader.facades.tensorflow import interrupts
 from xloader.facades.tensorflow.bridge import Bridge
 from xloader.facades.tensorflow.eager import with_quick_loops
+from xloader.frameworks import keras_distribution
 from xloader.recipe import Recipe
 
 
@@ -94,4 +97,12 @@ def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[s
     options.autotune.enabled = False
     if recipe.shard is not None:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return with_quick_loops(dataset.with_options(options))
+    dataset = with_quick_loops(dataset.with_options(options))
+    # Keras's own sharding starts with this call, on the thread that knows its distribution.
+    dataset.rebatch = partial(_rebatch, bridge, copy.copy(dataset))
+    return dataset
+
+
+def _rebatch(bridge: Bridge, dataset: tf.data.Dataset, *arguments: Any, **options: Any) -> tf.data.Dataset:
+    bridge.check_job(keras_distribution())
+    return dataset.rebatch(*arguments, **options)

@@ -11,9 +11,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import core
 
 from xloader import waiting
-from xloader.errors import Error
 
 _sockets: list[socket.socket] = []
 
@@ -44,7 +47,25 @@ def _check() -> None:
     # Anywhere else it raises by itself, and the program may go on with this iterator.
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
     if frame and frame.f_globals.get("__name__", "").startswith("tensorflow."):
-        raise Error("Ctrl-C ended the wait for a batch. Start a new loop to read again.")
+        # TensorFlow turns this into its UnimplementedError, which few programs ever make.
+        for kind in (tf.errors.UnimplementedError, getattr(core, "_NotOkStatusException", None)):
+            _construct_lazily(kind)
+        raise NotImplementedError("Ctrl-C ended the wait for a batch. Start a new loop to read again.")
+
+
+def _construct_lazily(kind: Any) -> None:
+    """The main thread handles the signal in the first Python that it runs. In the constructor of the error that ends
+    its wait, native code would turn the `KeyboardInterrupt` into a `RuntimeError`. So that runs at first use instead.
+    """
+    if kind is None or (construct := kind.__init__) is Exception.__init__:
+        return
+
+    def complete(error: Exception, name: str) -> Any:
+        if not vars(error) and not name.startswith("__"):
+            construct(error, *error.args)
+        return object.__getattribute__(error, name)
+
+    kind.__init__, kind.__getattr__ = Exception.__init__, complete
 
 
 def _signals() -> bytes:

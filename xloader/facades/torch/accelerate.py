@@ -12,7 +12,7 @@ from typing import Any
 
 from xloader.callers import caller
 from xloader.errors import UsageError
-from xloader.ranks import ALONE, find_placement
+from xloader.ranks import find_job
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,8 @@ def preparation_under_way() -> Preparation | None:
         return None
     accelerator = call["self"]
     places = accelerator.device_placement if call.get("device_placement") is None else call["device_placement"]
-    return Preparation(
-        accelerator.device if places else None, accelerator.num_processes, accelerator.use_stateful_dataloader
-    )
+    ranks = job.world_size if (job := find_job()) else accelerator.num_processes
+    return Preparation(accelerator.device if places else None, ranks, accelerator.use_stateful_dataloader)
 
 
 def is_skipping_batches() -> bool:
@@ -62,7 +61,7 @@ def announced_loop() -> Iterator[Loop]:
 
 def refuse_second_sharding() -> None:
     """Accelerate's own loaders call `set_epoch` on every rank as a loop starts, so all ranks fail together."""
-    if caller("accelerate.data_loader", "set_epoch") and (find_placement() or ALONE).world_size > 1:
+    if caller("accelerate.data_loader", "set_epoch") and (job := find_job()) and job.world_size > 1:
         raise UsageError(
             "Accelerate would deal this DataLoader's batches to the ranks itself, and lose or repeat rows. "
             "Give accelerator.prepare() the loader from .shard().batch(n).to_torch(), with no DataLoader around it."

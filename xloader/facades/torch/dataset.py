@@ -15,6 +15,7 @@ from xloader.engine.assembly import Bundle
 from xloader.engine.loader import Loader
 from xloader.engine.passes import Stride
 from xloader.engine.progress import Claim, Progress
+from xloader.engine.surprises import check_loop
 from xloader.errors import StateError, UsageError
 from xloader.facades.targets import Targets
 from xloader.facades.torch.accelerate import refuse_second_sharding
@@ -22,7 +23,9 @@ from xloader.facades.torch.board import Board, Notes
 from xloader.facades.torch.tensors import each_step
 from xloader.facades.torch.transfer import Courier, Transfer
 from xloader.facades.torch.watching import watch_starting_iterator
+from xloader.jobs import Job
 from xloader.plan.state import write_state
+from xloader.ranks import find_job
 from xloader.recipe import Recipe
 
 
@@ -44,6 +47,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
         self._board: Board | None = None
         # The rest is used only in a worker process.
         self._rounds = 0
+        self._outer_job: Job | None = None
         self._is_watched = False
         self._state_to_load: Mapping[str, Any] | None = None
         self._round_start: dict[str, Any] | None = None
@@ -174,6 +178,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
             return
         # A spawned worker cannot see this process's group. If the job is half set up, the loop will say so.
         with self._in_step(), suppress(UsageError):
+            self._outer_job = find_job()
             self._current_schedule()
         self._is_watched = watch_starting_iterator(self, self._note_taken)
         if self._board is None:
@@ -231,6 +236,7 @@ class _WorkerLoop(Iterator[Any]):
         dataset._state_to_load = dataset._ended_claim = None
         dataset._round_start = write_state(dataset._recipe.identity, self._round.claim.start, self._round.mixings)
         self._schedule = dataset._current_schedule()
+        check_loop(dataset._recipe, self._schedule, self._round.claim.start, dataset._outer_job)
         self._done = 0
         self._batches: Iterator[Any] | None = None
         self._end_if_done()

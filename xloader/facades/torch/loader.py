@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler
 
 from xloader.callers import caller
 from xloader.engine.stats import Stats
@@ -57,7 +57,7 @@ class TorchLoader(DataLoader[Any]):
         return self.batches if accelerate.is_skipping_batches() else vars(self)["dataset"]
 
     @dataset.setter
-    def dataset(self, rows: Rows) -> None:
+    def dataset(self, rows: Dataset[Any]) -> None:
         vars(self)["dataset"] = rows  # Where Lightning looks for it.
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
