@@ -18,7 +18,8 @@ from xloader.columns.nulls import filled_field
 from xloader.columns.plain import plain_schema
 from xloader.context import CacheSettings
 from xloader.engine.loader import Loader
-from xloader.engine.pipeline import count_rows, mixings_for, placement_of, schedule_for, start_of
+from xloader.engine.pipeline import count_rows, placement_of, schedule_for, start_of
+from xloader.engine.shuffles import mixings_for
 from xloader.errors import SchemaError, UsageError, unknown_column
 from xloader.facades.arrow import arrow_loader
 from xloader.facades.numpy import numpy_loader
@@ -112,9 +113,11 @@ class Dataset:
 
         return self._each("filter", narrow)
 
-    def shuffle(self, seed: int = 0, *, memory: int | str = "256MiB") -> Dataset:
-        """Gives each epoch a new order. `memory` bounds the rows held for mixing, for each lane."""
-        seed, size = whole_number(seed, "seed"), parse_size(memory, "memory")
+    def shuffle(self, seed: int = 0, *, memory: int | str | None = None) -> Dataset:
+        """Gives each epoch a new order. `memory` bounds the rows held for mixing in each lane; by default they take
+        640 MiB at most in all.
+        """
+        seed, size = whole_number(seed, "seed"), None if memory is None else parse_size(memory, "memory")
         return self._each("shuffle", lambda source: replace(source, seed=seed, memory=size))
 
     def shard(self, rank: int | None = None, world_size: int | None = None, *, lanes: int | None = None) -> Dataset:

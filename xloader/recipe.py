@@ -47,7 +47,7 @@ class Input:
     selection: Selection
     max_errors: int = 0
     seed: int | None = None
-    memory: int = 0
+    memory: int | None = None
     fills: Mapping[str, Any] = field(default_factory=dict)
     codecs: Mapping[str, Codec | None] = field(default_factory=dict)
     maps: tuple[Map, ...] = ()

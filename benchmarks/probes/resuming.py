@@ -3,14 +3,13 @@
 import statistics
 from time import perf_counter
 
-import numpy as np
-
 from benchmarks import process
 from benchmarks.contenders.job import Job
 from benchmarks.contenders.xloader import dataset
 from benchmarks.probes import Pipeline, Result
-from xloader.plan.order import Extents, Mixing, Order
+from xloader.plan.shuffle import DEFAULT_MEMORY, Shuffle
 from xloader.plan.steps import Dealer
+from xloader.ranges import lengths_of
 
 LATE = 0.9
 FILES, ROWS_IN_A_FILE, ROW_BYTES = 100_000, 100_000, 256
@@ -40,19 +39,16 @@ def planning(job: Job, pipeline: Pipeline, scale: float) -> Result:
     """From row counts alone to the shuffled window that holds one rank's step late in an epoch. Reads no file."""
     imported, started = process.resident_mib(), perf_counter()
     files = max(100, round(FILES * scale))
-    spread = np.random.default_rng(0).integers(ROWS_IN_A_FILE // 2, size=files // 2)
-    rows = ROWS_IN_A_FILE + np.concatenate([spread, -spread])
-    extents = Extents(rows, origin=np.zeros_like(rows), stride=np.ones_like(rows))
-    order = Order(extents, Mixing.shuffled(0, memory=256 << 20, row_bytes=ROW_BYTES, reader_bytes=1 << 20), RANKS)
+    rows, shuffle = files * ROWS_IN_A_FILE, Shuffle.fitted(0, None, DEFAULT_MEMORY, ROW_BYTES)
 
-    dealer = Dealer(order.rows, job.workload.batch, "keep", RANK, RANKS)
-    [span] = dealer.share(int(LATE * order.rows) // dealer.step_rows * dealer.step_rows, RANKS).spans
-    lane = order.lane(epoch=3, lane=span.lane)
+    dealer = Dealer(rows, job.workload.batch, "keep", RANK, RANKS)
+    [span] = dealer.share(int(LATE * rows) // dealer.step_rows * dealer.step_rows, RANKS).spans
+    lane = shuffle.lane(rows, epoch=3, lane=span.lane, lanes=RANKS)
     window = lane.window_of(span.start)
-    assert sum(piece.stop - piece.start for piece in lane.pieces(window)) == len(lane.shuffle(window))
+    assert lengths_of(lane.pieces(window, window + 1).ranges).sum() == len(lane.shuffle(window))
     return {
         "seconds": perf_counter() - started,
         "peak_mib": process.peak_mib() - imported,
-        "rows": order.rows,
-        "files": len(rows),
+        "rows": rows,
+        "files": files,
     }

@@ -9,8 +9,7 @@ from benchmarks.figures import Figure, number
 from benchmarks.runner import Runner, Trial
 from benchmarks.workloads import FORMATS, MAIN, WORKLOADS
 
-SHUFFLE_MIB = 256  # the default of `shuffle(memory=)`
-MEMORY_BOUND_MIB = 2 * SHUFFLE_MIB + 256
+MEMORY_BOUND_MIB = 1024
 # Each case of `scale`, and the one a tenth of its size.
 TENTHS = {"tabular-10x-files": "tabular", "tabular-10x-rows": "tabular", "tabular-100x-rows": "tabular-10x-rows"}
 EPOCHS = {"tabular": 10, "tabular-10x-files": 10, "tabular-10x-rows": 1, "tabular-100x-rows": 1}
@@ -43,7 +42,7 @@ def _tenfold(runner: Runner, kind: str, memory: str, tenths: dict[str, str]) -> 
     )
     for name, base in tenths.items():
         if name in outcomes and base in outcomes:
-            # `tabular` fills only 70% of the default `memory`, and more rows rightly take the rest.
+            # `tabular` fills only part of the default window, and more rows rightly take the rest.
             has_room = (name, memory) == ("tabular-10x-rows", "default")
             bounds = {"rows_per_s": ("rows/s", 0.8, None), "peak_mib": ("MiB", None, None if has_room else 1.2)}
             for measure, (label, least, most) in bounds.items():

@@ -17,6 +17,7 @@ import xloader as xl
 from xloader import tools
 from xloader.cli import reports
 from xloader.errors import printable
+from xloader.tools import mixing
 
 
 def run_code(code):
@@ -42,6 +43,21 @@ def test_inspect_warns_of_sorted_labels_only(tmp_path, rows):
     for name, order in {"sorted": labels, "mixed": np.random.default_rng(0).permutation(labels)}.items():
         warnings = tools.inspect(write_table(tmp_path / f"{name}.parquet", {"id": labels, "label": order})).warnings
         assert ["sorted or grouped by 'label'" in warning for warning in warnings] == [True] * (name == "sorted")
+
+
+def test_inspect_says_how_well_the_rows_will_mix(tmp_path, monkeypatch):
+    rows = 20_000
+    path = write_table(tmp_path / "a.parquet", {"label": np.arange(rows) * 100 // rows})
+    assert "A uniform permutation" in run("inspect", path).stdout
+    for memory in (200, 100_000):
+        monkeypatch.setattr(mixing, "DEFAULT_MEMORY", memory)
+        report = tools.inspect(path).mixing
+        batches = xl.open(path).shuffle(memory=memory).batch(256).take(32)
+        labels = np.mean([len(set(batch["label"])) for batch in batches])
+        assert report.label_share == pytest.approx(min(1, labels / (100 * (1 - 0.99**256))))
+    reports.inspection(Console(file=(text := io.StringIO()), width=300), tools.inspect(path))
+    said = text.getvalue()
+    assert f"{report.windows} windows, each from {report.places:,} places" in said
 
 
 def test_the_printed_code_runs_and_names_stay_text(tmp_path):

@@ -222,7 +222,7 @@ def test_a_state_for_other_data_is_refused_with_the_difference(dataset, folder, 
             other.batch(10).resume(state)
     for change, problem in [
         ({"version": 2}, "Upgrade xloader"),
-        ({"order": 2}, "Upgrade xloader"),
+        ({"order": 3}, "Upgrade xloader"),
         ({"position": 45}, "position"),
         ({"lanes": 0}, "lanes"),
         ({"epoch": "1"}, "epoch"),

@@ -1,5 +1,6 @@
 """Users' checkpoints depend on these. A failure here is a break of a promise, not a reason to write the file again."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from support.numbered import steps
 
 import xloader as xl
 from xloader.plan.keys import key_for, row_keys
-from xloader.plan.order import Extents, Mixing, Order
+from xloader.plan.order1 import BlockShuffle, Extents
+from xloader.plan.shuffle import DEFAULT_MEMORY, Shuffle
+from xloader.ranges import counting_up, lengths_of
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -38,29 +41,119 @@ def cases():
     }
 
 
-@pytest.fixture(scope="module")
-def recorded():
-    return json.loads((GOLDEN / "order-1.json").read_text())
+def tagged_mix():
+    """Source i has the ids from 1000 * i."""
+    parquet, records, gzipped = (xl.open(GOLDEN / kind, columns=["id"]) for kind in ("parquet", "tfrecord", "gzip"))
+    sources = [parquet.slice(0, 90).shuffle(4, memory=600), records.slice(0, 13).shuffle(5), gzipped.slice(0, 50)]
+    sources = [source.map(lambda batch, i=i: {"id": batch["id"] + 1000 * i}) for i, source in enumerate(sources)]
+    return xl.mix(sources, weights=[5, 3, 2], seed=6)
 
 
-def test_orders_and_states_are_as_recorded(recorded):
-    assert cases().keys() == recorded.keys()
+def recorded(name):
+    return json.loads((GOLDEN / f"{name}.json").read_text())
+
+
+def on_ranks(dataset, world, step_rows, state, count):
+    shards = (dataset.shard(rank, world).batch(step_rows // world).take(count) for rank in range(world))
+    by_rank = [steps(shard.resume(state)) for shard in shards]
+    return [list(itertools.chain(*step)) for step in zip(*by_rank, strict=True)]
+
+
+def test_orders_and_states_are_as_recorded():
+    expected = recorded("order-2")
+    assert cases().keys() == expected.keys()
     for name, dataset in cases().items():
-        assert steps(dataset) == recorded[name]["steps"], name
-        assert dataset.state_after(3) == recorded[name]["state after 3"], name
-
-
-def test_recorded_states_resume(recorded):
-    for name, dataset in cases().items():
+        assert steps(dataset) == expected[name]["steps"], name
+        assert dataset.state_after(3) == expected[name]["state after 3"], name
         loader = dataset.to_numpy()
-        loader.load_state_dict(recorded[name]["state after 3"])
-        assert steps(loader) == recorded[name]["steps"][3:], name
+        loader.load_state_dict(expected[name]["state after 3"])
+        assert steps(loader) == expected[name]["steps"][3:], name
 
 
-def test_the_plan_at_scale_and_the_keys_of_crops():
+@pytest.mark.parametrize(
+    ("name", "epoch_steps"),
+    [
+        ("parquet", 25),
+        ("one window", 7),
+        ("tfrecord on three ranks", 20),
+        ("gzip on other lanes", 12),
+        ("unshuffled", 7),
+        ("slice and filter", 8),
+    ],
+)
+def test_a_state_of_order_1_finishes_its_epoch_and_moves_on(name, epoch_steps):
+    old, dataset = recorded("order-1")[name], cases()[name]
+    expected = old["steps"][:epoch_steps] + steps(dataset)[epoch_steps:]
+    loader = dataset.to_numpy()
+    loader.load_state_dict(old["state after 3"])
+    states, found = [], []
+    for batch in loader:
+        found += steps([batch])
+        states.append(json.loads(json.dumps(loader.state_dict())))
+    assert found == expected[3:]
+    assert states[-1]["order"] == (1 if name == "gzip on other lanes" else 2)
+    for done in range(4, len(expected), 5):
+        loader = dataset.to_numpy()
+        loader.load_state_dict(states[done - 4])
+        assert steps(loader) == expected[done:]
+
+
+@pytest.mark.parametrize("world", [2, 8])
+def test_a_state_of_order_1_holds_on_any_number_of_ranks(world):
+    old = recorded("order-1")["parquet"]
+    dataset = xl.open(GOLDEN / "parquet").shuffle(0, memory=6000)
+    assert on_ranks(dataset, world, 16, old["state after 3"], 22) == old["steps"][3:25]
+
+
+@pytest.mark.parametrize("world", [1, 3, 4])
+def test_each_source_of_a_mix_finishes_its_lap_of_order_1(world):
+    old, mixed = recorded("order-1-mix"), tagged_mix()
+    found = on_ranks(mixed, world, 12, old["state after 5"], 60)
+    # The rows of each lane, and those that the new order would have given from the start.
+    was, now = (
+        np.array(each).reshape(-1, 3, 4).swapaxes(0, 1).reshape(3, -1)
+        for each in (old["steps"], old["steps"][:5] + found)
+    )
+    fresh = np.array(on_ranks(mixed, 3, 12, mixed.shard(0, 3).batch(4).state_after(0), 80))
+    fresh = fresh.reshape(-1, 3, 4).swapaxes(0, 1).reshape(3, -1)
+    assert np.array_equal(now[:, :60] // 1000, was[:, :60] // 1000)
+    assert not np.array_equal(now[:, 150:200] // 1000, was[:, 150:200] // 1000)
+    for source, (rows, laps) in enumerate([(90, 1), (13, 2), (50, 1)]):
+        for lane in range(3):
+            before, after, new = (each[lane][each[lane] // 1000 == source].tolist() for each in (was, now, fresh))
+            held = len(range(lane, rows * laps, 3))
+            assert after == before[:held] + new[held : len(after)]
+    resumed = mixed.shard(0, 3).batch(4).resume(old["state after 5"])
+    for done in (4, 30):
+        state = json.loads(json.dumps(resumed.state_after(done)))
+        assert on_ranks(mixed, world, 12, state, 60 - done) == found[done:]
+
+
+def test_the_plans_at_scale_and_the_keys_of_crops():
     rows = np.full(1000, 1_000_000)
-    mixing = Mixing.shuffled(7, 256 << 20, 1000, 30 << 20)
-    lane = Order(Extents(rows, 0 * rows, 0 * rows + 256), mixing, 64).lane(3, 17)
-    found = [mixing.window_rows, mixing.streams, *lane.pieces(50)[9], *lane.shuffle(50)[:2].tolist()]
-    assert found == [133152, 8, 23397312, 23400219, 23401408, 40075, 4325]
+    lane = BlockShuffle(7, 133152, 8).lane(Extents(rows, 0 * rows, 0 * rows + 256), 3, 17, 64)
+    ranges = lane.pieces(50, 51).ranges
+    assert ranges[9].tolist() == [23397312, 23400219]
+    listed = counting_up(ranges[:, 0], lengths_of(ranges))
+    assert np.sort(listed)[lane.shuffle(50)[:2]].tolist() == listed[[40075, 4325]].tolist()
+
+    shuffle = Shuffle.fitted(7, None, DEFAULT_MEMORY, 1000)
+    found = [shuffle.window_rows, shuffle.places, shuffle.run_rows]
+    for lane in (shuffle.lane(10**9, 3, 0, 1), shuffle.lane(10**9, 3, 17, 64)):
+        found += [lane.windows, *lane.pieces(50, 51).ranges[9].tolist(), *lane.shuffle(50)[:2].tolist()]
+    assert found == [
+        332881,
+        1024,
+        16777,
+        3005,
+        745624342,
+        745624666,
+        136764,
+        300583,
+        1502,
+        773015963,
+        773016003,
+        2958,
+        9485,
+    ]
     assert row_keys(key_for("rows", 7, 3), np.array([123])).tolist() == [10197810017602018829]

@@ -8,7 +8,7 @@ import pytest
 from support.numbered import FORMATS, ids, steps, workers, write_numbered
 
 import xloader as xl
-from xloader.engine import windows
+from xloader.engine import lanes, windows
 
 SHAPES = {
     "epochs": lambda rows: rows.batch(64),
@@ -27,14 +27,13 @@ def rows(request, tmp_path_factory):
 
 @pytest.fixture
 def built(monkeypatch):
-    found = []
+    found, build = [], windows.Window.__init__
 
-    class Noted(windows.Window):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            found.append(weakref.ref(self))
+    def noted(window, *arguments):
+        build(window, *arguments)
+        found.append(weakref.ref(window))
 
-    monkeypatch.setattr(windows, "Window", Noted)
+    monkeypatch.setattr(windows.Window, "__init__", noted)
     return found
 
 
@@ -78,14 +77,15 @@ def test_only_a_second_loop_keeps_a_window_and_close_frees_it(rows, built):
 
 
 def test_a_fault_that_passes_between_loops_is_not_raised(rows, monkeypatch):
-    loader, schedule = rows.batch(100).to_numpy(), windows.LaneReader._schedule
+    loader, schedule = rows.batch(100).to_numpy(), lanes.LaneReader._schedule
     ids(loader)
     with monkeypatch.context() as patch:
 
         def failing(reader, window):
-            return reader._workers.submit(lambda: 1 // 0) if reader._epoch == 2 else schedule(reader, window)
+            workers = reader._reading.reads.workers
+            return workers.submit(lambda: 1 // 0) if reader._epoch == 2 else schedule(reader, window)
 
-        patch.setattr(windows.LaneReader, "_schedule", failing)
+        patch.setattr(lanes.LaneReader, "_schedule", failing)
         slowly(loader)
     assert loader._head_start is None
     assert sorted(ids(loader)) == list(range(2000))

@@ -6,14 +6,14 @@ import subprocess
 import sys
 import threading
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.numbered import FORMATS, ids, workers, write_numbered
 
 import xloader as xl
-from xloader.engine import pipeline, windows
-from xloader.plan import order
+from xloader.engine import windows
 from xloader.selection import Selection
 
 
@@ -43,24 +43,24 @@ def test_held_batches_stay_unchanged_and_writing_touches_nothing_else(folder, sh
 
 
 def test_only_a_few_windows_live_at_once(dataset, monkeypatch):
-    alive, counts = weakref.WeakSet(), []
+    alive, counts, build = weakref.WeakSet(), [], windows.Window.__init__
 
-    class Counted(windows.Window):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            alive.add(self)
-            counts.append(len(alive))
+    def counted(window, *arguments):
+        build(window, *arguments)
+        alive.add(window)
+        counts.append(len(alive))
 
-    monkeypatch.setattr(windows, "Window", Counted)
+    monkeypatch.setattr(windows.Window, "__init__", counted)
     assert len(ids(dataset.repeat(3).options(threads=1, prefetch=2))) == 36_000
     assert len(counts) > 30
     assert max(counts) <= 3
     assert not alive
 
 
-def test_blocks_that_take_much_memory_to_read_are_open_one_at_a_time(folder, monkeypatch):
-    monkeypatch.setattr(order, "MOST_STREAMS", 1)
-    dataset = xl.open(folder).shuffle(memory="64KiB").batch(64).repeat(2).options(threads=4)
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_reads_that_take_much_memory_are_open_one_at_a_time(folder, shuffled, monkeypatch):
+    opened = xl.open(folder)
+    dataset = (opened.shuffle(memory="64KiB") if shuffled else opened).batch(64).options(threads=4)
     expected, read, open_now, counts = ids(dataset), Selection.read, set(), []
 
     def noted(*arguments, **options):
@@ -70,9 +70,11 @@ def test_blocks_that_take_much_memory_to_read_are_open_one_at_a_time(folder, mon
         open_now.remove(mark)
 
     monkeypatch.setattr(Selection, "read", noted)
-    monkeypatch.setattr(pipeline, "_HEAVY_READER_BYTES", 0)
+    footprint = Selection.footprint
+    monkeypatch.setattr(Selection, "footprint", lambda *given: replace(footprint(*given), reader_bytes=200 << 20))
     assert ids(dataset) == expected
-    assert counts == [1] * 48
+    assert len(counts) >= 4
+    assert set(counts) == {1}
 
 
 def test_threads_and_prefetch_are_bounds(dataset):

@@ -6,10 +6,11 @@ import json
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.numbered import FORMATS, ids, steps, write_numbered
+from support.numbered import FORMATS, ids, steps, write_numbered, write_table
 
 import xloader as xl
 
@@ -111,19 +112,34 @@ def test_a_state_holds_its_window_and_lanes_until_lanes_says_otherwise(tmp_path)
     opened = xl.open(write_numbered(tmp_path, [200, 200], group=20))
     first = on_ranks(opened.shuffle(memory=900).repeat(), 4, 10)
     state, unbroken = first[0].state_after(4), global_steps(first, 20)
-    assert global_steps(on_ranks(opened.shuffle(memory="1GiB").repeat(), 2, 20, state=state), 16) == unbroken[4:]
-    relaned = on_ranks(opened.shuffle().repeat(), 2, 20, lanes=2, state=state)
+    assert global_steps(on_ranks(opened.shuffle(memory=900).repeat(), 2, 20, state=state), 16) == unbroken[4:]
+    relaned = on_ranks(opened.shuffle(memory=900).repeat(), 2, 20, lanes=2, state=state)
     next_epoch = global_steps(on_ranks(opened.shuffle(memory=900).repeat(), 2, 20), 20)[10:]
     assert global_steps(relaned, 16) == unbroken[4:10] + next_epoch
     assert [relaned[0].state_after(count)["lanes"] for count in (5, 6)] == [4, 2]
 
 
+def test_another_memory_takes_effect_at_the_next_epoch(tmp_path):
+    opened = xl.open(write_numbered(tmp_path, [200, 200], group=20))
+    small, large = (opened.shuffle(memory=memory).batch(40).repeat().take(30) for memory in (900, None))
+    expected = steps(small)[4:10] + steps(large)[10:]
+    resumed = large.resume(small.state_after(4))
+    assert steps(resumed)[:26] == expected != steps(small)[4:]
+    for done in (3, 6, 9):
+        assert steps(large.resume(resumed.state_after(done)))[: 26 - done] == expected[done:]
+    assert steps(large.resume(small.state_after(10)))[:20] == expected[6:]
+
+
 @pytest.mark.parametrize("kind", ["parquet", "tfrecord"])
 def test_a_rank_reads_its_share_of_one_file_and_a_resume_replays_nothing(tmp_path, kind):
+    """The Parquet file is one row group."""
     noise = np.random.default_rng(0)
-    dataset = xl.open(write_numbered(tmp_path, [4096], kind, 32, blob=lambda _: noise.bytes(500))).shuffle(
-        memory="256KiB"
-    )
+    table = pa.table({"id": range(4096), "blob": [noise.bytes(12_000) for _ in range(4096)]})
+    if kind == "parquet":
+        pq.write_table(table, tmp_path / "rows", use_dictionary=False, write_batch_size=1, data_page_size=10_000)
+    else:
+        write_table(tmp_path / "rows", table, kind)
+    dataset = xl.open(tmp_path / "rows").shuffle(memory="16MiB")
 
     def bytes_read(part):
         loader = part.to_numpy()
@@ -131,7 +147,7 @@ def test_a_rank_reads_its_share_of_one_file_and_a_resume_replays_nothing(tmp_pat
         return loader.stats()["bytes_read"]
 
     size = next(tmp_path.iterdir()).stat().st_size
-    assert bytes_read(dataset.batch(16)) >= 4096 * 500
+    assert bytes_read(dataset.batch(16)) >= 4096 * 12_000
     assert bytes_read(dataset.shard(1, 4).batch(16)) < 0.4 * size
     assert bytes_read(dataset.batch(16).resume(dataset.batch(16).state_after(230))) < 0.45 * size
 
@@ -173,8 +189,3 @@ def test_rows_that_no_step_can_lend_to_are_other_ones_in_each_epoch_or_refused(t
         with pytest.raises(xl.UsageError, match=r'too few for 4 ranks.*remainder="pad"'):
             list(shard)
     assert len(list(dataset.shard(0, 4).batch(1).take(3))) == 3
-
-
-def test_many_lanes_warn(tmp_path):
-    with pytest.warns(xl.LoaderWarning, match="holds 20 of 20 lanes"):
-        list(xl.open(write_numbered(tmp_path, [9])).shuffle().shard(0, 1, lanes=20).batch(2))

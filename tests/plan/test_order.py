@@ -1,7 +1,6 @@
-"""The plan on its own: no files."""
+"""The order on its own: no files."""
 
 from collections import Counter
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,51 +8,129 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xloader._native.rows import permutation
-from xloader.plan.blend import Blend, integer_shares, source_spans
 from xloader.plan.keys import row_keys
-from xloader.plan.order import Extents, Mixing, Order, cut_blocks
-from xloader.plan.steps import Dealer, Span
+from xloader.plan.order1 import BlockShuffle, Extents, cut_blocks
+from xloader.plan.shuffle import Shuffle
+from xloader.ranges import counting_up, lengths_of
 
+seeds = st.integers(-3, 2**70)
+shuffles = st.builds(
+    Shuffle, seeds, st.none() | st.just(1), st.integers(1, 300), st.integers(1, 40), st.integers(1, 99)
+)
 stretches = st.lists(
     st.tuples(st.integers(0, 150), st.integers(0, 40), st.sampled_from([0, 1, 64])), min_size=1, max_size=8
 )
 extents = stretches.map(lambda rows: Extents(*(np.array(column) for column in zip(*rows, strict=True))))
-mixings = st.builds(Mixing, st.none() | st.integers(-3, 2**70), st.integers(1, 300), st.integers(1, 32))
+orders = st.tuples(shuffles, st.integers(0, 1000)) | st.tuples(
+    st.builds(BlockShuffle, seeds, st.integers(1, 300), st.integers(1, 32)), extents
+)
+
+
+def rows_of(ranges):
+    return counting_up(ranges[:, 0], lengths_of(ranges))
+
+
+def placed(pieces):
+    """Each row with its window."""
+    windows = np.repeat(pieces.windows, lengths_of(pieces.ranges))
+    return list(zip(rows_of(pieces.ranges).tolist(), windows.tolist(), strict=True))
 
 
 def lane_order(lane):
-    order = []
-    for window in range(lane.windows):
-        rows = [row for piece in lane.pieces(window) for row in range(piece.start, piece.stop)]
-        order += [rows[place] for place in lane.shuffle(window)]
+    windows = (np.sort(rows_of(lane.pieces(each, each + 1).ranges))[lane.shuffle(each)] for each in range(lane.windows))
+    return np.concatenate([np.empty(0, np.int64), *windows])
+
+
+def epoch_order(shuffle, rows, epoch=0, lanes=1):
+    order = np.empty(rows, np.int64)
+    for lane in range(lanes):
+        order[lane::lanes] = lane_order(shuffle.lane(rows, epoch, lane, lanes))
     return order
 
 
-@given(extents, mixings, st.integers(1, 9), st.integers(0, 3))
-def test_lanes_hold_every_row_once_and_equally(extents, mixing, lanes, epoch):
-    order = Order(extents, mixing, lanes)
-    held = [lane_order(order.lane(epoch, lane)) for lane in range(lanes)]
-    everything = [row for rows in held for row in rows]
-    assert (everything if mixing.seed is None and mixing.streams == 1 else sorted(everything)) == list(
-        range(order.rows)
-    )
-    assert [len(rows) for rows in held] == [len(range(lane, order.rows, lanes)) for lane in range(lanes)]
+def label_share(labels, classes):
+    """Distinct labels in a batch of 256, as a share of what a uniform permutation gives."""
+    batches = np.sort(labels[: len(labels) // 256 * 256].reshape(-1, 256))
+    return (1 + (np.diff(batches) > 0).sum(1)).mean() / (classes * (1 - (1 - 1 / classes) ** 256))
 
 
-@given(extents, mixings, st.integers(1, 4))
-def test_windows_are_bounded_and_blocks_read_forward_once(extents, mixing, lanes):
-    lane = Order(extents, mixing, lanes).lane(0, 0)
-    open_blocks, closed = {}, set()
+@given(orders, st.integers(1, 9), st.integers(0, 3))
+def test_lanes_hold_every_row_once_and_equally(order, lanes, epoch):
+    shuffle, data = order
+    rows = data if isinstance(data, int) else data.rows.sum()
+    held = [lane_order(shuffle.lane(data, epoch, lane, lanes)) for lane in range(lanes)]
+    assert np.array_equal(np.sort(np.concatenate(held)), np.arange(rows))
+    assert [len(own) for own in held] == [len(range(lane, rows, lanes)) for lane in range(lanes)]
+
+
+@given(orders, st.integers(1, 4))
+def test_windows_are_bounded(order, lanes):
+    shuffle, data = order
+    lane = shuffle.lane(data, 0, 0, lanes)
     for window in range(lane.windows):
         start, stop = lane.window_start(window), lane.window_start(window + 1)
-        assert stop - start <= mixing.window_rows + mixing.streams
+        assert stop - start <= shuffle.window_rows + max(2 * lane.block_rows, getattr(shuffle, "streams", 0))
         assert all(lane.window_of(row) == window for row in range(start, stop))
-        for piece in lane.pieces(window):
-            assert piece.end not in closed
-            assert open_blocks.pop(piece.end, piece.start) == piece.start
-            closed.add(piece.end) if piece.stop == piece.end else open_blocks.update({piece.end: piece.stop})
-        assert len(open_blocks) <= mixing.streams
-    assert not open_blocks
+
+
+@given(orders, st.integers(1, 3), st.sampled_from([1, 2, 8, 64]), st.integers(0, 20))
+def test_reading_streams_in_turns_names_every_row_once_and_in_time(order, lanes, depth, first):
+    lane = order[0].lane(order[1], 0, 0, lanes)
+    found = []
+    for window in range(first, lane.windows):
+        due = placed(lane.pieces_due(window, depth, window == first))
+        assert all(window <= own < window + depth for _, own in due)
+        found += due
+    assert sorted(found) == (sorted(placed(lane.pieces(first, lane.windows))) if first < lane.windows else [])
+
+
+SORTED = {
+    "overall": lambda rows, total: rows * 100 // total,
+    "in each of 16 files": lambda rows, total: rows % (total // 16) * 100 // (total // 16),
+    "in each of 1,024 files": lambda rows, total: rows % (total // 1024) * 100 // (total // 1024),
+    "in each of 250 files": lambda rows, total: rows % (total // 250) * 100 // (total // 250),
+}
+
+
+@pytest.mark.parametrize("layout", SORTED)
+@pytest.mark.parametrize(("windows", "lanes"), [(4, 1), (50, 1), (4, 8), (4, 64)])
+def test_batches_mix_as_under_a_uniform_permutation(layout, windows, lanes):
+    rows = 409_600
+    labels = SORTED[layout](epoch_order(Shuffle(0, None, rows // windows, 1024, 4000), rows, lanes=lanes), rows)
+    assert label_share(labels, 100) > 0.93
+    if lanes == 8:
+        assert label_share(labels[5::8], 100) > 0.6
+
+
+def test_a_smaller_window_degrades_gently():
+    rows = 20_000
+    shares = [label_share(epoch_order(Shuffle(0, 1, size, 1024, rows), rows) // 200, 100) for size in (8, 64, 512)]
+    assert min(shares) > 0.7
+
+
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_epochs_and_seeds_are_unrelated(lanes):
+    rows = 50_000
+    places = [
+        np.argsort(epoch_order(Shuffle(seed, None, 5000, 1024, rows), rows, epoch, lanes))
+        for seed in range(3)
+        for epoch in range(3)
+    ]
+    correlations = np.corrcoef([np.arange(rows), *places]) - np.eye(10)
+    assert np.abs(correlations).max() < 0.1
+
+
+def test_a_rank_sees_the_whole_range_and_other_rows_in_each_epoch():
+    shuffle = Shuffle(0, None, 5000, 1024, 1000)
+    first, second = (lane_order(shuffle.lane(80_000, epoch, 3, 8)) for epoch in (0, 1))
+    assert np.bincount(first // 10_000).min() > 1000
+    assert len(np.intersect1d(first, second)) < 0.25 * len(first)
+
+
+def test_rows_that_fit_the_window_get_a_uniform_permutation():
+    counts = Counter(tuple(epoch_order(Shuffle(seed, None, 3, 1024, 1), 3)) for seed in range(1200))
+    assert len(counts) == 6
+    assert sum((count - 200) ** 2 / 200 for count in counts.values()) < 20.5  # Chi-squared, 5 degrees: p = 0.001.
 
 
 @given(extents, st.sampled_from([1, 4, 32]))
@@ -68,32 +145,6 @@ def test_only_seekable_extents_are_cut_and_at_multiples(extents, size):
     assert cut_blocks(extents, size).tolist() == [*expected, extents.rows.sum()]
 
 
-@given(
-    st.integers(0, 120),
-    st.integers(1, 7),
-    st.integers(1, 9),
-    st.integers(1, 9),
-    st.sampled_from(["keep", "drop", "pad"]),
-    st.data(),
-)
-def test_a_step_is_the_next_positions_sorted_by_lane(rows, batch, world, lanes, remainder, data):
-    position = data.draw(st.integers(0, rows))
-    dealers = [Dealer(rows, batch, remainder, rank, world) for rank in range(world)]
-    for _ in range(dealers[0].steps_from(position)):
-        shares = [dealer.share(position, lanes) for dealer in dealers]
-        dealt = [[row * lanes + lane for lane, a, b in share.spans for row in range(a, b)] for share in shares]
-        stop = min(rows, position + batch * world)
-        if remainder == "keep" and batch > 1 and 0 < rows - stop < world:
-            stop = rows - world  # This step lends the last one a row for each rank.
-        assert all(own and max(own) < rows for own in dealt)
-        valid = [p for own, share in zip(dealt, shares, strict=True) for p in own[: share.valid]]
-        assert valid == sorted(range(position, stop), key=lambda p: p % lanes)
-        assert max(share.valid for share in shares) - min(share.valid for share in shares) <= 1
-        assert all(share.rows == (share.valid if remainder == "keep" else batch) > 0 for share in shares)
-        position = stop
-    assert rows - position < {"keep": world, "drop": batch * world, "pad": 1}[remainder]
-
-
 def test_permutations_are_uniform():
     counts = Counter(tuple(permutation(4, key)) for key in range(24_000))
     assert len(counts) == 24
@@ -102,37 +153,3 @@ def test_permutations_are_uniform():
 
 def test_row_keys_are_splitmix64():
     assert row_keys(0, np.arange(2)).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
-
-
-def test_nearby_seeds_and_epochs_share_no_order():
-    whole = Extents(np.array([500]), np.array([0]), np.array([1]))
-    pairs = [(seed, epoch) for seed in range(4) for epoch in range(4)]
-    orders = {tuple(lane_order(Order(whole, Mixing(seed, 100, 8), 1).lane(epoch, 0))) for seed, epoch in pairs}
-    assert len(orders) == len(pairs)
-
-
-@given(
-    st.lists(st.floats(0.001, 100) | st.just(0.0), min_size=1, max_size=12).filter(any), st.integers(0, 9), st.data()
-)
-def test_a_blend_keeps_every_prefix_near_its_shares(weights, seed, data):
-    blend, sources = Blend(integer_shares(weights), seed), np.full(600, -1)
-    cuts = sorted({0, 600, *data.draw(st.lists(st.integers(0, 600), max_size=4))})
-    for start, stop in pairwise(cuts):
-        for source, before, places in blend.split(Span(seed % 3, start, stop)):
-            assert before == np.sum(sources[:start] == source)
-            sources[start + places] = source
-    assert sources.min() >= 0
-    for source, weight in enumerate(weights):
-        error = np.abs(np.cumsum(sources == source) - np.arange(1, 601) * weight / sum(weights)).max()
-        assert error < (1 if len(weights) == 2 else 2)
-
-
-@pytest.mark.parametrize(("rows", "lanes"), [(10, 1), (10, 3), (2, 5), (12, 4)])
-def test_a_repeating_source_gives_each_row_once_an_epoch(rows, lanes):
-    seen = Counter(
-        (epoch, row * lanes + span.lane)
-        for lane in range(lanes)
-        for epoch, span in source_spans(Span(lane, 0, rows), lanes, rows)
-        for row in range(span.start, span.stop)
-    )
-    assert seen == Counter((epoch, position) for epoch in range(lanes) for position in range(rows))

@@ -30,8 +30,25 @@ def gather_padded(
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]] | None:
     """The same rows of a column of lists of numbers: a slot for each step, and the rows' lengths. See padded.h."""
 
-def pack(schema: object, batch: object, /) -> object:
-    """A copy with its narrow columns stored row by row, for `Rows` alone. A gather's parts are all packed, or none."""
+class Copy:
+    """A record batch whose bytes can be written to a file and read back."""
+
+    @staticmethod
+    def blank(outline: NDArray[np.int64], /) -> Copy:
+        """One like that whose outline this is, with `buffers` yet to be filled."""
+
+    @property
+    def nbytes(self) -> int: ...
+    def outline(self) -> NDArray[np.int64]: ...
+    def buffers(self) -> list[NDArray[np.uint8]]: ...
+    def capsule(self) -> object:
+        """Gives the batch away. Views of its buffers must not be used afterwards."""
+
+def copy(schema: object, rows: Rows, ranges: NDArray[np.int64], packs: bool, /) -> Copy:
+    """Ranges of rows that are not packed, end to end.
+
+    A packed copy has its narrow columns row by row, and is for `Rows` alone. A gather's parts are all packed, or none.
+    """
 
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...
 def allocate(size: int, /) -> NDArray[np.uint8]:

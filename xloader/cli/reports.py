@@ -20,6 +20,7 @@ from xloader.tools.converting import Conversion
 from xloader.tools.findings import KINDS
 from xloader.tools.indexing import Indexing
 from xloader.tools.inspecting import ColumnReport, Inspection
+from xloader.tools.mixing import BATCH_ROWS, MixingReport
 from xloader.tools.previewing import Head
 
 _LAYOUTS = {
@@ -57,6 +58,16 @@ def _percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
+def _mixing(mixing: MixingReport) -> str | None:
+    if mixing.windows <= 1:
+        return "A uniform permutation, since the rows fit in one window" if mixing.windows else None
+    return (
+        f"{counted(mixing.windows, 'window')}, each from {counted(mixing.places, 'place')}. Sorted by "
+        f"{counted(mixing.classes, 'label')}, a batch of {BATCH_ROWS} would hold {mixing.label_share:.0%} of the "
+        "labels that a uniform permutation gives it."
+    ) + (f" Up to about {byte_size(mixing.scratch_bytes)} wait in scratch space." if mixing.scratch_bytes else "")
+
+
 def inspection(out: Console, result: Inspection) -> None:
     layout = f", written by {_LAYOUTS.get(result.layout, result.layout)}" if result.layout else ""
     facts = {
@@ -65,6 +76,7 @@ def inspection(out: Console, result: Inspection) -> None:
         "Showing": result.split,
         "Files": f"{result.files:,} ({byte_size(result.bytes)})",
         "Rows": f"{result.rows:,}",
+        "Shuffle": _mixing(result.mixing),
     }
     out.print(_table(("", ""), ((name, fact) for name, fact in facts.items() if fact)))
     if result.columns:

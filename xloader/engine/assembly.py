@@ -1,8 +1,8 @@
 """Plans the task that makes some steps' batches, from one input or from a mix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,17 +13,15 @@ from xloader.columns import batches
 from xloader.engine.gathering import Gathered
 from xloader.engine.merging import Merger, align_padding
 from xloader.engine.pipeline import Pipeline
+from xloader.engine.supply import Supply
 from xloader.engine.windows import Part, Window
-from xloader.plan.blend import Blend, source_spans
+from xloader.plan.blend import SOURCE_EPOCHS, Blend, source_spans
 from xloader.plan.keys import key_for
-from xloader.plan.order import Mixing
+from xloader.plan.mixings import Mixings
 from xloader.plan.steps import Dealer, Share, Span
 from xloader.recipe import VALID
 from xloader.values import Batch
 from xloader.workers import Task, Workers
-
-# A mix has one endless epoch, but `set_epoch` can name another: its sources then start this many epochs further on.
-_SOURCE_EPOCHS = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -36,15 +34,18 @@ class Bundle:
 
 
 class Assembler:
-    def __init__(
-        self, pipeline: Pipeline, dealer: Dealer, mixings: Sequence[Mixing], workers: Workers, threads: int
-    ) -> None:
+    def __init__(self, pipeline: Pipeline, dealer: Dealer, mixings: Mixings, workers: Workers, threads: int) -> None:
         self._pipeline, self._dealer, self._recipe = pipeline, dealer, pipeline.recipe
-        self._feeds = [pipeline.feed(index, mixing, workers, threads) for index, mixing in enumerate(mixings)]
+        self._supply = Supply(self._recipe, mixings, dealer.world_size, workers, pipeline.scratch)
+        self._feeds = [
+            self._supply.feed(index, decoder.schema, context, threads)
+            for index, (decoder, context) in enumerate(zip(pipeline.decoders, pipeline.contexts, strict=True))
+        ]
         inputs, mix = self._recipe.inputs, self._recipe.mix
-        self._blend = Blend(mix.shares, mix.seed) if mix else None
+        self._mixings = mixings
+        self._blend = cache(partial(Blend, mix.shares, mix.seed)) if mix else None
         self._merger = Merger()
-        self._rows = [int(source.selection.extents.rows.sum()) for source in inputs]
+        self._rows = [source.selection.rows for source in inputs]
         self._first_files = np.cumsum([0, *(len(source.layout.source.files) for source in inputs)]).tolist()
         self._pads = [
             {name: codec for name, codec in source.codecs.items() if isinstance(codec, Pad)} for source in inputs
@@ -63,11 +64,13 @@ class Assembler:
         places: dict[int, list[NDArray[np.int64]]] = {}
         done = 0
         for span in share.spans:
-            for index, before, own in self._blend.split(span):
+            for index, before, own in self._blend(lanes, self._mixings.cycled_in(epoch)).split(span):
+                if not len(own):
+                    continue
                 places.setdefault(index, []).append(own + done)
                 for lap, inner in source_spans(Span(span.lane, before, before + len(own)), lanes, self._rows[index]):
                     found.setdefault(index, []).extend(
-                        self._feeds[index].parts(epoch * _SOURCE_EPOCHS + lap, lanes, inner)
+                        self._feeds[index].parts(epoch * SOURCE_EPOCHS + lap, lanes, inner)
                     )
             done += span.stop - span.start
         windows = _windows([part for parts in found.values() for part in parts])
@@ -82,8 +85,7 @@ class Assembler:
             feed.forget_before(epoch)
 
     def close(self) -> None:
-        for feed in self._feeds:
-            feed.close()
+        self._supply.close()
 
     def _from_one(self, parts: list[Part], share: Share, steps: int, moment: tuple[int, ...]) -> list[Bundle]:
         gathered = self._pipeline.decoders[0].gatherer.gather(parts, share.valid, share.rows, steps)

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 
-from xloader.engine.windows import LaneReader, Part, Reading
-from xloader.plan.order import Order
+from xloader.engine.lanes import LaneReader
+from xloader.engine.windows import Part
 from xloader.plan.steps import Span
-from xloader.workers import Workers
 
 
 class Feed:
-    """`windows_ahead` is for all lanes together. In a mix, a source's lanes rotate from epoch to epoch."""
+    """`open_lane` takes an epoch, the number of lanes and a lane. `windows_ahead` is for all lanes together.
 
-    def __init__(
-        self, order: Callable[[int], Order], reading: Reading, workers: Workers, windows_ahead: int, rotates: bool
-    ) -> None:
-        self._order, self._reading, self._workers = order, reading, workers
-        self._windows_ahead, self._rotates = windows_ahead, rotates
+    From one epoch to the next, a rank's lanes move back by `rotation`, as those of a mix's source do.
+    """
+
+    def __init__(self, open_lane: Callable[[int, int, int], LaneReader], windows_ahead: int, rotation: int) -> None:
+        self._open_lane, self._windows_ahead, self._rotation = open_lane, windows_ahead, rotation
         self._readers: dict[tuple[int, int, int], LaneReader] = {}
         self._in_use: dict[tuple[int, int, int], LaneReader] = {}
 
@@ -34,17 +33,13 @@ class Feed:
             spare = reader.read_ahead(windows, rows)
             beyond = rows - (reader.rows - reader.asked)
             if spare and beyond > 0 and lanes == next_lanes:
-                following = (lane - self._order(lanes).rows) % lanes if self._rotates else lane
-                self._reader(epoch + 1, lanes, following).read_ahead(spare, beyond)
+                self._reader(epoch + 1, lanes, (lane - self._rotation) % lanes).read_ahead(spare, beyond)
 
     def forget_before(self, epoch: int) -> None:
         self._readers = {key: reader for key, reader in self._readers.items() if key[0] >= epoch}
 
-    def close(self) -> None:
-        self._reading.close()
-
     def _reader(self, epoch: int, lanes: int, lane: int) -> LaneReader:
         key = (epoch, lanes, lane)
         if key not in self._readers:
-            self._readers[key] = LaneReader(epoch, self._order(lanes).lane(epoch, lane), self._reading, self._workers)
+            self._readers[key] = self._open_lane(*key)
         return self._readers[key]

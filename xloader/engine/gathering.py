@@ -17,6 +17,7 @@ from xloader.engine.windows import Part, hold
 from xloader.errors import DataError
 from xloader.formats.base import Lost
 from xloader.plan.keys import key_for, row_keys
+from xloader.ranges import one_range
 from xloader.selection import Selection
 from xloader.values import Batch
 
@@ -78,7 +79,7 @@ class Gatherer:
         windows = [(part.window.result, part.places) for part in parts]
         files = np.concatenate([window.files(places) for window, places in windows])
         if all(window.intact is None for window, _ in windows):
-            picks = [(window.rows, window.index[places]) for window, places in windows]
+            picks = [pick for window, places in windows for pick in window.picks(places)]
             finished = self._finish(picks, steps) if valid == rows else {}
             gathered = Gathered(self._take(picks, self._unfinished if finished else None), files, parts, None, finished)
         else:
@@ -101,13 +102,14 @@ class Gatherer:
             self._rearrange(gathered, np.where(unfit, unfit.argmin(), np.arange(len(unfit))))
 
     def _gather_damaged(self, parts: Sequence[Part], files: NDArray[np.int32]) -> Gathered:
-        masks, taken = [], []
+        masks = []
+        taken: Picks = []
         for _, task, places in parts:
             window = task.result
             masks.append(
                 np.ones(places.stop - places.start, np.bool_) if window.intact is None else window.intact[places]
             )
-            taken.append((window.rows, window.index[places][masks[-1]]))
+            taken += window.picks(places)
         intact = np.concatenate(masks)
         files[~intact] = DAMAGED
         gathered = Gathered(self._take(taken), files, parts)
@@ -132,12 +134,11 @@ class Gatherer:
         raise DataError("Every row of the dataset is damaged, so none can stand in for another. Run `xloader check`.")
 
     def _readable_rows(self) -> Iterator[tuple[int, pa.RecordBatch]]:
-        stretches = self._selection.stretches
-        for number, rows in zip(stretches.first_rows.tolist(), stretches.rows.tolist(), strict=True):
-            for chunk in self._selection.read(number, number + rows, self._schema, self._context):
-                if not isinstance(chunk, Lost):
-                    yield from ((number + row, chunk.slice(row, 1)) for row in range(chunk.num_rows))
-                number += chunk.num_rows
+        number = 0
+        for chunk in self._selection.read(one_range(0, self._selection.rows), self._schema, self._context):
+            if not isinstance(chunk, Lost):
+                yield from ((number + row, chunk.slice(row, 1)) for row in range(chunk.num_rows))
+            number += chunk.num_rows
 
     def _finish(self, picks: Picks, steps: int) -> dict[str, Batch]:
         finished = {}

@@ -10,9 +10,10 @@ from typing import Any, Generic, TypeVar
 
 from xloader.arguments import whole_number
 from xloader.engine.passes import HeadStart, Item, Pass, Present, Stride
-from xloader.engine.pipeline import Pipeline, mixings_for, schedule_for, start_of
+from xloader.engine.pipeline import Pipeline, schedule_for, start_of
 from xloader.engine.prefetch import PrefetchLimit
 from xloader.engine.progress import Progress
+from xloader.engine.shuffles import mixings_for
 from xloader.engine.stats import Stats, Tally
 from xloader.engine.surprises import check_loop, warn_of_surprises
 from xloader.plan.schedule import Schedule
@@ -77,8 +78,7 @@ class Loader(Generic[Item]):
             head_start.assembler.close()
         for running in list(self._passes):
             running.stop()
-        for mapper in self._pipeline.mappers:
-            mapper.close()
+        self._pipeline.close()
 
     def __enter__(self) -> Loader[Item]:
         return self

@@ -1,30 +1,24 @@
-"""A recipe made ready for one rank: its schedule, its orders and its decoders."""
+"""A recipe made ready for one rank: its schedule and its decoders."""
 
-from functools import partial
+import os
 
 import numpy as np
 import pyarrow as pa
 
 from xloader.columns.strings import STRING_TYPES, TEXT_TYPES
 from xloader.context import ReadContext
-from xloader.engine import memo
 from xloader.engine.decoding import Decoder
-from xloader.engine.feed import Feed
 from xloader.engine.mapping import Mapper
 from xloader.engine.merging import check_agreement
-from xloader.engine.windows import Reading, pays_to_pack
+from xloader.engine.scratch import Scratch
 from xloader.errors import SchemaError, UsageError
-from xloader.plan.order import Mixing, Order
 from xloader.plan.schedule import Point, Schedule
-from xloader.plan.state import Resumption
 from xloader.plan.steps import Dealer
 from xloader.ranks import ALONE, Placement, require_placement
 from xloader.recipe import VALID, Input, Recipe
 from xloader.values import DenseSpec, Spec, innermost, leaves
 from xloader.workers import NETWORK_WAITERS, Workers
 
-_READ_TASK_BYTES = 8 << 20
-_HEAVY_READER_BYTES = 128 << 20
 _LONG_ROW_BYTES = 4 << 10  # Longer bytes are best copied straight into their objects, which needs no GIL.
 
 
@@ -55,19 +49,6 @@ def start_of(recipe: Recipe, schedule: Schedule) -> Point:
     if recipe.resumption is None:
         return Point(0, 0, schedule.lanes or schedule.dealer.world_size)
     return schedule.adopt(recipe.resumption.point)
-
-
-def mixings_for(recipe: Recipe, resumption: Resumption | None = None) -> tuple[Mixing, ...]:
-    resumption = resumption or recipe.resumption
-    saved = resumption.mixings if resumption else [None] * len(recipe.inputs)
-    return tuple(mixing or _fitted_mixing(source) for source, mixing in zip(recipe.inputs, saved, strict=True))
-
-
-def _fitted_mixing(source: Input) -> Mixing:
-    footprint = source.selection.footprint(source.columns)
-    if source.seed is None:
-        return Mixing.unshuffled(footprint.row_bytes)
-    return Mixing.shuffled(source.seed, source.memory, footprint.row_bytes, footprint.reader_bytes)
 
 
 def _string_types(source: Input) -> tuple[pa.DataType, ...]:
@@ -103,7 +84,7 @@ class Pipeline:
         self.decoded = [innermost(spec) for decoder in self.decoders for spec in leaves(decoder.decoded_specs)]
         # A dimension that varies, such as the longest row's, belongs to one batch.
         self.decodes_steps_together = all(None not in spec.shape for spec in self.decoded)
-        self._orders: dict[tuple[int, Mixing, int], Order] = {}
+        self._scratch: Scratch | None = None
 
     @property
     def specs(self) -> dict[str, Spec]:
@@ -115,31 +96,14 @@ class Pipeline:
         remote = any(file.remote for source in self.recipe.inputs for file in source.layout.source.files)
         return Workers(threads, self.processes + (NETWORK_WAITERS if remote else 0))
 
-    def feed(self, index: int, mixing: Mixing, workers: Workers, threads: int) -> Feed:
-        source = self.recipe.inputs[index]
-        selection = source.selection
-        footprint = selection.footprint(source.columns)
-        schema, row_bytes = self.decoders[index].schema, max(1, footprint.row_bytes)
-        rows, context = int(selection.extents.rows.sum()), self.contexts[index]
-        is_small = bool(self.recipe.mix) and rows * row_bytes <= memo.MOST_BYTES
-        reading = Reading(
-            memo.Memo(selection, schema, context).read
-            if is_small
-            else partial(selection.read, schema=schema, context=context),
-            selection.files_of,
-            schema,
-            row_bytes,
-            task_rows=max(1, _READ_TASK_BYTES // row_bytes),
-            packs=mixing.seed is not None and pays_to_pack(schema, row_bytes, min(mixing.window_rows, rows)),
-            # Otherwise a block's end and the next one's start are open together, which is twice what was budgeted.
-            turn=[] if mixing.streams == 1 and footprint.reader_bytes > _HEAVY_READER_BYTES else None,
-        )
-        # Unshuffled windows are small, and it takes many to reach into enough blocks for all threads.
-        ahead = 1 if mixing.seed is not None else min(32, 8 * threads)
-        return Feed(partial(self._order, index, mixing), reading, workers, ahead, rotates=bool(self.recipe.mix))
+    @property
+    def scratch(self) -> Scratch:
+        """It outlasts a pass, since writing over a file is faster than making it grow."""
+        if self._scratch is None or self._scratch.process != os.getpid():
+            self._scratch = Scratch()
+        return self._scratch
 
-    def _order(self, index: int, mixing: Mixing, lanes: int) -> Order:
-        key = (index, mixing, lanes)
-        if key not in self._orders:
-            self._orders[key] = Order(self.recipe.inputs[index].selection.extents, mixing, lanes)
-        return self._orders[key]
+    def close(self) -> None:
+        self._scratch = None
+        for mapper in self.mappers:
+            mapper.close()

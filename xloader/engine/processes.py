@@ -13,10 +13,8 @@ import tempfile
 import threading
 import traceback
 import weakref
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -25,11 +23,11 @@ import numpy as np
 
 from xloader import arrays
 from xloader.errors import Error, UsageError
+from xloader.vectored import transfer
 from xloader.waiting import check_stopped, waiting
 
 _STOP_CHECK_SECONDS = 0.05
 _EXIT_SECONDS = 5.0
-_MOST_VIEWS = 1024  # IOV_MAX.
 _ENTRY = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 
 
@@ -44,29 +42,18 @@ class _Channel:
         buffers: list[pickle.PickleBuffer] = []
         outline = cloudpickle.dumps(message, protocol=5, buffer_callback=buffers.append)
         views = [buffer.raw() for buffer in buffers]
-        self._copy(os.pwritev, views)
+        transfer(os.pwritev, self.memory.fileno(), views, 0)
         self.connection.send((outline, list(map(len, views))))
 
     def receive(self) -> Any:
         outline, sizes = self.connection.recv()
         buffers = [arrays.empty((size,), np.uint8) for size in sizes]
-        self._copy(os.preadv, [buffer.data for buffer in buffers])
+        transfer(os.preadv, self.memory.fileno(), [buffer.data for buffer in buffers], 0)
         return pickle.loads(outline, buffers=buffers)
 
     def close(self) -> None:
         self.connection.close()
         self.memory.close()
-
-    def _copy(self, call: Callable[[int, Any, int], int], views: list[memoryview]) -> None:
-        """Many views at a time: after each call, a busy training thread keeps the GIL for milliseconds."""
-        left, offset = deque(views), 0
-        while left:
-            count = call(self.memory.fileno(), list(islice(left, _MOST_VIEWS)), offset)
-            offset += count
-            while left and count >= len(left[0]):
-                count -= len(left.popleft())
-            if count:
-                left[0] = left[0][count:]
 
 
 class _Process:

@@ -8,7 +8,6 @@ from xloader.plan.schedule import Point, Schedule
 from xloader.ranks import find_job
 from xloader.recipe import Recipe
 
-_MANY_LANES = 8
 _SHARD = "Add .shard() to give each its own rows, or .shard(0, 1) if all are to get the same."
 
 
@@ -31,12 +30,6 @@ def warn_of_surprises(recipe: Recipe, schedule: Schedule, start: Point) -> None:
         _warn(f"This process is one of {job.world_size} tasks, and the dataset has no shard. {_SHARD}")
     if dealer.rows and not dealer.steps_from(0) and dealer.remainder == "drop":
         _warn(f'There are no batches: remainder="drop" needs {dealer.step_rows} rows, and there are {dealer.rows}.')
-    held = -(-start.lanes // dealer.world_size)
-    if shuffled and held > _MANY_LANES:
-        _warn(
-            f"This rank holds {held} of {start.lanes} lanes, and each may take the shuffle's full memory. "
-            f"Pass lanes={dealer.world_size} to shard(); it takes effect at the next epoch."
-        )
     if recipe.mix and schedule.lanes not in (None, start.lanes):
         _warn(f"lanes={schedule.lanes} has no effect: a mix has no epochs, and keeps its {start.lanes}.")
 

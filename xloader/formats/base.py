@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xloader.context import ReadContext
+from xloader.ranges import Ranges as Ranges
 from xloader.storage import File
 
 # What one chunk of a read should come to, both as stored and as decoded: small enough to stay in the caches and to
@@ -21,8 +22,7 @@ CHUNK_BYTES = 2 << 20
 class Units:
     """The stretches of rows that can be read on their own, in stored order: row groups, or whole record files.
 
-    A `seekable` unit can be read from any row at little cost, and at none from its seek points. The others can only
-    be read forward from their start.
+    A `seekable` unit was cut into blocks by order 1, and still is by the digest of a filter's matches.
     """
 
     file: NDArray[np.int64]
@@ -31,9 +31,9 @@ class Units:
 
 
 def most_seek_points(size: int) -> int:
-    """At how many rows a seekable file of `size` bytes can be entered without reading those before.
+    """At how many rows a seekable file of `size` bytes may be cut into blocks.
 
-    They are the multiples of the least power of two that has no more. The order of a shuffle depends on this.
+    They are the multiples of the least power of two that has no more. Stored states depend on this.
     """
     gap = min(max(size // 128, 16 << 10), 1 << 20)
     return size * 3 // (2 * gap) + 1
@@ -43,12 +43,12 @@ def most_seek_points(size: int) -> int:
 class Footprint:
     """The memory that reading some columns takes.
 
-    The order of a shuffle depends on it, so it must follow from the files' content alone: not from a library's version,
-    a cache or an index.
+    The order of a shuffle depends on `row_bytes`, so that must follow from the files' content alone: not from a
+    library's version, a buffer's size, a cache or an index.
     """
 
     row_bytes: int  # An average row, as Arrow.
-    reader_bytes: int  # What a `Source.read` of a large unit holds while it is suspended.
+    reader_bytes: int  # What a read of a large unit holds.
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,6 @@ class Lost:
     num_rows: int
 
 
-# A line for each range of rows, with its start and its stop. They ascend, and none is empty or touches the next.
-Ranges = NDArray[np.int64]
 Chunks = Generator[pa.RecordBatch | Lost, None, None]
 
 
@@ -89,7 +87,7 @@ class Source(ABC):
         """
 
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
-        """As `read`, for the rows of all `ranges` end to end. A chunk may span several of them."""
+        """As `read`, for the rows of all `ranges` end to end. They ascend and do not touch. A chunk may span many."""
         for start, stop in ranges.tolist():
             yield from self.read(unit, start, stop, columns, context)
 

@@ -1,6 +1,6 @@
 """A `Source` whose columns are made from another's, and from its folders' names."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 
 import numpy as np
@@ -17,6 +17,7 @@ from xloader.formats.unify import convert
 from xloader.layouts.base import Column
 from xloader.layouts.pandas import RangeIndexed
 from xloader.layouts.partitions import Gaps
+from xloader.ranges import Ranges, bounds_of, lengths_of, one_range
 
 
 class _UnfitError(Exception):
@@ -43,23 +44,35 @@ class RestoredSource(Source):
         stored = self.stored.footprint(names) if (names := self.stored_names(columns)) else Footprint(0, 0)
         return Footprint(max(1, stored.row_bytes + self._growth(columns)), stored.reader_bytes)
 
+    def seek_rows(self, columns: Sequence[str]) -> int:
+        return self.stored.seek_rows(names) if (names := self.stored_names(columns)) else 0
+
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
+        return self.read_ranges(unit, one_range(start, stop)[: int(start < stop)], columns, context)
+
+    def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
         schema = pa.schema([self.schema.field(name) for name in columns], self.schema.metadata)
         step = max(1, CHUNK_BYTES // max(1, self._growth(columns)))
+        bounds = bounds_of(lengths_of(ranges))
         if not (names := self.stored_names(columns)):
-            for first in range(start, stop, step):
-                yield self._restore(
-                    pa.record_batch([pa.nulls(min(step, stop - first))], names=[""]), schema, unit, context
-                )
+            for first in range(0, bounds[-1], step):
+                blank = pa.record_batch([pa.nulls(min(step, bounds[-1] - first))], names=[""])
+                yield self._restore(blank, schema, unit, context)
             return
-        with closing(self.stored.read(unit, start, stop, names, context)) as chunks:
+
+        def place(nth: int) -> str:
+            within = bounds.searchsorted(nth, "right") - 1
+            return self.place(unit, int(ranges[within, 0] + nth - bounds[within]))
+
+        done = 0
+        with closing(self.stored.read_ranges(unit, ranges, names, context)) as chunks:
             for chunk in chunks:
                 if isinstance(chunk, Lost):
                     yield chunk
                 else:
                     for first in range(0, chunk.num_rows, step):
-                        yield from self._salvage(chunk.slice(first, step), schema, unit, start + first, context)
-                start += chunk.num_rows
+                        yield from self._salvage(chunk.slice(first, step), schema, unit, done + first, place, context)
+                done += chunk.num_rows
 
     def may_match(self, condition: pc.Expression) -> NDArray[np.bool_]:
         names = mentioned(condition, self.schema.names)
@@ -102,7 +115,13 @@ class RestoredSource(Source):
         return sum(self._columns[name].growth if name in self._columns else 8 for name in columns)
 
     def _salvage(
-        self, chunk: pa.RecordBatch, schema: pa.Schema, unit: int, row: int, context: ReadContext
+        self,
+        chunk: pa.RecordBatch,
+        schema: pa.Schema,
+        unit: int,
+        row: int,
+        place: Callable[[int], str],
+        context: ReadContext,
     ) -> Iterator[pa.RecordBatch | Lost]:
         """Restores a chunk, halving it until each row that does not fit stands alone."""
         try:
@@ -113,14 +132,14 @@ class RestoredSource(Source):
             yield restored
             return
         if half := chunk.num_rows // 2:
-            yield from self._salvage(chunk[:half], schema, unit, row, context)
-            yield from self._salvage(chunk[half:], schema, unit, row + half, context)
+            yield from self._salvage(chunk[:half], schema, unit, row, place, context)
+            yield from self._salvage(chunk[half:], schema, unit, row + half, place, context)
             return
         error = DataError(
-            f"{self.place(unit, row)}: column {field.name!r} does not fit {printable(field.type)}: {reason}. "
+            f"{place(row)}: column {field.name!r} does not fit {printable(field.type)}: {reason}. "
             "Pass a schema= with a type that holds every value, or max_errors= to go on without such rows."
         )
-        context.tolerate(error, self.place(unit, row))
+        context.tolerate(error, place(row))
         yield Lost(1)
 
     def _restore(self, chunk: pa.RecordBatch, schema: pa.Schema, unit: int, context: ReadContext) -> pa.RecordBatch:

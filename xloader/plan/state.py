@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from xloader.errors import StateError
-from xloader.plan.order import MOST_STREAMS, MOST_WINDOW_ROWS, Mixing
+from xloader.plan.blend import SOURCE_EPOCHS
+from xloader.plan.mixings import FOR_EVER, Cycled, Era, Mixings
+from xloader.plan.order import MOST_WINDOW_ROWS
+from xloader.plan.order1 import MOST_STREAMS, BlockShuffle
 from xloader.plan.schedule import Point
+from xloader.plan.shuffle import MOST_PLACES, Shuffle
 
 STATE_VERSION = 1
-ORDER_VERSION = 1
+ORDER_VERSION = 2
 MOST_LANES = 1 << 20
 _MOST_COUNTED = 1 << 62
 
@@ -36,21 +40,23 @@ class Identity:
 
 @dataclass(frozen=True)
 class Resumption:
-    """A checked state. `mixings` has an entry for each source, `None` where it is not shuffled."""
+    """A checked state."""
 
     point: Point
-    mixings: tuple[Mixing | None, ...]
+    mixings: Mixings
 
 
-def write_state(identity: Identity, point: Point, mixings: Sequence[Mixing]) -> dict[str, Any]:
+def write_state(identity: Identity, point: Point, mixings: Mixings) -> dict[str, Any]:
+    epoch = point.epoch * (SOURCE_EPOCHS if identity.mix else 1)
     sources = [
-        _copied(facts) | ({} if mixing.seed is None else {"window": mixing.window_rows, "streams": mixing.streams})
-        for facts, mixing in zip(identity.sources, mixings, strict=True)
+        _copied(facts) | _written(eras, epoch) for facts, eras in zip(identity.sources, mixings.eras, strict=True)
     ]
-    state: dict[str, Any] = {"version": STATE_VERSION, "order": ORDER_VERSION}
+    is_finishing = not identity.mix and isinstance(mixings.shuffle_in(0, epoch), BlockShuffle)
+    state: dict[str, Any] = {"version": STATE_VERSION, "order": 1 if is_finishing else ORDER_VERSION}
     state |= {"epoch": point.epoch, "position": point.position, "lanes": point.lanes, "sources": sources}
     if identity.mix:
-        state["mix"] = _copied(identity.mix)
+        cycled = mixings.cycled_in(point.epoch)
+        state["mix"] = _copied(identity.mix) | ({"cycled": cycled} if cycled else {})
     if point.passes or point.epochs_in_pass or point.steps_in_pass:
         state["pass"] = {"number": point.passes, "epochs": point.epochs_in_pass, "steps": point.steps_in_pass}
     return state
@@ -79,15 +85,48 @@ def read_state(identity: Identity, state: object) -> Resumption:
         _number(fields, "lanes", 1, MOST_LANES),
         *(_number(progress, name, 0) for name in ("number", "epochs", "steps")),
     )
-    mixings = tuple(
-        None
-        if facts["seed"] is None
-        else Mixing(
-            facts["seed"], _number(saved, "window", 1, MOST_WINDOW_ROWS), _number(saved, "streams", 1, MOST_STREAMS)
-        )
-        for facts, saved in zip(identity.sources, sources, strict=True)
-    )
-    return Resumption(point, mixings)
+    eras = tuple(_read_eras(saved, facts["seed"]) for facts, saved in zip(identity.sources, sources, strict=True))
+    cycled = None
+    if identity.mix:
+        rows = FOR_EVER if fields["order"] == 1 else _number({"cycled": 0, **fields["mix"]}, "cycled", 0)
+        cycled = Cycled(point.epoch, rows) if rows else None
+    return Resumption(point, Mixings(eras, cycled))
+
+
+def _written(eras: Sequence[Era], epoch: int) -> dict[str, Any]:
+    """The shuffle that holds in `epoch`, and under "then" those that follow it."""
+    if not eras:
+        return {}
+    now = [era.shuffle for era in eras if era.first_epoch <= epoch][-1]
+    later = [{"from": era.first_epoch} | _settings(era.shuffle) for era in eras if era.first_epoch > epoch]
+    return _settings(now) | ({"then": later} if later else {})
+
+
+def _settings(shuffle: Shuffle | BlockShuffle) -> dict[str, Any]:
+    if isinstance(shuffle, BlockShuffle):
+        return {"window": shuffle.window_rows, "streams": shuffle.streams}
+    return {"memory": shuffle.memory, "window": shuffle.window_rows, "places": shuffle.places, "run": shuffle.run_rows}
+
+
+def _read_eras(source: Mapping[str, Any], seed: int | None) -> tuple[Era, ...]:
+    if seed is None:
+        return ()
+    eras, later = [Era(0, _read_shuffle(source, seed))], source.get("then", [])
+    if not isinstance(later, list | tuple):
+        raise _malformed("'then' is not a list")
+    for listed in later:
+        saved = _mapping(listed, "Each entry of 'then'")
+        first_epoch = _number(saved, "from", eras[-1].first_epoch + 1, _MOST_COUNTED * SOURCE_EPOCHS)
+        eras.append(Era(first_epoch, _read_shuffle(saved, seed)))
+    return tuple(eras)
+
+
+def _read_shuffle(saved: Mapping[str, Any], seed: int) -> Shuffle | BlockShuffle:
+    window = _number(saved, "window", 1, MOST_WINDOW_ROWS)
+    if "streams" in saved:
+        return BlockShuffle(seed, window, _number(saved, "streams", 1, MOST_STREAMS))
+    memory = None if saved.get("memory", 0) is None else _number(saved, "memory", 0)
+    return Shuffle(seed, memory, window, _number(saved, "places", 1, MOST_PLACES), _number(saved, "run", 1))
 
 
 def _differences(identity: Identity, sources: list[Mapping[str, Any]], mix: object) -> list[str]:

@@ -15,13 +15,13 @@ from xloader.formats.unify import storage
 from xloader.storage import Paths
 from xloader.tools import roles, snippets
 from xloader.tools.cells import image_format
+from xloader.tools.mixing import MixingReport, mixing_of
 from xloader.tools.reading import Opened, main_split, open_dataset, path_texts, split_names
 
 _WINDOWS = 16
 _WINDOW_ROWS = 256
 _WINDOW_BYTES = 2 << 20
 _MOST_SKIPPED_BYTES = 16 << 20
-_LARGE_UNIT_BYTES = 512 << 20
 _SMALL_FILE_BYTES = 1 << 20
 _MANY_FILES = 1000
 
@@ -52,6 +52,7 @@ class Inspection:
     rows: int
     sampled_rows: int
     columns: list[ColumnReport]
+    mixing: MixingReport
     warnings: list[str]
     code: dict[str, str]
 
@@ -118,21 +119,22 @@ def inspect(
         rows=opened.rows,
         sampled_rows=sample.num_rows,
         columns=columns,
+        mixing=mixing_of(opened, len(layout.class_names.get(label or "", ()))),
         warnings=warnings,
         code=snippets.for_frameworks(reading) if usable else {},
     )
 
 
 def _windows(opened: Opened) -> Iterator[tuple[int, int]]:
-    """Runs of rows spread over the dataset, but none far into a unit that can only be read from its start."""
+    """Runs of rows spread over the dataset, but none where it costs much to get to."""
     size = max(1, min(_WINDOW_ROWS, _WINDOW_BYTES // opened.row_bytes))
     if opened.rows <= size * _WINDOWS:
         yield 0, opened.rows
         return
-    done = 0
+    done, seek_rows = 0, opened.source.seek_rows(opened.schema.names)
     for start in np.linspace(0, opened.rows - size, _WINDOWS, dtype=np.int64).tolist():
-        unit, skipped = opened.locate(start)
-        if not opened.source.units.seekable[unit] and skipped * opened.row_bytes > _MOST_SKIPPED_BYTES:
+        _, skipped = opened.locate(start)
+        if min(skipped, seek_rows) * opened.row_bytes > _MOST_SKIPPED_BYTES:
             start -= skipped
         start = max(start, done)
         done = start + size
@@ -172,13 +174,6 @@ def _file_warnings(opened: Opened) -> Iterator[str]:
     rows_by_file = np.bincount(units.file, units.rows, len(files))
     if len(empty := np.flatnonzero(rows_by_file == 0)):
         yield f"No rows in {counted(len(empty), 'file')}, such as {files[empty[0]].url}."
-    largest = int(units.rows[~units.seekable].max(initial=0)) * opened.row_bytes
-    if largest > _LARGE_UNIT_BYTES:
-        unit = "row group" if opened.source.format == "parquet" else "compressed file"
-        yield (
-            f"A {unit} holds about {byte_size(largest)} and can only be read from its start, which limits shuffling "
-            "and slows sharding. `xloader convert` writes smaller ones."
-        )
     if len(files) >= _MANY_FILES and (average := opened.stored_bytes / len(files)) < _SMALL_FILE_BYTES:
         yield f"The files average {byte_size(average)}, and each costs a request. `xloader convert` joins them."
 

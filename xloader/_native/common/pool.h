@@ -35,7 +35,7 @@ class Pool {
   static size_t block_size(size_t bytes) {
     if (bytes > SIZE_MAX / 2) throw std::bad_alloc();
     size_t lines = std::max<size_t>(1, (bytes + kAlignment - 1) / kAlignment);
-    return (bytes < kSmallestPooled ? lines : lines | 1) * kAlignment;
+    return (lines * kAlignment < kSmallestPooled ? lines : lines | 1) * kAlignment;
   }
 
   uint8_t* take(size_t size) {

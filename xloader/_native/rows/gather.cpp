@@ -226,9 +226,15 @@ Column gather(const Layout& layout, const std::vector<const ArrowArray*>& arrays
   return out;
 }
 
-Column pack(const Layout& layout, const ArrowArray& batch) {
-  Column out = gather_unpacked<Stretch>(layout, {{&batch, batch.offset}}, {{0, batch.length, 0}}, batch.length);
-  out.buffers.push_back(Packing(layout).pack(batch));
+Column copy(const Layout& layout, const std::vector<const ArrowArray*>& arrays, const std::vector<Stretch>& stretches,
+            bool packs) {
+  Sources sources;
+  for (const ArrowArray* array : arrays) sources.push_back({array, array->offset});
+  int64_t rows = 0;
+  for (const Stretch& stretch : stretches) rows += stretch.length;
+  if (!packs) return gather_column(layout, sources, stretches, rows);
+  Column out = gather_unpacked(layout, sources, stretches, rows);
+  out.buffers.push_back(Packing(layout).pack(arrays, stretches, rows));
   return out;
 }
 

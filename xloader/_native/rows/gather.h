@@ -51,8 +51,9 @@ void with_width(int64_t width, Function function) {
   }
 }
 
-// A copy of a record batch that only `gather` can read. See packing.h.
-Column pack(const Layout& layout, const ArrowArray& batch);
+// Stretches of record batches that are not packed, end to end. Only `gather` can read a packed copy: see packing.h.
+Column copy(const Layout& layout, const std::vector<const ArrowArray*>& sources, const std::vector<Stretch>& stretches,
+            bool packs);
 
 // The sources are all packed, or none is.
 Column gather(const Layout& layout, const std::vector<const ArrowArray*>& sources, const std::vector<Pick>& picks);

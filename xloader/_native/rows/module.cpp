@@ -8,6 +8,7 @@
 #include "common/capsule.h"
 #include "rows/gather.h"
 #include "rows/objects.h"
+#include "rows/outline.h"
 #include "rows/padded.h"
 #include "rows/permutation.h"
 
@@ -19,6 +20,7 @@ namespace {
 template <typename T>
 using Vector = nb::ndarray<nb::numpy, T, nb::ndim<1>, nb::c_contig>;
 using Places = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Ranges = nb::ndarray<const int64_t, nb::shape<-1, 2>, nb::c_contig, nb::device::cpu>;
 using Indices = nb::ndarray<const uint32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 template <typename T>
@@ -138,15 +140,52 @@ nb::object gather_padded_rows(const Parts& parts, size_t column, bool is_large, 
                         as_vector<int64_t>(std::move(made->lengths), rows));
 }
 
-nb::capsule pack_rows(nb::handle schema, nb::handle batch) {
+// A record batch whose bytes can be written to a file and read back.
+struct Copy {
+  explicit Copy(Column&& made) : column(std::make_unique<Column>(std::move(made))) {}
+  std::unique_ptr<Column> column;
+};
+
+Copy copy_rows(nb::handle schema, const Rows& rows, Ranges ranges, bool packs) {
   Layout layout = Layout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
-  const ArrowArray& array = *unwrap<ArrowArray>(batch, "arrow_array");
-  Column packed;
-  {
-    nb::gil_scoped_release unlocked;
-    packed = pack(layout, array);
+  nb::gil_scoped_release unlocked;
+  std::vector<Stretch> stretches;
+  for (size_t i = 0; i < ranges.shape(0); ++i) {
+    for (int64_t start = ranges(i, 0), stop = ranges(i, 1); start < stop; start += stretches.back().length) {
+      if (start < 0 || stop > UINT32_MAX) throw std::out_of_range("row outside the window");
+      Pick first = rows.find(static_cast<uint32_t>(start), 0);
+      int64_t length = std::min(stop - start, rows.arrays()[first.source]->length - first.start);
+      stretches.push_back({first.start, length, first.source});
+    }
   }
-  return to_capsule(std::move(packed));
+  return Copy(copy(layout, rows.arrays(), stretches, packs));
+}
+
+Vector<int64_t> outline_of(const Column& column) {
+  std::vector<int64_t> numbers;
+  write_outline(column, numbers);
+  Vector<int64_t> out = pooled_vector<int64_t>(numbers.size());
+  std::copy(numbers.begin(), numbers.end(), out.data());
+  return out;
+}
+
+Column blank_column(Places outline) {
+  const int64_t* next = outline.data();
+  return read_outline(next, next + outline.size());
+}
+
+std::vector<Vector<uint8_t>> buffers_of(nb::handle owner) {
+  std::vector<Vector<uint8_t>> views;
+  for_each_buffer(*nb::cast<const Copy&>(owner).column, [&](const Buffer& buffer) {
+    views.push_back(Vector<uint8_t>(buffer.data(), {buffer.capacity()}, owner));
+  });
+  return views;
+}
+
+size_t size_of(const Column& column) {
+  size_t size = 0;
+  for_each_buffer(column, [&](const Buffer& buffer) { size += buffer.capacity(); });
+  return size;
 }
 
 Vector<uint32_t> permutation(uint32_t count, uint64_t key) {
@@ -204,7 +243,13 @@ NB_MODULE(rows, m) {
   m.def("gather", gather_rows);
   m.def("gather_bytes", gather_bytes);
   m.def("gather_padded", gather_padded_rows);
-  m.def("pack", pack_rows);
+  nb::class_<Copy>(m, "Copy")
+      .def_static("blank", [](Places outline) { return Copy(blank_column(outline)); })
+      .def_prop_ro("nbytes", [](const Copy& self) { return size_of(*self.column); })
+      .def("outline", [](const Copy& self) { return outline_of(*self.column); })
+      .def("buffers", buffers_of)
+      .def("capsule", [](Copy& self) { return to_capsule(std::exchange(*self.column, {})); });
+  m.def("copy", copy_rows);
   m.def("permutation", permutation);
   m.def("allocate", pooled_vector<uint8_t>);
   m.def("writable", writable);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "rows/gather.h"
@@ -26,22 +27,22 @@ class Packing {
     }
   }
 
-  Buffer pack(const ArrowArray& batch) const {
-    Buffer rows(batch.length * stride_), tile(kPackTile * stride_);
+  Buffer pack(const std::vector<const ArrowArray*>& batches, const std::vector<Stretch>& stretches,
+              int64_t total) const {
+    Buffer rows(total * stride_), tile(kPackTile * stride_);
     Streamer streamer;
-    for (int64_t first = 0; first < batch.length; first += kPackTile) {
-      int64_t count = std::min(kPackTile, batch.length - first), stride = stride_;
-      for (const Slot& slot : slots_) {
-        const ArrowArray& column = *batch.children[slot.column];
-        uint8_t* out = tile.data() + slot.place;
-        int64_t start = batch.offset + column.offset + first;
-        const uint8_t* in = static_cast<const uint8_t*>(column.buffers[1]) + start * slot.width;
-        for (int64_t byte = 0; byte < count * slot.width; byte += kCacheLine) prefetch(in + count * slot.width + byte);
-        with_width(slot.width, [=](auto width) {
-          for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * stride, in + i * width, width);
-        });
+    int64_t written = 0, in_tile = 0;
+    for (const Stretch& stretch : stretches) {
+      for (int64_t done = 0; done < stretch.length;) {
+        int64_t count = std::min(kPackTile - in_tile, stretch.length - done);
+        turn(*batches[stretch.source], stretch.start + done, count, tile.data() + in_tile * stride_);
+        done += count;
+        in_tile += count;
+        if (in_tile == kPackTile || written + in_tile == total) {
+          streamer.copy(rows.data() + written * stride_, tile.data(), in_tile * stride_);
+          written += std::exchange(in_tile, 0);
+        }
       }
-      streamer.copy(rows.data() + first * stride, tile.data(), count * stride);
     }
     return rows;
   }
@@ -81,6 +82,18 @@ class Packing {
     int64_t place;
     int64_t width;
   };
+
+  void turn(const ArrowArray& batch, int64_t first, int64_t count, uint8_t* rows) const {
+    for (const Slot& slot : slots_) {
+      const ArrowArray& column = *batch.children[slot.column];
+      int64_t start = batch.offset + column.offset + first;
+      const uint8_t* in = static_cast<const uint8_t*>(column.buffers[1]) + start * slot.width;
+      for (int64_t byte = 0; byte < count * slot.width; byte += kCacheLine) prefetch(in + count * slot.width + byte);
+      with_width(slot.width, [=, out = rows + slot.place, stride = stride_](auto width) {
+        for (int64_t i = 0; i < count; ++i) std::memcpy(out + i * stride, in + i * width, width);
+      });
+    }
+  }
 
   // Rows turned at a time. Unpacking takes more, since it writes to one place for each column and needs longer runs.
   static constexpr int64_t kPackTile = 32;

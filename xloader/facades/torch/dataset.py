@@ -15,6 +15,7 @@ from xloader.engine.assembly import Bundle
 from xloader.engine.loader import Loader
 from xloader.engine.passes import Stride
 from xloader.engine.progress import Claim, Progress
+from xloader.engine.shuffles import mixings_for
 from xloader.engine.surprises import check_loop
 from xloader.errors import StateError, UsageError
 from xloader.facades.targets import Targets
@@ -24,7 +25,7 @@ from xloader.facades.torch.tensors import each_step
 from xloader.facades.torch.transfer import Courier, Transfer
 from xloader.facades.torch.watching import watch_starting_iterator
 from xloader.jobs import Job
-from xloader.plan.state import write_state
+from xloader.plan.state import read_state, write_state
 from xloader.ranks import find_job
 from xloader.recipe import Recipe
 
@@ -169,6 +170,14 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
                 if steps == self._schedule.steps_left(claim.start):
                     self._progress.finish(claim)
 
+    def _hold_mixings(self, state: Mapping[str, Any]) -> None:
+        """The state names a loop's start, from which each worker skips on. So its order holds to that loop's end."""
+        resumption, start = read_state(self._recipe.identity, state), self._progress.start
+        if (steps := self._schedule.steps_left(start)) is None:
+            self._mixings = resumption.mixings
+        else:
+            self._mixings = mixings_for(self._recipe, resumption, self._schedule.after(start, steps))
+
     def _is_in_a_worker(self) -> bool:
         """A loader that a worker made for itself is that worker's alone."""
         return get_worker_info() is not None and self._home != os.getpid()
@@ -231,6 +240,7 @@ class _WorkerLoop(Iterator[Any]):
                 notes.progress.finish(dataset._ended_claim)
             if dataset._state_to_load is not None and notes.opens_a_round(self._key, worker.id):
                 Loader.load_state_dict(dataset, dataset._state_to_load)
+                dataset._hold_mixings(dataset._state_to_load)
                 notes.mixings = dataset._mixings
             self._round = notes.join(self._key, worker.id, worker.num_workers, dataset._is_watched)
         dataset._state_to_load = dataset._ended_claim = None

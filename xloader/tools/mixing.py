@@ -1,0 +1,58 @@
+"""How well the default shuffle mixes a dataset, worked out from its plan, and what that takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xloader.engine.sweeps import choose_depth
+from xloader.plan.shuffle import DEFAULT_MEMORY, Shuffle, SpreadLane
+from xloader.ranges import bounds_of, lengths_of
+from xloader.selection import Selection
+from xloader.tools.reading import Opened
+
+BATCH_ROWS = 256
+_BATCHES = 32
+_USUAL_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class MixingReport:
+    """For one rank that reads every column. Each of an epoch's `windows` has rows from `places` places.
+
+    Were the rows sorted by `classes` labels, a batch would hold `label_share` of the labels that a uniform permutation
+    gives it. About `scratch_bytes` would wait on disk.
+    """
+
+    windows: int
+    places: int
+    classes: int
+    label_share: float
+    scratch_bytes: int
+
+
+def mixing_of(opened: Opened, classes: int | None) -> MixingReport:
+    selection, columns = Selection.everything(opened.source), tuple(opened.schema.names)
+    row_bytes, classes = max(1, selection.footprint(columns).row_bytes), classes or _USUAL_CLASSES
+    lane = Shuffle.fitted(0, None, DEFAULT_MEMORY, row_bytes).lane(opened.rows, 0, 0, 1)
+    if lane.windows <= 1:
+        return MixingReport(lane.windows, opened.rows, classes, 1.0, 0)
+    is_remote = any(file.remote for file in opened.source.files)
+    depth = choose_depth(lane, selection.seek_rows(columns), is_remote, lambda: lane.rows)
+    waiting = depth.windows - 1 if depth.together else depth.windows // 2
+    scratch_bytes = waiting * lane.rows // lane.windows * row_bytes
+    return MixingReport(lane.windows, lane.streams, classes, _label_share(lane, classes), scratch_bytes)
+
+
+def _label_share(lane: SpreadLane, classes: int) -> float:
+    rows: list[int] = []
+    for window in range(lane.windows):
+        if (wanted := _BATCHES * BATCH_ROWS - len(rows)) <= 0:
+            break
+        ranges = np.sort(lane.pieces(window, window + 1).ranges, axis=0)
+        bounds, order = bounds_of(lengths_of(ranges)), lane.shuffle(window)[:wanted]
+        piece = bounds.searchsorted(order, "right") - 1
+        rows += (ranges[piece, 0] + order - bounds[piece]).tolist()
+    size = min(BATCH_ROWS, len(rows))
+    batches = (rows[start : start + size] for start in range(0, len(rows) - size + 1, size))
+    found = np.mean([len({row * classes // lane.rows for row in batch}) for batch in batches])
+    return min(1.0, float(found) / (classes * (1 - (1 - 1 / classes) ** size)))
