@@ -81,8 +81,6 @@ class LazyOutlines:
             self._keep(unit, Outline(file.size, file.stamp, "", "none", rows, file.size, stride, marks, None, damaged))
 
     def points(self, unit: int, outline: Outline, context: ReadContext) -> SeekPoints | None:
-        if not outline.needs_points:
-            return None
         if unit not in self._points:
             with holding(self._lock(unit)):
                 if unit not in self._points:

@@ -37,8 +37,17 @@ def everything(size: int) -> MarkedRanges:
 
 def at_stride(ranges: Ranges, stride: int, marks: bytes, end: tuple[int, int]) -> MarkedRanges:
     """`marks` has the offset of every `stride`-th record before the mark `end`."""
+    if len(ranges) == 1:  # With many small files, the cost of NumPy's calls would show.
+        ((start, stop),) = ranges.tolist()
+        first, last = (_mark(number, stride, marks, end) for number in (start // stride, -(-stop // stride)))
+        return np.array([(start, stop, *first, *last)], np.int64)
     marked, offsets = between(ranges, end, end), np.frombuffer(marks, "<i8")
     for row, nearest in ((FIRST_ROW, ranges[:, 0] // stride), (LAST_ROW, -(-ranges[:, 1] // stride))):
         known = nearest < len(offsets)
         marked[known, row], marked[known, row + 1] = nearest[known] * stride, offsets[nearest[known]]
     return marked
+
+
+def _mark(number: int, stride: int, marks: bytes, end: tuple[int, int]) -> tuple[int, int]:
+    stored = marks[number * MARK_BYTES : (number + 1) * MARK_BYTES]
+    return (number * stride, int.from_bytes(stored, "little")) if stored else end

@@ -63,6 +63,8 @@ class RangeReader:
         outline = self._outlines.for_seeking(self._unit, outline, ranges, self._context)
         if outline.rows != self._rows:
             self._parser.miscount("more" if outline.rows > self._rows else "fewer")
+        if not outline.needs_points:
+            return self._read_from_marks(outline, ranges)
         is_whole = not ranges[-1, 0] and ranges[0, 1] == outline.rows
         points = None if is_whole else self._outlines.points(self._unit, outline, self._context)
         return self._read_from_points(outline, points, ranges) if points else self._read_from_marks(outline, ranges)

@@ -11,7 +11,7 @@ from xloader.context import ReadContext
 from xloader.formats.base import Lost
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.columns import Reader
-from xloader.formats.tfrecord.marks import LAST_ROW, START, STOP, MarkedRanges
+from xloader.formats.tfrecord.marks import START, STOP, MarkedRanges
 from xloader.formats.tfrecord.stream import Stream
 from xloader.storage import File
 from xloader.waiting import check_stopped
@@ -30,14 +30,16 @@ class RowParser:
 
     def chunks(self, stream: Stream, marked: MarkedRanges) -> Generator[Chunk, None, Chunk]:
         """Yields all chunks but the last, which it returns: nothing need resume a read after its last rows."""
-        last = yield from self._parse(stream, int((marked[:, STOP] - marked[:, START]).sum()))
-        if marked[-1, STOP] == marked[-1, LAST_ROW]:
+        _, stop, _, _, last_row, _ = marked[-1].tolist()
+        last = yield from self._parse(stream, sum((marked[:, STOP] - marked[:, START]).tolist()))
+        if stop == last_row:
             has_more = not stream.framer.at_end()
-            stream.settle()
+            if has_more or stream.inflater:  # Only then was more read.
+                stream.settle()
             if has_more:
                 self.miscount("more")
             else:
-                stream.report_compression(int(marked[-1, STOP]))
+                stream.report_compression(stop)
         return last
 
     def miscount(self, found: str) -> None:

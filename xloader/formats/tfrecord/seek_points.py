@@ -127,16 +127,16 @@ class PointWriter:
     """Takes points as a walk makes them. Where the cache cannot be written, it keeps a few of them in memory."""
 
     def __init__(self, file: File) -> None:
-        self._path = cache_path(file)
-        self._draft: Path | None = self._path.with_name(f".{uuid.uuid4().hex}.draft")
-        self._is_started = False
+        self._file = file
+        self._can_write = True
+        self._draft: Path | None = None
         self._held = bytearray()
         self._lines: list[tuple[int, int, int, int]] = []  # Both offsets, and the start and stop in this file.
 
     def add(self, points: list[bytes]) -> None:
-        if self._draft and points:
+        if self._can_write and points:
             try:
-                with self._append(self._draft) as opened:
+                with self._append() as opened:
                     for point in points:
                         self._note(point, opened.write(zlib_ng.compress(point, 2)))
                 return
@@ -147,10 +147,10 @@ class PointWriter:
                 self._held += (packed := zlib_ng.compress(point, 2))
                 self._note(point, len(packed))
 
-    def _append(self, draft: Path) -> BinaryIO:
-        self._is_started = True
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        return draft.open("ab")
+    def _append(self) -> BinaryIO:
+        self._draft = self._draft or cache_path(self._file).with_name(f".{uuid.uuid4().hex}.draft")
+        self._draft.parent.mkdir(parents=True, exist_ok=True)
+        return self._draft.open("ab")
 
     def _note(self, point: bytes, size: int) -> None:
         (stored_offset, offset), start = _OFFSETS.unpack_from(point), self._lines[-1][-1] if self._lines else 0
@@ -165,18 +165,18 @@ class PointWriter:
         directory = np.vstack(
             [np.zeros(5, np.int64), np.column_stack([after * walk.stride, marks[after], lines[:, 1:]])]
         )
-        if not self._draft:
+        if not self._can_write:
             return SeekPoints(directory, bytes(self._held))
         try:
-            with self._append(self._draft) as opened:
+            with self._append() as opened:
                 opened.write(_ending(directory, subject))
-            self._draft.replace(self._path)
+            Path(opened.name).replace(cache_path(self._file))
         except OSError:
             return SeekPoints(directory[:1], b"")
         return None
 
     def close(self) -> None:
-        if self._draft and self._is_started:
+        if self._draft:
             with suppress(OSError):
                 self._draft.unlink()
-        self._draft, self._lines = None, []
+        self._can_write, self._draft, self._lines = False, None, []
