@@ -90,6 +90,11 @@ def test_a_read_does_not_wait_for_others_between_its_own_ranges(remote, monkeypa
     assert read_ranges(remote(PLAIN), 0, [(0, 2), (3000, 3002)]) == ROWS[:2] + ROWS[3000:3002]
 
 
+def test_a_read_that_skips_nearly_to_the_end_leaves_the_file_indexed(remote):
+    assert read_ranges(remote(PLAIN), 0, [(0, 2), (5500, 5502)]) == ROWS[:2] + ROWS[5500:5502]
+    assert open_source(remote.url, schema=SCHEMA, row_counts=[6000]).seek_rows(SCHEMA.names) < 1500
+
+
 def test_a_suspended_read_holds_up_no_other(remote, monkeypatch):
     monkeypatch.setattr(frontier, "STEP_BYTES", 100_000)
     source = remote(PLAIN)

@@ -107,7 +107,7 @@ class Frontier:
             while self.walked.rows < start and self._step(start, fetcher):
                 pass
             first = self.walked
-            return (first, self.walked) if self._step(fetcher.stop, fetcher) else None
+            return (first, self.walked) if start < fetcher.stop and self._step(fetcher.stop, fetcher) else None
 
     def _step(self, stop: int, fetcher: Fetcher) -> bool:
         """Returns whether it moved."""

@@ -111,6 +111,8 @@ class RangeReader:
 
     def _read_walking(self, ranges: Ranges) -> Chunks:
         frontier = self._outlines.frontier(self._unit, self._rows)
+        wanted = int((ranges[:, 1] - ranges[:, 0]).sum())
+        before = frontier.walked.rows
         with closing(Fetcher(self._file, int(ranges[-1, 1]), self._context)) as fetcher:
             while len(ranges):
                 step = frontier.advance(int(ranges[0, 0]), fetcher)
@@ -128,6 +130,12 @@ class RangeReader:
                     return
                 now, ranges = _split(ranges, walked.rows)
                 yield from self._read_marked("none", at_stride(now, walked.stride, walked.marks, walked[:2]))
+            # A rank skips most rows, and seldom wants the last. A little more completes the outline for later runs.
+            skipped, left = frontier.walked.rows - before - wanted, self._rows - frontier.walked.rows
+            if 0 < left < skipped // 4:
+                fetcher.stop = self._rows
+                frontier.advance(self._rows, fetcher)
+                self._outlines.note_frontier(self._unit)
 
     def _check_count(self, walked: Walked) -> None:
         if (walked.rows == self._rows) != (walked.offset == self._file.size):
