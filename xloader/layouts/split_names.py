@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from functools import cache
+from itertools import filterfalse, takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -28,6 +29,8 @@ _COMMON_WORD, _WORD = (
 _GLUED_WORD = re.compile("|".join(sorted(_COMMON, key=len, reverse=True)))
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _HUB_SHARD = re.compile(r"(\w+(?:\.\w+)*)-[0-9]{5}-of-[0-9]{5}[^/]*\.parquet")
+_EXTENSION = re.compile(r"\.[a-z]+$")
+_SEPARATOR = re.compile(r"[-._ ()]")
 _IN_A_SET = re.compile(r"[0-9]-of-[0-9]")
 _FLAG = re.compile(r"(?:is_)?([a-z]+)=(true|false|0|1)")
 _COUNTER = re.compile(r"(part|shard|chunk|batch|file|c)?[0-9]*")
@@ -63,6 +66,10 @@ def _readings(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Iterat
     are_shards = all(shards) and (any(map(_COMMON_WORD.match, stems)) or is_from_hub())
     if are_shards and any(map(_COMMON_WORD.search, stems)):
         yield shards, False
+    text = "/".join({name for names in below for name in names}).lower()
+    if not any(word in text for word in (*_ALL, "split", "hold", "held")):  # As in most tables of many files.
+        yield shards if are_shards else [None] * len(below), False
+        return
     partitions = _partitions(below)
     of_words = [values for values in partitions.values() if all(synonyms_of(value or "") for value in set(values))]
     yield from ((values, True) for key, values in partitions.items() if key.lower() == "split")
@@ -107,12 +114,13 @@ class _Mention(NamedTuple):
 
     @property
     def tokens(self) -> list[str]:
-        return [token for token in re.split(r"[-._ ()]", self.rest) if not _FILLER.fullmatch(token)]
+        return [token for token in _SEPARATOR.split(self.rest) if not _FILLER.fullmatch(token)]
 
     @property
     def qualifier(self) -> str:
         """Such as "_matched" in "test_matched-0", or ".clean.100" in the folder "train.clean.100"."""
-        words = list(takewhile(lambda token: not _COUNTER.fullmatch(token), self.tokens))
+        tokens = filterfalse(_FILLER.fullmatch, _SEPARATOR.split(self.rest))
+        words = list(takewhile(lambda token: not _COUNTER.fullmatch(token), tokens))
         if words and self.in_folder:
             return self.rest
         return self.rest[: self.rest.rindex(words[-1]) + len(words[-1])] if words else ""
@@ -132,20 +140,28 @@ def _snake_case(name: str) -> str:
 
 def _by_words(below: Sequence[Names]) -> Labels:
     """Rarer words and camel case count only where the common words leave the matter open."""
-    common = _labels([list(_mentions(names, _COMMON_WORD, str.lower)) for names in below])
+    common = _labels(_all_mentions(below, _COMMON_WORD, str.lower))
     if all(common) and len(set(common)) > 1:
         return common
-    rare = _labels([list(_mentions(names, _WORD, _snake_case)) for names in below])
+    rare = _labels(_all_mentions(below, _WORD, _snake_case))
     return [one or other for one, other in zip(common, rare, strict=True)] if len(set(common) - {None}) > 1 else rare
 
 
-def _mentions(names: Names, words: re.Pattern[str], normalise: Callable[[str], str]) -> Iterator[_Mention]:
-    for depth, name in enumerate(names):
-        if not is_partition(name):
-            in_folder = depth < len(names) - 1
-            for match in words.finditer(name := normalise(name)):
-                rest = name[match.end() :]
-                yield _Mention(match[1], depth, in_folder, rest if in_folder else re.sub(r"\.[a-z]+$", "", rest))
+def _all_mentions(
+    below: Sequence[Names], words: re.Pattern[str], normalise: Callable[[str], str]
+) -> list[list[_Mention]]:
+    @cache  # Many files share a folder.
+    def in_name(name: str, depth: int, in_folder: bool) -> list[_Mention]:
+        matches = () if is_partition(name) else words.finditer(normalise(name))
+        rests = ((match[1], match.string[match.end() :]) for match in matches)
+        return [
+            _Mention(word, depth, in_folder, rest if in_folder else _EXTENSION.sub("", rest)) for word, rest in rests
+        ]
+
+    return [
+        [one for depth, name in enumerate(names) for one in in_name(name, depth, depth < len(names) - 1)]
+        for names in below
+    ]
 
 
 def _labels(mentions: Sequence[Sequence[_Mention]]) -> Labels:

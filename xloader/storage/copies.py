@@ -18,6 +18,7 @@ _MARK = re.compile(
 _FOLDER = re.compile(rf"{_WORDS}(?:[-_. ]*[0-9]+)*", re.I)
 # A second download, and the next part of a series, are both named like "a (1).parquet" or "a.parquet.1".
 _NUMBER = re.compile(r" ?\([0-9]+\)(?=\.|$)| [0-9]+(?=\.|$)|\.[0-9]+$")
+_SUSPECT = re.compile(rf"{_WORDS}|~| |\(|\.[0-9]+/")  # A quick test that nearly all paths fail.
 _COMPARED_BYTES = 64 << 10
 _REMEDY = "Move one away, or pass a list of the files that you mean."
 
@@ -26,9 +27,14 @@ def refuse_copies(files: Sequence[File], context: ReadContext) -> None:
     """Files that are named one by one are meant."""
     _refuse_links([file for file in files if not file.remote])
     listed = {(file.store, file.path): file for file in files if not file.named and file.size}
-    namesakes: dict[tuple[str, int], list[File]] = {}
-    for file in listed.values():
-        namesakes.setdefault((file.name, file.size), []).append(file)
+
+    @cache
+    def namesakes() -> dict[tuple[str, int], list[File]]:
+        found: dict[tuple[str, int], list[File]] = {}
+        for file in listed.values():
+            found.setdefault((file.name, file.size), []).append(file)
+        return found
+
     is_backup = cache(lambda folder: any(_FOLDER.fullmatch(name) or _MARK.search(name) for name in folder.split("/")))
 
     def same_ends(one: File, other: File) -> bool:
@@ -37,11 +43,13 @@ def refuse_copies(files: Sequence[File], context: ReadContext) -> None:
 
     for file in listed.values():
         root = file.root or ""
-        below = file.path[len(root) :]
+        below, stem = file.path[len(root) :], file.path.rpartition(".")[0]
+        if (file.store, stem) not in listed and not _SUSPECT.search(below.lower()):
+            continue
         named = ((listed.get((file.store, root + path)), is_sure) for path, is_sure in _originals(below))
-        alike = namesakes[file.name, file.size][:2] if is_backup(posixpath.dirname(below)) else ()
+        alike = namesakes()[file.name, file.size][:2] if is_backup(posixpath.dirname(below)) else ()
         for original, is_sure in (*named, *((other, False) for other in alike)):
-            if original not in (None, file) and original and (is_sure or same_ends(file, original)):
+            if original and original is not file and (is_sure or same_ends(file, original)):
                 raise DataError(
                     f"{file.url} looks like a copy of {original.url}, so those rows would come twice. {_REMEDY}"
                 )
@@ -66,7 +74,8 @@ def _refuse_links(files: Sequence[File]) -> None:
     real_folder = cache(os.path.realpath)
     places: dict[str, File] = {}
     for file in files:
-        place = os.path.join(real_folder(os.path.dirname(file.path)), file.name)
+        folder, name = os.path.split(file.path)
+        place = f"{real_folder(folder)}/{name}"
         if (other := places.setdefault(place, file)).path != file.path and not (file.named and other.named):
             raise _one_file(file, other)
     for place, file in places.items():
