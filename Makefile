@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
 TENSORFLOW ?= $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
-CONDA ?= micromamba
+CONDA = micromamba
 LOWEST ?= .venv-lowest
 
 BIN := $(VENV)/bin

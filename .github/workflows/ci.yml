@@ -31,6 +31,15 @@ jobs:
       - run: .ci/run
       - run: make demo
 
+  lowest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo apt-get update && sudo apt-get install --yes libjpeg-turbo8-dev libpng-dev
+      # The runner's own CONDA is the folder of its Miniconda.
+      - run: make test-lowest CONDA="$CONDA/bin/conda"
+
   wheels:
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60

@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xloader.context import CacheSettings, ReadContext
-from xloader.storage import resolve
+from xloader.storage import File, resolve
 from xloader.storage import stretches as entries
 from xloader.storage.cache import DiskCache
+from xloader.storage.locate import locate
 
 DATA = random.Random(0).randbytes(100_000)
 WRITER = """
@@ -135,6 +136,16 @@ def test_the_stored_layout(tmp_path):
     golden.parent.mkdir(parents=True)
     golden.write_bytes(b"123456789")
     assert Loader(tmp_path).cache.read("v", 12, 15, None) == b"345"
+
+
+def test_the_stored_name_of_a_files_version(tmp_path, monkeypatch):
+    for variable in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "HADOOP_CONF_DIR"):
+        monkeypatch.delenv(variable, raising=False)
+    golden = tmp_path / "bytes-v1/1c8711761a5e12f80d70ae1c3a69e431-0/0-9-cbf43926"
+    golden.parent.mkdir(parents=True)
+    golden.write_bytes(b"123456789")
+    store, path = locate("s3://k:s@bucket/d/a?endpoint_override=127.0.0.1:1&scheme=http&region=us-east-1", None)
+    assert File(store, path, 9, "second 1").read(ReadContext(cache=CacheSettings(str(tmp_path), None))) == b"123456789"
 
 
 def test_a_read_across_regions(tmp_path):

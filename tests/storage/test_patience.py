@@ -1,6 +1,8 @@
 """Servers that ask for a pause, and servers that answer too slowly to be of use."""
 
 import socket
+import subprocess
+import sys
 import threading
 import types
 from contextlib import contextmanager, suppress
@@ -14,6 +16,14 @@ from xloader.errors import StorageError
 from xloader.storage import remote, resolve
 
 DATA = bytes(range(256)) * 4096
+READS_IMPATIENTLY = """
+import os, sys
+from xloader.context import ReadContext
+from xloader.storage import resolve
+(file,) = resolve(sys.argv[1])
+os.environ.update(XLOADER_TIMEOUT_SECONDS="0.02", XLOADER_RETRY_SECONDS="0.1")
+file.read(ReadContext())
+"""
 
 
 @pytest.fixture
@@ -146,3 +156,12 @@ def test_headers_that_trickle_are_given_up():
                 resolve(f"http://{HOST}:{listener.getsockname()[1]}/a")
         finally:
             done.set()
+
+
+def test_s3_that_trickles_is_given_up_and_lets_the_process_exit(s3):
+    s3.put("a", DATA)
+    s3.proxy.spoil = lambda request: "trickle" if request.range else None
+    done = subprocess.run(
+        [sys.executable, "-c", READS_IMPATIENTLY, s3.url("a")], capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, "Gave up" in done.stderr) == (1, True)

@@ -1,4 +1,4 @@
-"""Lets a process fork, and its child read and exit, after pyarrow's clients have been used."""
+"""Lets a process fork and exit, and its child read and exit, after pyarrow's clients have been used."""
 
 import atexit
 import ctypes
@@ -58,20 +58,28 @@ class _Calls:
         self._was_cut |= self._running > 0
         self._start_afresh()
         if self._is_used:
-            _skip_the_parents_teardown()
+            _skip_the_sdks_teardown()
+            atexit.unregister(self.before_exit)
+            atexit.register(self.hold)  # In its place: a request that returns during the shutdown would abort it.
+
+    def before_exit(self) -> None:
+        self.hold()
+        if self._running:
+            _skip_the_sdks_teardown()
+        self.release()
 
 
-def _skip_the_parents_teardown() -> None:
-    """At exit, the AWS SDK joins threads that only the parent has, and crashes.
+def _skip_the_sdks_teardown() -> None:
+    """At exit, the AWS SDK waits for a request however long it trickles, and crashes on a parent's threads.
 
-    Python still ends as usual. Only the C exit handlers that were set before the fork are left to the parent.
+    Python still ends as usual. Only the C exit handlers that have been set so far are left out.
     """
     if hasattr(libc := ctypes.CDLL(None), "on_exit") and hasattr(pafs, "ensure_s3_finalized"):
         atexit.unregister(pafs.ensure_s3_finalized)
-        atexit.register(calls.hold)  # In its place: a request that returns during the shutdown would abort it.
         libc.on_exit(libc._exit, None)
 
 
 calls = _Calls()
+atexit.register(calls.before_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=calls.hold, after_in_parent=calls.release, after_in_child=calls.enter_child)
