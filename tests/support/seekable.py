@@ -24,3 +24,10 @@ def write_folder(folder):
     (folder / "gzip").write_bytes(in_stored_blocks(PLAIN))
     (folder / "plain").write_bytes(PLAIN)
     return folder
+
+
+def write_repetitive(path):
+    """The file of the golden `seek-points-1`, which is small since the rows are so alike. Returns the rows."""
+    rows = [{"id": row, "text": b"ab" * 500} for row in range(6000)]
+    path.write_bytes(in_stored_blocks(b"".join(frame(example(row), records.crc32c) for row in rows)))
+    return rows

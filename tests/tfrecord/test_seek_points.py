@@ -10,7 +10,7 @@ import fsspec
 import numpy as np
 import pytest
 from support.examples import open_source, read_range, read_ranges
-from support.seekable import PLAIN, ROWS, write_folder
+from support.seekable import PLAIN, ROWS, write_folder, write_repetitive
 from zlib_ng import gzip_ng
 
 import xloader as xl
@@ -141,6 +141,17 @@ def test_indexing_stores_the_points_with_the_data(path, tmp_path, tmp_path_facto
         assert share_read(source) < 0.2 and read_ranges(source, 0, SPREAD) == SPREAD_ROWS
     assert walked == ["part"]
     memory.rm(str(copy), recursive=True)
+
+
+def test_stored_points_of_version_1_are_used(path, tmp_path, monkeypatch, walked):
+    rows = write_repetitive(path)
+    write_index(resolve(path), ReadContext())
+    (points,) = (tmp_path / ".data.xloader_index_points").iterdir()
+    shutil.copy(Path(__file__).parent / "golden" / "seek-points-1", points)
+    monkeypatch.setenv("XLOADER_CACHE", str(tmp_path / "another machine"))
+    source, context = open_source(path), ReadContext()
+    assert read_range(source, 0, 5900, 6000, context) == rows[5900:]
+    assert context.bytes_read < path.stat().st_size / 5 and walked == ["part"]
 
 
 def test_a_whole_read_checks_the_trailer(path, stored):
