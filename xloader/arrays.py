@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from xloader._native import rows
 
+MAX_DEPTH = 62  # Arrow's C interface takes 64 levels, of which the batch and the values are two.
+
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Like `np.empty`, but pooled, and aligned so that TensorFlow adopts it without a copy."""
@@ -26,4 +28,10 @@ class _Exported:
 
 def import_batch(schema: pa.Schema, capsule: object) -> pa.RecordBatch:
     """Adopts a batch that a native module built in the layout of `schema`."""
-    return pa.record_batch(_Exported(schema, capsule))
+    batch = pa.record_batch(_Exported(schema, capsule))
+    if batch.schema.equals(schema):
+        return batch
+    # The C interface ends a name at a NUL.
+    return pa.record_batch(
+        [column.view(field.type) for column, field in zip(batch.columns, schema, strict=True)], schema
+    )

@@ -9,10 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from xloader.arguments import column_names, whole_number
+from xloader.arrays import MAX_DEPTH
 from xloader.chaining import verbs_in
 from xloader.context import ReadContext
 from xloader.dataset import Dataset
 from xloader.errors import SchemaError, UsageError, unknown_column
+from xloader.formats.unify import depth_of
 from xloader.layouts import open_layout
 from xloader.plan.blend import integer_shares
 from xloader.recipe import Input, Mix, Recipe
@@ -68,6 +70,12 @@ def open(
         raise SchemaError('The files have rows but no columns. If they are TFRecord files, try format="records".')
     for name in sorted(set(names).difference(stored), key=names.index):
         raise unknown_column(name, stored, "columns=")
+    for name in names:
+        if (depth := depth_of(layout.source.schema.field(name).type)) > MAX_DEPTH:
+            raise SchemaError(
+                f"Column {name!r} of {layout.source.files[0].url} is nested {depth} deep, and a batch can hold "
+                f"{MAX_DEPTH} levels. Leave it out with columns=, or write it again with a flatter schema."
+            )
     return Dataset(Recipe((Input(layout, names, selection, max_errors),)))
 
 

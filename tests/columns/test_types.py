@@ -148,3 +148,36 @@ def test_ragged_indexes_like_a_list():
     ragged = xl.Ragged(np.arange(5), np.array([0, 2, 2, 5]))
     assert (ragged[-1].tolist(), ragged[1:].tolist(), ragged[2:1].tolist()) == ([2, 3, 4], [[], [2, 3, 4]], [])
     assert ragged.lengths.tolist() == [2, 0, 3]
+
+
+@pytest.mark.parametrize("shape", [lambda key: key, lambda key: [key], lambda key: {"key": key}])
+def test_a_decimal_key_is_never_rounded(stored, shape):
+    exact, odd = ([shape(Decimal(key)) for key in (7, -(2**53) - last)] for last in (2, 1))
+    only(stored(exact))
+    with pytest.raises(xl.SchemaError, match=rf"row 1, column 'x'.* -{2**53 + 1}, .*schema="):
+        only(stored(odd, max_errors=1))
+
+
+def test_a_large_decimal_is_read_with_a_fraction_or_a_type(stored):
+    assert only(stored([Decimal(f"{2**53}.5")])).tolist() == [2.0**53]
+    for kind, value in ((pa.int64(), 2**53 + 1), (pa.string(), str(2**53 + 1)), (pa.float64(), 2.0**53)):
+        assert only(stored([Decimal(2**53 + 1)], schema=pa.schema({"x": kind}))).tolist() == [value]
+
+
+def test_names_with_a_nul_are_kept_at_any_depth(tmp_path):
+    table = pa.table({"a\0b": [1, 2], "a": [[{"c\0d": 3, "c\0e": "f"}], None]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    (batch,) = xl.open(tmp_path).batch(2).to_arrow()
+    assert batch.to_pylist() == table.to_pylist()
+
+
+def test_a_column_too_deep_for_a_batch_is_refused_only_if_it_is_selected(tmp_path):
+    value = 1
+    for _ in range(62):
+        value = {"in": value}
+    table = pa.table({"deep": [value], "deeper": [{"in": value}]})
+    pq.write_table(table, tmp_path / "a.parquet", store_schema=False)
+    with pytest.raises(xl.SchemaError, match=r"'deeper' of .*a\.parquet is nested 63 deep.*columns="):
+        xl.open(tmp_path)
+    (batch,) = xl.open(tmp_path, columns=["deep"]).batch(1).to_arrow()
+    assert batch["deep"].to_pylist() == [value]

@@ -4,6 +4,7 @@ import base64
 from unittest.mock import Mock
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from support.footers import assert_outline_matches_arrow
@@ -125,3 +126,16 @@ def test_a_time_zone_that_is_not_text_names_its_file(tmp_path):
     replace_in_footer(tmp_path / "b.parquet", notes, damaged)
     with pytest.raises(xl.DataError, match=r"b\.parquet .* its footer"):
         xl.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "verb", [lambda rows: rows, lambda rows: rows.shuffle(memory="1MiB"), lambda rows: rows.filter(pc.field("x") > 3)]
+)
+def test_max_errors_does_not_excuse_a_giant_row_count(tmp_path, verb):
+    pq.write_table(pa.table({"x": range(50)}), path := tmp_path / "a.parquet", write_statistics=False)
+    data = path.read_bytes()
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    footer = data[start:-8].replace(b"\x16\x64", b"\x16\x80\x80\x80\x80\x80\x40")
+    path.write_bytes(data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    with pytest.raises(xl.DataError, match=rf"a\.parquet, row group 0 .* claim of {2**40:,} rows"):
+        next(iter(verb(xl.open(path, max_errors=9)).batch(100)))

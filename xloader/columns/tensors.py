@@ -17,8 +17,8 @@ from xloader.errors import BadRowError, SchemaError
 from xloader.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, map_leaves
 
 
-class NullValueError(BadRowError, SchemaError):
-    """A null where the tensor's type has no way to say so. It is no damage, so `max_errors` does not excuse it."""
+class UnfitValueError(BadRowError, SchemaError):
+    """A value, such as a null, that its tensor cannot hold. It is no damage, so `max_errors` does not excuse it."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,7 @@ def _converter(kind: pa.DataType, name: str) -> Converter:
         dtype = np.dtype(f"f{kind.byte_width}")
         return Converter(DenseSpec(dtype), lambda array: _floats(array, dtype))
     if pa.types.is_decimal(kind):
-        # By way of text, because Arrow's direct cast can miss the nearest float.
-        double = np.dtype(np.float64)
-        return Converter(DenseSpec(double), lambda array: _floats(array.cast(pa.string()).cast(pa.float64()), double))
+        return Converter(DenseSpec(np.dtype(np.float64)), lambda array: _decimals(array, name))
     if pa.types.is_integer(kind):
         dtype = np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
         return _leaf(dtype, lambda array: _view(array, dtype), name)
@@ -85,7 +83,7 @@ def _unfit(name: str, reason: str) -> SchemaError:
 def _leaf(dtype: Any, convert: Callable[[pa.Array], Any], name: str) -> Converter:
     def without_nulls(array: pa.Array) -> Any:
         if array.null_count:
-            raise NullValueError(
+            raise UnfitValueError(
                 int(null_mask(array).argmax()),
                 f"it holds a null, which a tensor of {array.type} cannot. "
                 f"Add .fill_nulls() or .fill_nulls({{{name!r}: value}}), or filter such rows out.",
@@ -105,6 +103,20 @@ def _floats(array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     values = _view(array, dtype)
     if array.null_count:
         values[null_mask(array)] = np.nan
+    return values
+
+
+def _decimals(array: pa.Array, name: str) -> NDArray[np.float64]:
+    # By way of text, because Arrow's direct cast can miss the nearest float.
+    values = _floats(array.cast(pa.string()).cast(pa.float64()), np.dtype(np.float64))
+    # Databases export their keys as decimals without a fraction.
+    for row in np.flatnonzero(np.abs(values) >= 2**53).tolist() if array.type.scale <= 0 else ():
+        if (whole := int(array[row].as_py())) != int(values[row]):
+            raise UnfitValueError(
+                row,
+                f"it holds the whole number {whole}, which float64 would round. Read it as pa.int64(), pa.string() "
+                f"or pa.float64(), as in schema=pa.schema({{{name!r}: pa.int64()}}).",
+            )
     return values
 
 
@@ -140,7 +152,7 @@ def _struct(kind: pa.DataType, name: str) -> Converter:
 def _embedded(media: dict[str, pa.Array]) -> dict[str, pa.Array]:
     """Hugging Face's images, sounds and videos. One that was made in memory has no path, and needs none."""
     if media["bytes"].null_count and (path := media["path"][row := int(null_mask(media["bytes"]).argmax())].as_py()):
-        raise NullValueError(
+        raise UnfitValueError(
             row,
             f"its bytes are not stored, only the path {path!r}. Write the dataset with its files embedded, "
             "or add .fill_nulls() to read the paths.",

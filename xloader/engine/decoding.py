@@ -15,7 +15,7 @@ from xloader.columns import batches, nulls
 from xloader.columns.nesting import null_mask
 from xloader.columns.plain import plain_schema, plain_type, recast
 from xloader.columns.strings import TEXT_TYPES
-from xloader.columns.tensors import NullValueError, converter_for, strings_converter
+from xloader.columns.tensors import UnfitValueError, converter_for, strings_converter
 from xloader.context import ReadContext
 from xloader.engine.direct import shortcuts_for
 from xloader.engine.filling import fills_for
@@ -92,9 +92,9 @@ class Decoder:
             except _Fault as fault:
                 number = int(gathered.row_numbers()[fault.cause.row])
                 place = f"{self._input.selection.place(number, self._context)}, column {fault.column!r}"
-                message, is_null = f"{place}: {fault.cause.problem}", isinstance(fault.cause, NullValueError)
-            if is_null:
-                raise NullValueError(number, message)
+                message, is_unfit = f"{place}: {fault.cause.problem}", isinstance(fault.cause, UnfitValueError)
+            if is_unfit:
+                raise UnfitValueError(number, message)
             self._context.tolerate(DataError(message), place)
             bad.add(number)
             self.gatherer.replace(gathered, bad)

@@ -44,6 +44,12 @@ def parts_of(kind: pa.DataType) -> Iterator[pa.DataType]:
         yield from parts_of(kind.field(index).type)
 
 
+def depth_of(kind: pa.DataType) -> int:
+    """The levels of lists and structs above the deepest value."""
+    kind = storage_type(kind)
+    return max((1 + depth_of(kind.field(index).type) for index in range(kind.num_fields)), default=0)
+
+
 def field_paths(kind: pa.DataType) -> Iterator[tuple[str, ...]]:
     """The names that lead to each struct field inside the type, through any lists."""
     kind = storage_type(kind)

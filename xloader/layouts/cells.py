@@ -16,7 +16,7 @@ from xloader import arrays
 from xloader.codecs import columns
 from xloader.codecs.base import Codec
 from xloader.codecs.image import Image
-from xloader.columns.tensors import NullValueError
+from xloader.columns.tensors import UnfitValueError
 from xloader.errors import BadRowError, printable
 from xloader.layouts import containers
 from xloader.layouts.shapes import Shape, levels
@@ -28,7 +28,7 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 def _refuse_nulls(column: pa.Array, name: str) -> None:
     if column.null_count:
-        raise NullValueError(
+        raise UnfitValueError(
             columns.first_null(column),
             f"it holds a null. Add .fill_nulls() to get zeros, filter such rows out, or keep what is stored with "
             f".decode({{{name!r}: None}}).",

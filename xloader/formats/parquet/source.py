@@ -29,6 +29,8 @@ from xloader.formats.unify import convert, parts_of
 from xloader.storage import File, map_files
 
 _SAMPLED_GROUPS = 3
+# Each lost row gets a stand-in, on the footer's word alone. This is four times the most that pyarrow puts in a group.
+_MAX_LOST_ROWS = 1 << 28
 
 
 def open_parquet(
@@ -191,6 +193,11 @@ class ParquetSource(Source):
             context.tolerate(error, name)
             yield Lost(row_count(ranges))
             return
+        if (rows := int(self.units.rows[unit])) > _MAX_LOST_ROWS:
+            raise DataError(
+                f"{name} is damaged ({reason(error)}), and its claim of {rows:,} rows is too large to trust, so "
+                "max_errors cannot excuse it. Copy or write the file again, or leave it out."
+            )
         footer = self._footer(self._file(unit), context)
         survey = DamageSurvey(footer, int(self._groups[unit]), self._plan(columns)[1], context)
         present = [column for column in columns if column in footer.leaves]
