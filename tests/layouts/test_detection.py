@@ -1,4 +1,5 @@
 import gzip
+import json
 import re
 import shutil
 import struct
@@ -8,6 +9,8 @@ import pytest
 from support.sources import column_of, layout_of, write
 
 from xloader.errors import DataError, LoaderWarning, PathError, UsageError
+
+UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 
 @pytest.fixture
@@ -116,6 +119,30 @@ def test_a_table_with_a_log_is_refused_unless_its_files_are_named(tmp_path, log,
     assert column_of([path], "id") == [1]
 
 
+def iceberg_metadata(deletes):
+    summaries = {1: {"total-delete-files": "7"}, 2: {"total-delete-files": str(deletes)}}
+    snapshots = [{"snapshot-id": id, "summary": summary} for id, summary in summaries.items()]
+    return json.dumps({"current-snapshot-id": 2, "snapshots": snapshots})
+
+
+@pytest.mark.parametrize(
+    ("log", "data", "deletes"),
+    [
+        ("_delta_log/00000000000000000000.json", "day=1", f"deletion_vector_{UUID}.bin"),
+        ("metadata/v9.metadata.json", "data/day=1", "metadata/v10.metadata.json"),
+        (".hoodie/hoodie.properties", "day=1", f"day=1/.{UUID}-0_20240101.log.1_0-1-0"),
+    ],
+)
+def test_the_live_files_of_a_table_are_refused_once_it_deletes_rows_in_place(tmp_path, log, data, deletes):
+    paths = [write(tmp_path / folder / f"{UUID}.parquet", {"id": [1]}) for folder in (data, data.replace("1", "2"))]
+    (tmp_path / log).parent.mkdir()
+    (tmp_path / log).write_text(iceberg_metadata(0))
+    assert column_of(paths, "id") == [1, 1]
+    (tmp_path / deletes).write_text(iceberg_metadata(1))
+    with pytest.raises(DataError, match=rf"rows in place, as .*{re.escape(deletes)} shows"):
+        layout_of(paths)
+
+
 @pytest.mark.parametrize(("good", "bad"), [("shard_aa", "shard_ab"), ("a.tfrecord", "other.tfrecord.zst")])
 def test_a_neighbour_that_cannot_be_read_is_never_skipped(tmp_path, records, good, bad):
     (tmp_path / good).write_bytes(records)
@@ -130,6 +157,8 @@ def test_a_neighbour_that_cannot_be_read_is_never_skipped(tmp_path, records, goo
         *(f"d/a.parquet{ending}" for ending in (".bak", "~", ".orig", ".tmp", ".1", ".~1~", "_old", ".bak2")),
         *(f"d/a{mark}.parquet" for mark in (" copy", " - Copy (2)", " (1)", " 2", "_backup_20240101", ".bak", "-old")),
         *("d/Copy of a.parquet", "d/backup/a.parquet", "d_bak/a.parquet", "d copy/a.parquet", "backup/a.parquet"),
+        *(f"d/a{rest}" for rest in (".bak", "2.parquet", "_v2.parquet", " - Kopie.parquet", ".parquet-20240101")),
+        *("d/Kopie von a.parquet", "d/archive/a.parquet", "archive/d/a.parquet", "d_2024/a.parquet"),
     ],
 )
 def test_a_copy_beside_its_original_is_refused_unless_both_are_named(tmp_path, copy):
@@ -137,6 +166,21 @@ def test_a_copy_beside_its_original_is_refused_unless_both_are_named(tmp_path, c
     with pytest.raises(DataError, match=rf"{re.escape(copy)} looks like a copy of .*d/a\.parquet,"):
         layout_of(tmp_path)
     assert column_of(paths, "id") == [1, 1]
+
+
+def test_an_equal_file_with_another_extension_is_refused(tmp_path):
+    for name in ("a.parquet", "a.pq"):
+        write(tmp_path / name, {"id": [1]})
+    with pytest.raises(DataError, match="looks like a copy"):
+        layout_of(tmp_path)
+
+
+@pytest.mark.parametrize("copy", ["a.old", "a.parquet.bak.1"])
+def test_a_backup_of_an_earlier_version_is_refused(tmp_path, copy):
+    write(tmp_path / "a.parquet", {"id": [1, 2]})
+    write(tmp_path / copy, {"id": [1]})
+    with pytest.raises(DataError, match="looks like a copy"):
+        layout_of(tmp_path)
 
 
 def test_a_stale_or_compressed_copy_is_refused_too(tmp_path, records):
@@ -157,6 +201,9 @@ def test_a_stale_or_compressed_copy_is_refused_too(tmp_path, records):
         (("old/a.parquet", "new/a.parquet"), [1, 2]),
         (("day=1/a.parquet", "day=2/a.parquet"), [1, 1]),
         (("a.parquet", "b_old.parquet"), [1, 1]),
+        (("1.parquet", "10.parquet", "21.parquet", "last.parquet"), [1, 1, 1, 1]),
+        (("kind=cat/a.parquet", "kind=cats/a.parquet", "kind=bobcat/a.parquet"), [1, 1, 1]),
+        (("a.parquet", "archive/a.parquet"), [1, 2]),
     ],
     ids=str,
 )

@@ -117,6 +117,8 @@ def test_a_stored_partition_still_rules_out_files(tmp_path):
         ("env=dev/train.parquet", "env=dev/test.parquet"),
         ("is_train=true/a.parquet", "is_train=false/a.parquet"),
         ("isTest=0/a.parquet", "isTest=1/a.parquet"),
+        ("istest=no/a.parquet", "istest=yes/a.parquet"),
+        ("in_test_set=false/a.parquet", "in_test_set=true/a.parquet"),
         ("digitsTrain.parquet", "digitsTest.parquet"),
         ("MNISTTrain/a.parquet", "MNISTTest/a.parquet"),
         ("xtrain.parquet", "xtest.parquet"),
@@ -191,6 +193,8 @@ def test_a_split_that_is_not_there(tmp_path):
         {"train.clean.100": ["train.clean.100/0"], "train.clean.360": ["train.clean.360/0"]},
         {"Train": ["mode=Train/0"], "oot": ["mode=oot/0"]},
         {"val": ["set=val/0"], "test": ["set=test/0"]},
+        {"tr": ["data_split=tr/0"], "te": ["data_split=te/0"]},
+        {"fit": ["phase=fit/0"], "test": ["phase=test/0"]},
         # The parts of one split stay together.
         {"train": ["train_1", "train_2", "train_final"], "test": ["test_a", "test_b"]},
         {"train": ["train_aachen", "train_ulm"], "val": ["val_frankfurt", "val_lindau"]},

@@ -38,7 +38,7 @@ class Found:
 
 
 def find_splits(listed: Sequence[File], format: str | None, context: ReadContext, config: str | None = None) -> Found:
-    refuse_managed_tables(listed)
+    refuse_managed_tables(listed, context)
     configured = cards.configure(listed if format else tfds.without_second_format(listed), config, context)
     return with_splits(*detect(configured.files, format, context), configured, context)
 

@@ -32,7 +32,8 @@ _HUB_SHARD = re.compile(r"(\w+(?:\.\w+)*)-[0-9]{5}-of-[0-9]{5}[^/]*\.parquet")
 _EXTENSION = re.compile(r"\.[a-z]+$")
 _SEPARATOR = re.compile(r"[-._ ()]")
 _IN_A_SET = re.compile(r"[0-9]-of-[0-9]")
-_FLAG = re.compile(r"(?:is_)?([a-z]+)=(true|false|0|1)")
+_FLAG = re.compile(rf"(?:(?:is|in|for)_?)?({'|'.join(_ALL)})(?:_?(?:set|data|split|flag))?=(true|false|yes|no|0|1)")
+_SPLIT_KEY = re.compile(r"(?:data|dataset|ml|cv)?_?split(?:_(?:name|type|id))?")
 _COUNTER = re.compile(r"(part|shard|chunk|batch|file|c)?[0-9]*")
 # After a split's word, these tell its parts apart and do not name another split: letters, hashes and random names.
 _PART = re.compile(r".*[0-9].*|a?[a-z]|[a-f]+")
@@ -73,10 +74,12 @@ def _readings(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Iterat
     partitions = _partitions(below)
     of_words = [values for values in partitions.values() if all(synonyms_of(value or "") for value in set(values))]
     yield from ((values, True) for key, values in partitions.items() if key.lower() == "split")
+    yield from ((values, False) for key, values in partitions.items() if _SPLIT_KEY.fullmatch(_snake_case(key)))
     yield from ((values, False) for values in partitions.values() if any(map(_is_training, set(values))))
     yield _by_flags(below), False
     yield _by_words(below), False
     yield from ((values, False) for values in of_words)
+    yield from ((values, False) for values in partitions.values() if _fits_and_holds_out(values))
     yield _by_glued_words(below), False
     if are_shards:
         yield shards, False
@@ -93,12 +96,18 @@ def _partitions(below: Sequence[Names]) -> dict[str, Labels]:
     return found
 
 
+def _fits_and_holds_out(values: Labels) -> bool:
+    """As in "phase=fit" and "phase=test". On their own, these words are too common to mean training."""
+    words = {value.lower() for value in set(values) if value}
+    return bool(words & {"fit", "learn", "learning"}) and any(map(synonyms_of, words))
+
+
 def _by_flags(below: Sequence[Names]) -> Labels:
     """By partitions such as "is_train=true"."""
 
     def label(folders: Names) -> str | None:
         matches = (_FLAG.fullmatch(_snake_case(folder)) for folder in filter(is_partition, folders))
-        flags = {match[1]: match[2] in ("true", "1") for match in matches if match and synonyms_of(match[1])}
+        flags = {match[1]: match[2] in ("true", "yes", "1") for match in matches if match}
         unflagged = "test" if any(map(_is_training, flags)) else "train"
         return next(filter(flags.get, flags), unflagged) if flags else None
 

@@ -26,7 +26,7 @@ def group_files(
     files: Sequence[File], format: str | None, split: str | None, config: str | None, findings: Findings
 ) -> list[Found]:
     """The data files of each configuration, format and split. A file that several of them share comes once."""
-    refuse_managed_tables(files)
+    refuse_managed_tables(files, ReadContext())
     files = files if format else tfds.without_second_format(files)
     names: Sequence[str | None] = [config] if config else cards.config_names(files, ReadContext()) or [None]
     groups: list[Found] = []
