@@ -161,8 +161,7 @@ def test_to_tf_starts_mid_epoch_only_when_passes_stay_whole(dataset):
     with pytest.raises(xl.UsageError, match="4 steps that are left"):
         resumed.take(6).to_tf()
     stream = dataset.repeat().take(6)
-    with pytest.warns(xl.LoaderWarning, match="cardinality is unknown"):
-        uneven = stream.resume(stream.state_after(2)).to_tf()
+    uneven = stream.resume(stream.state_after(2)).to_tf()
     assert [steps(uneven), steps(uneven)] == [run[2:6], run[6:12]]
     assert steps(dataset.resume(dataset.state_after(7)).to_tf()) == run[7:14]
 

@@ -55,6 +55,15 @@ def test_save_state_and_load_state(train, tmp_path, way):
     assert [ids(rest), ids(loader)] == [expected[1][5:], expected[2]]
 
 
+def test_batches_are_not_skipped_a_second_time_after_a_loaded_state(train):
+    job = accelerator()
+    loader = job.prepare(train.to_torch())
+    loader.load_state_dict(train.state_after(5))
+    with pytest.raises(xl.UsageError, match="would lose 5 more"):
+        job.skip_first_batches(loader, 5)
+    assert ids(job.skip_first_batches(loader, 0)) == planned(train, 1)[0][5:]
+
+
 def test_accumulated_gradients_are_applied_at_an_epochs_end(train):
     job = accelerator(gradient_accumulation_steps=5)
     model, loader = job.prepare(torch.nn.Linear(1, 1), train.to_torch())

@@ -51,6 +51,11 @@ def test_a_resumed_torch_loader_needs_no_recipe_even_with_one_batch_left(seen, t
 
 
 @every_back_end
+def test_fit_refuses_a_short_first_pass_that_it_would_take_for_the_length_of_all(seen, back_end):
+    assert "first pass has 2 batches and later ones 6" in seen[back_end]["resumed take"]
+
+
+@every_back_end
 @every_facade
 def test_a_padded_evaluation_equals_an_unpadded_one(seen, back_end, facade):
     by_hand, plain, padded = seen[back_end][facade]["evaluate"]

@@ -94,6 +94,12 @@ report["resumed loader"] = [
     fit(Line(), train.resume(train.state_after(step)).to_torch(label="y"), epochs=2) for step in (5, STEPS - 1)
 ]
 
+stream = train.repeat().take(6)
+try:
+    report["resumed take"] = fit(Line(), stream.resume(stream.state_after(4)).to_tf(label="y"), epochs=2)
+except tf.errors.OpError as error:
+    report["resumed take"] = error.message
+
 if keras.backend.backend() == "tensorflow":
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     with strategy.scope():

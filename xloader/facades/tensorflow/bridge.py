@@ -1,7 +1,6 @@
 """The Python side of a `tf.data.Dataset`: a loader whose passes are opened and read by calls from the graph."""
 
 import itertools
-import warnings
 import weakref
 from collections.abc import Generator
 from typing import Any
@@ -19,7 +18,7 @@ from xloader.engine.pace import pace_of
 from xloader.engine.passes import Stride
 from xloader.engine.progress import PEEK_STEPS
 from xloader.engine.surprises import check_loop
-from xloader.errors import LoaderWarning, UsageError
+from xloader.errors import UsageError
 from xloader.facades.tensorflow.interrupts import interruptible
 from xloader.facades.tensorflow.probing import probe
 from xloader.facades.tensorflow.signature import Signature, declared
@@ -74,13 +73,6 @@ class Bridge(Loader[Flat]):
                 "length of every epoch. Add .repeat() and give fit() steps_per_epoch, or add .take(steps) after "
                 f".resume(), with the {first} steps that are left at most."
             )
-        warnings.warn(
-            f"The resumed first pass has {first} batches and later ones {len(schedule)}, so the cardinality is "
-            "unknown, and Keras would end every epoch after that many. For passes of one length, put .take() after "
-            ".resume().",
-            LoaderWarning,
-            stacklevel=4,
-        )
         return tf.data.UNKNOWN_CARDINALITY
 
     def check_job(self, distribution: Any) -> None:
@@ -106,6 +98,12 @@ class Bridge(Loader[Flat]):
         if place and self._latest and self._latest[0] == place[0][0]:
             self._progress.take_back(self._latest[1], int(place[0][1]))
         token, steps = arrays.empty((1,), np.int64), self._current_schedule().steps_left(self._progress.start)
+        if steps != self._length and is_running(".trainer", "fit"):
+            raise UsageError(
+                f"The resumed first pass has {steps} batches and later ones {self._length}, but Keras would end every "
+                "epoch after as many as the first. Put .take() after .resume(), or leave it out and give fit() "
+                "steps_per_epoch."
+            )
         token[0] = number = next(self._numbers)
         # Keras looks at a batch before it trains, and a strategy then reads ahead further than a peek may.
         is_peek = is_running(".trainer", "_symbolic_build", "_maybe_symbolic_build")

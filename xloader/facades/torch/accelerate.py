@@ -42,9 +42,10 @@ def preparation_under_way() -> Preparation | None:
     return Preparation(accelerator.device if places else None, ranks, accelerator.use_stateful_dataloader)
 
 
-def is_skipping_batches() -> bool:
+def batches_to_skip() -> int | None:
     """`skip_first_batches` builds its own loader around `loader.dataset`, and takes that for batches."""
-    return caller("accelerate.data_loader", "skip_first_batches") is not None
+    call = caller("accelerate.data_loader", "skip_first_batches")
+    return None if call is None else call["num_batches"]
 
 
 @contextmanager

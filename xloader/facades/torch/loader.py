@@ -54,7 +54,14 @@ class TorchLoader(DataLoader[Any]):
     @property
     def dataset(self) -> Rows | TorchDataset:
         """Has the length of a loop in rows. To loop over it in another `DataLoader`, take `batches`."""
-        return self.batches if accelerate.is_skipping_batches() else vars(self)["dataset"]
+        if (skipped := accelerate.batches_to_skip()) is None:
+            return vars(self)["dataset"]
+        if skipped and self.batches.starts_within_a_pass:
+            raise UsageError(
+                f"This loader already goes on where it stopped, so skip_first_batches would lose {skipped} more "
+                "batches. Leave that call out, and loop over the loader itself."
+            )
+        return self.batches
 
     @dataset.setter
     def dataset(self, rows: Dataset[Any]) -> None:
