@@ -1,5 +1,6 @@
 import itertools
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -62,6 +63,14 @@ def test_batches_are_not_skipped_a_second_time_after_a_loaded_state(train):
     with pytest.raises(xl.UsageError, match="would lose 5 more"):
         job.skip_first_batches(loader, 5)
     assert ids(job.skip_first_batches(loader, 0)) == planned(train, 1)[0][5:]
+
+
+def test_hugging_faces_trainer_skips_within_the_epoch_that_it_resumes(train):
+    module = {"__name__": "transformers.trainer"}
+    exec("def train(self, loader): return self.accelerator.skip_first_batches(loader, 5)", module)
+    trainer = SimpleNamespace(accelerator=accelerator(), state=SimpleNamespace(epoch=1 + 5 / 13))
+    loader, expected = trainer.accelerator.prepare(train.to_torch()), planned(train, 3)
+    assert [ids(module["train"](trainer, loader)), ids(loader)] == [expected[1][5:], expected[2]]
 
 
 def test_accumulated_gradients_are_applied_at_an_epochs_end(train):

@@ -48,6 +48,12 @@ def batches_to_skip() -> int | None:
     return None if call is None else call["num_batches"]
 
 
+def trainers_epoch() -> int | None:
+    """Hugging Face's `Trainer` tells a resumed epoch only to the loader that skips, which does not pass it on."""
+    call = caller("transformers.trainer", "train")
+    return None if call is None else int(call["self"].state.epoch or 0)
+
+
 @contextmanager
 def announced_loop() -> Iterator[Loop]:
     from accelerate.state import GradientState

@@ -56,6 +56,8 @@ class TorchLoader(DataLoader[Any]):
         """Has the length of a loop in rows. To loop over it in another `DataLoader`, take `batches`."""
         if (skipped := accelerate.batches_to_skip()) is None:
             return vars(self)["dataset"]
+        if (epoch := accelerate.trainers_epoch()) is not None:
+            self.batches.set_epoch(epoch)
         if skipped and self.batches.starts_within_a_pass:
             raise UsageError(
                 f"This loader already goes on where it stopped, so skip_first_batches would lose {skipped} more "
