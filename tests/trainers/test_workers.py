@@ -3,9 +3,11 @@
 import copy
 import gc
 import itertools
+import json
 import multiprocessing
 import pickle
 import tempfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -225,6 +227,21 @@ def test_a_stateful_loaders_state_can_be_taken_again_after_a_resume(train):
         seen += ids(itertools.islice(wrapper, steps))
         state = wrapper.state_dict()
     assert seen == planned(train)[0]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_loaders_state_of_order_1_finishes_its_epoch_and_moves_on(workers):
+    golden = Path(__file__).parents[1] / "engine/golden"
+    old = json.loads((golden / "order-1-torchdata.json").read_text())[str(workers)]
+    train = xl.open(golden / "parquet", columns=["id"]).shuffle(0, memory=600).batch(32)
+    state, seen = old["state"], []
+    for steps in (3, None):
+        wrapper = wrap(train.to_torch().batches, workers, kind=StatefulDataLoader)
+        wrapper.load_state_dict(state)
+        seen += ids(itertools.islice(wrapper, steps))
+        state = wrapper.state_dict()
+    assert seen == old["rest of epoch 1"]
+    assert [ids(wrapper), ids(wrapper)] == planned(train, 4)[2:]
 
 
 def test_a_workers_state_is_refused_for_another_global_batch(shuffled):
