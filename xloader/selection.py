@@ -98,16 +98,16 @@ class Selection:
             known[columns] = Footprint(max(held.row_bytes, heavy), reader.reader_bytes)
         return known[columns]
 
-    def seek_rows(self, columns: tuple[str, ...]) -> int:
+    def seek_rows(self, columns: tuple[str, ...], ranges: int = 1) -> int:
         """As `Source.seek_rows`, in selected rows."""
         known = self.__dict__.setdefault("_seeks", {})
-        if columns not in known:
-            known[columns] = self.source.seek_rows(self._with_condition(columns))
+        if (key := (columns, ranges)) not in known:
+            known[key] = self.source.seek_rows(self._with_condition(columns), ranges)
             if self._matches:
                 cells = self._matches.cells
                 stored = max(1, int((cells.stop - cells.start).sum()))
-                known[columns] = (known[columns] + self._matches.cell_rows) * self.rows // stored
-        return known[columns]
+                known[key] = (known[key] + self._matches.cell_rows) * self.rows // stored
+        return known[key]
 
     def files_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         return self.source.units.file[self.stretches.unit[self.stretches.holding(rows)]]

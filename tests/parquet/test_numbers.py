@@ -9,8 +9,10 @@ import pytest
 from support.numbers import read_natively, write_numbers
 from support.sources import layout_of, table_of, write
 
+import xloader as xl
 from xloader._native.pages import DeclinedError
 from xloader.context import ReadContext
+from xloader.formats.parquet import numbers
 from xloader.formats.parquet.numbers import NumberReader
 
 
@@ -19,6 +21,25 @@ def test_the_native_reader_alone_gives_what_arrow_gives(tmp_path, seed):
     for rng in map(random.Random, range(seed, seed + 50)):
         path = write_numbers(rng, tmp_path / "a.parquet")
         assert read_natively(path, rng.choice([37, 2048, 10_000])).equals(pq.ParquetFile(path).read())
+
+
+@pytest.mark.parametrize("compression", ["zstd", "gzip", "lz4", "brotli"])
+def test_other_codecs_give_what_arrow_gives(tmp_path, monkeypatch, compression):
+    monkeypatch.setattr(numbers, "_PAGE_WORTH_A_CALL", 0)
+    for rng in map(random.Random, range(40)):
+        path = write_numbers(rng, tmp_path / "a.parquet", compression=compression)
+        assert read_natively(path, rng.choice([37, 10_000])).equals(pq.ParquetFile(path).read())
+
+
+def test_large_zstd_pages_are_read_natively_by_range_and_their_damage_is_named(tmp_path):
+    vectors = np.random.default_rng(0).standard_normal((4000, 256), "f4")
+    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), 256)
+    path = write(tmp_path / "a.parquet", {"x": column}, compression="zstd", use_dictionary=False, row_group_size=4000)
+    found = read_natively(path, 100, np.array([[5, 7], [3000, 3001]]))["x"]
+    assert found.to_pylist() == vectors[[5, 6, 3000]].tolist()
+    path.write_bytes(path.read_bytes().replace(b"\x28\xb5\x2f\xfd", b"junk", 2))  # What a zstd frame starts with.
+    with pytest.raises(xl.DataError, match="row group 0 is damaged in column 'x'"):
+        table_of(path)
 
 
 @pytest.mark.parametrize("bits", range(21))

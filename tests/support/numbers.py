@@ -75,7 +75,7 @@ def read_natively(path, step, ranges=None):
         maps = {} if ranges is None else map_pages(fetcher, footer, 0, chunks)
         ranges = one_range(0, rows) if ranges is None else ranges
         reader, count = (
-            NumberReader(fetcher, forms_of(file, footer, chunks), chunks, maps, rows, ranges),
+            NumberReader(fetcher, forms_of(fetcher, footer, chunks), chunks, maps, rows, ranges),
             row_count(ranges),
         )
         table = pa.Table.from_batches([reader.read(min(step, count - first)) for first in range(0, count, step)])

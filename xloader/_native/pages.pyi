@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ class Reader:
     """Decodes `ranges` of a row group's column chunks. For one thread at a time, and not after it has declined.
 
     A chunk is given as the fields of `ChunkSpec` in pages/pager.h, and its map, if it has one, as `PageMap.table`.
+    A codec takes a page's address, its stored size and its full size. Snappy needs none.
     """
 
     fetched: int  # The bytes read so far.
@@ -18,6 +19,7 @@ class Reader:
         self,
         descriptor: int,
         chunks: Sequence[tuple[int, int, int, int, int, bool, bool, bool, bool]],
+        codecs: Sequence[Callable[[int, int, int], NDArray[np.uint8]] | None],
         maps: Sequence[NDArray[np.int64] | None],
         rows: int,
         ranges: NDArray[np.int64],

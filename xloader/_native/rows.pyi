@@ -50,6 +50,11 @@ def copy(schema: object, rows: Rows, ranges: NDArray[np.int64], packs: bool, /) 
     A packed copy has its narrow columns row by row, and is for `Rows` alone. A gather's parts are all packed, or none.
     """
 
+class Reservation:
+    """While it lives, the pool keeps so many more idle bytes."""
+
+    def __init__(self, size: int, /) -> None: ...
+
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...
 def allocate(size: int, /) -> NDArray[np.uint8]:
     """Uninitialised, aligned bytes that return to the pool when their last view dies."""

@@ -92,7 +92,7 @@ class Reading:
     schema: pa.Schema
     row_bytes: int
     reader_bytes: int
-    seek_rows: int
+    seek_rows: Callable[[int], int]  # Takes the ranges in one read.
     is_remote: bool
     packs: bool
     reads: Reads
@@ -104,7 +104,7 @@ class Reading:
 
     @property
     def rows_worth_a_seek(self) -> int:
-        return _SEEKS_IN_A_READ * self.seek_rows
+        return _SEEKS_IN_A_READ * self.seek_rows(1)
 
     def read_bounds(self, ranges: Ranges) -> NDArray[np.int64]:
         """Divides the rows of ascending `ranges`, end to end, into reads that can run side by side."""

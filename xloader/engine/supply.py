@@ -21,7 +21,7 @@ from xloader.recipe import Recipe
 from xloader.workers import Workers
 
 # These are for a rank, over all its sources and lanes.
-_LEAST_READS_BYTES, _DEFAULT_READS_BYTES = 64 << 20, 128 << 20
+_LEAST_READS_BYTES, _DEFAULT_READS_BYTES = 64 << 20, 192 << 20
 _SLACK_BYTES = 16 << 20  # Beyond `memory`, so that small data never needs the disk.
 _MEMO_BYTES = 64 << 20
 _FORWARD_BYTES = 256 << 20
@@ -52,7 +52,7 @@ class Supply:
             schema,
             row_bytes,
             footprint.reader_bytes,
-            seek_rows=0 if is_small or not rows else selection.seek_rows(source.columns),
+            seek_rows=(lambda _: 0) if is_small or not rows else partial(selection.seek_rows, source.columns),
             is_remote=any(file.remote for file in selection.source.files),
             packs=bool(eras) and pays_to_pack(schema, row_bytes, min(eras[-1].shuffle.window_rows, rows)),
             reads=self._reads,
@@ -71,7 +71,7 @@ class Supply:
         if shuffle is None:
             window_bytes = min(_FORWARD_WINDOW_BYTES, _FORWARD_BYTES // 2 // readers)
             window_rows = max(1, window_bytes // (reading.row_bytes + BOOKKEEPING_BYTES))
-            seeks_cheaply = reading.seek_rows * reading.row_bytes <= _CHEAP_SEEK_BYTES
+            seeks_cheaply = reading.seek_rows(1) * reading.row_bytes <= _CHEAP_SEEK_BYTES
             too_many = readers > _MOST_OPEN_CURSORS or (
                 seeks_cheaply and readers * reading.reader_bytes > _FORWARD_BYTES
             )

@@ -23,6 +23,7 @@ _MOST_WAITING_BLOCKS = 1 << 19  # Each takes some memory, wherever its rows are.
 # A stream is read this many times as far as its seek costs, if it can be.
 _READ_PER_SEEK = 4
 _LOCAL_READ_PER_SEEK = 2  # If one block is that long, making rows wait would cost more than it saves.
+_MOST_BLOCKS_IN_A_READ = 16
 # As multiples of the rows that are wanted: the cost at which a lane is better read whole.
 _MOST_LOCAL_COST, _MOST_REMOTE_COST = 3, 1.4
 
@@ -34,11 +35,16 @@ class Depth(NamedTuple):
     together: bool
 
 
-def choose_depth(lane: ShuffledLane, seek_rows: int, is_remote: bool, room: Callable[[], int]) -> Depth:
-    """`room` tells how many rows can wait."""
-    seek = seek_rows / lane.block_rows
-    if lane.windows <= 1 or seek * (_READ_PER_SEEK if is_remote else _LOCAL_READ_PER_SEEK) <= 1:
+def choose_depth(
+    lane: ShuffledLane, seek_rows: Callable[[int], int], units: int, is_remote: bool, room: Callable[[], int]
+) -> Depth:
+    """`seek_rows` takes the ranges in one read, as `Source.seek_rows` does. `room` tells how many rows can wait."""
+    if lane.windows <= 1:
         return Depth(1, False)
+    blocks_in_a_read = min(max(1, lane.rows // lane.windows // lane.block_rows // units), _MOST_BLOCKS_IN_A_READ)
+    if seek_rows(blocks_in_a_read) * (_READ_PER_SEEK if is_remote else _LOCAL_READ_PER_SEEK) <= lane.block_rows:
+        return Depth(1, False)
+    seek = seek_rows(1) / lane.block_rows
     most = 1 + min(room(), _MOST_WAITING_BLOCKS * lane.block_rows) * lane.windows // lane.rows
     # In turns, a stream has half of what it last read still waiting.
     depth = power_of_two_below(min(int(2 * _READ_PER_SEEK * seek), lane.run_blocks, 2 * most - 1))
@@ -71,7 +77,8 @@ class SweepingReader(LaneReader):
     def __init__(self, epoch: int, lane: ShuffledLane, reading: Reading, budget: Budget) -> None:
         super().__init__(epoch, lane)
         self._reading, self._budget = reading, budget
-        self._depth = choose_depth(lane, reading.seek_rows, reading.is_remote, self._room)
+        units = len(reading.selection.source.units.rows)
+        self._depth = choose_depth(lane, reading.seek_rows, units, reading.is_remote, self._room)
         self._stash = Stash(budget, reading.reads.scratch)
         self._first = self._next = -1
         self._swept: list[Task[None]] = []

@@ -91,10 +91,10 @@ class Source(ABC):
         for start, stop in ranges.tolist():
             yield from self.read(unit, start, stop, columns, context)
 
-    def seek_rows(self, columns: Sequence[str]) -> int:
+    def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         """What it costs to start a read at any row of a large unit, as the rows that could be read for as much.
 
-        It guides how much is read at a time, and never the order.
+        That is for each of `ranges` in one read. It guides how much is read at a time, and never the order.
         """
         return int(self.units.rows.max(initial=1))
 

@@ -77,8 +77,8 @@ class RangeIndexed(Source):
         stored = self._stored.footprint(others) if (others := self._without(columns)) else Footprint(0, 0)
         return Footprint(stored.row_bytes + 8 * (self.name in columns), stored.reader_bytes)
 
-    def seek_rows(self, columns: Sequence[str]) -> int:
-        return self._stored.seek_rows(others) if (others := self._without(columns)) else 1
+    def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
+        return self._stored.seek_rows(others, ranges) if (others := self._without(columns)) else 1
 
     def bounds(self, units: Sequence[int], columns: Sequence[str]) -> Iterator[Bounds]:
         return self._stored.bounds(units, self._without(columns))

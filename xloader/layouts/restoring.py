@@ -44,8 +44,8 @@ class RestoredSource(Source):
         stored = self.stored.footprint(names) if (names := self.stored_names(columns)) else Footprint(0, 0)
         return Footprint(max(1, stored.row_bytes + self._growth(columns)), stored.reader_bytes)
 
-    def seek_rows(self, columns: Sequence[str]) -> int:
-        return self.stored.seek_rows(names) if (names := self.stored_names(columns)) else 0
+    def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
+        return self.stored.seek_rows(names, ranges) if (names := self.stored_names(columns)) else 0
 
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
         return self.read_ranges(unit, one_range(start, stop)[: int(start < stop)], columns, context)

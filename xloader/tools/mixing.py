@@ -1,6 +1,7 @@
 """How well the default shuffle mixes a dataset, worked out from its plan, and what that takes."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -37,7 +38,8 @@ def mixing_of(opened: Opened, classes: int | None) -> MixingReport:
     if lane.windows <= 1:
         return MixingReport(lane.windows, opened.rows, classes, 1.0, 0)
     is_remote = any(file.remote for file in opened.source.files)
-    depth = choose_depth(lane, selection.seek_rows(columns), is_remote, lambda: lane.rows)
+    seek_rows, units = partial(selection.seek_rows, columns), len(opened.source.units.rows)
+    depth = choose_depth(lane, seek_rows, units, is_remote, lambda: lane.rows)
     waiting = depth.windows - 1 if depth.together else depth.windows // 2
     scratch_bytes = waiting * lane.rows // lane.windows * row_bytes
     return MixingReport(lane.windows, lane.streams, classes, _label_share(lane, classes), scratch_bytes)

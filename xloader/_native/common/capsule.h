@@ -1,4 +1,4 @@
-// The Python side of the C data interface.
+// What the modules hand to Python and to one another.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -16,6 +16,12 @@ inline nanobind::capsule to_capsule(Column&& batch) {
     if (unclaimed->release) unclaimed->release(unclaimed);
     delete unclaimed;
   });
+}
+
+// Call it before the first Buffer. With one pool, what a reader frees serves a window or a batch.
+inline void adopt_pool() {
+  nanobind::capsule pool = nanobind::module_::import_("xloader._native.rows").attr("pool");
+  Pool::shared = static_cast<Pool*>(pool.data());
 }
 
 }  // namespace xloader

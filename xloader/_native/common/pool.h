@@ -26,9 +26,17 @@ constexpr size_t kAlignment = 64;
 class Pool {
  public:
   // Never destroyed: a batch may be released by a framework's thread while the process exits.
-  static Pool& instance() {
-    static Pool* pool = new Pool;
-    return *pool;
+  static inline Pool* shared = nullptr;
+  static Pool& instance() { return *shared; }
+
+  // One module makes the pool, and the others adopt it.
+  static void create() {
+    shared = new Pool;
+#ifndef _WIN32
+    // A child forked while another thread holds the lock would never get it.
+    auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+#endif
   }
 
   // An odd number of cache lines, so that equal columns that lie end to end do not all fall in the same cache sets.
@@ -68,7 +76,14 @@ class Pool {
       }
     }
     add_gap(block, size);
-    release_idle_segments(kMostIdle);
+    release_idle_segments(kMostIdle + reserved_);
+  }
+
+  // Keeps so many more idle bytes, or fewer.
+  void reserve(int64_t bytes) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    reserved_ += static_cast<size_t>(bytes);
+    release_idle_segments(kMostIdle + reserved_);
   }
 
  private:
@@ -82,14 +97,6 @@ class Pool {
   static constexpr size_t kMostIdle = 256 << 20;
   // Never handed out, so that gaps in adjoining segments do not join.
   static constexpr size_t kFence = kAlignment;
-
-  Pool() {
-#ifndef _WIN32
-    // A child forked while another thread holds the lock would never get it.
-    auto unlock = [] { instance().mutex_.unlock(); };
-    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-#endif
-  }
 
   void add_gap(uint8_t* start, size_t size) {
     gaps_.emplace(start, size);
@@ -143,7 +150,7 @@ class Pool {
   std::mutex mutex_;
   std::map<uint8_t*, size_t> segments_, gaps_;
   std::set<std::pair<size_t, uint8_t*>> by_size_;
-  size_t idle_bytes_ = 0;
+  size_t idle_bytes_ = 0, reserved_ = 0;
 };
 
 }  // namespace xloader

@@ -97,18 +97,31 @@ Vector<int64_t> split(size_t offset, size_t size, size_t count, LengthAt length_
   return to_vector(std::move(bounds));
 }
 
+// Has `codec`, a function in Python, decompress a page.
+void call_codec(nb::handle codec, Span stored, uint8_t* out, size_t size) {
+  nb::gil_scoped_acquire locked;
+  auto address = reinterpret_cast<uintptr_t>(stored.data);
+  auto page = nb::cast<Bytes>(codec(address, stored.size, size));
+  require(page.size() == size);
+  nb::gil_scoped_release released;
+  std::memcpy(out, page.data(), size);
+}
+
 class Reader {
  public:
-  Reader(int descriptor, const std::vector<SpecFields>& chunks, std::vector<std::optional<MapArrays>> maps,
-         size_t rows, const Pairs& ranges, bool verify, size_t largest_page)
-      : maps_(std::move(maps)), wanted_(to_ranges(ranges)) {
-    require(maps_.size() == chunks.size());
+  Reader(int descriptor, const std::vector<SpecFields>& chunks, std::vector<std::optional<nb::callable>> codecs,
+         std::vector<std::optional<MapArrays>> maps, size_t rows, const Pairs& ranges, bool verify, size_t largest_page)
+      : codecs_(std::move(codecs)), maps_(std::move(maps)), wanted_(to_ranges(ranges)) {
+    require(codecs_.size() == chunks.size() && maps_.size() == chunks.size());
     size_t last = 0;
     for (auto [start, stop] : wanted_) require(std::exchange(last, stop) <= start && start < stop && stop <= rows);
     columns_.reserve(chunks.size());
     for (size_t i = 0; i < chunks.size(); ++i) {
       ChunkSpec spec = std::apply([](auto... each) { return ChunkSpec{each...}; }, chunks[i]);
       require(spec.start <= spec.stop && (spec.stored_width == 4 || spec.stored_width == 8));
+      if (const auto& codec = codecs_[i]) {
+        spec.decompress = [codec = nb::handle(*codec)](auto... each) { call_codec(codec, each...); };
+      }
       PageMap map;
       if (const auto& arrays = maps_[i]) {
         size_t entries = arrays->shape(1);
@@ -148,6 +161,7 @@ class Reader {
     return ranges;
   }
 
+  std::vector<std::optional<nb::callable>> codecs_;
   std::vector<std::optional<MapArrays>> maps_;
   RowRanges wanted_;
   size_t next_range_ = 0, row_ = 0;
@@ -228,10 +242,11 @@ std::tuple<size_t, bool, size_t> count_zeros(nb::bytes stored, unsigned bits, si
 
 NB_MODULE(pages, m) {
   nb::set_leak_warnings(false);
+  adopt_pool();
   nb::exception<Declined>(m, "DeclinedError", PyExc_ValueError);
   nb::class_<Reader>(m, "Reader")
-      .def(nb::init<int, const std::vector<SpecFields>&, std::vector<std::optional<MapArrays>>, size_t, const Pairs&,
-                    bool, size_t>())
+      .def(nb::init<int, const std::vector<SpecFields>&, std::vector<std::optional<nb::callable>>,
+                    std::vector<std::optional<MapArrays>>, size_t, const Pairs&, bool, size_t>())
       .def("read", &Reader::read)
       .def_ro("fetched", &Reader::fetched);
   nb::class_<HeldTable>(m, "SeekTable")

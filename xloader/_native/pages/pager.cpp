@@ -130,7 +130,8 @@ Span Pager::take_stored(Input& input, const PageHeader& header) const {
 
 // In a page that Snappy has shrunk, finding the blocks costs nearly as much as decompressing them.
 bool Pager::suits_sparse(const PageHeader& header) const {
-  return header.encoding == kPlain && !(verify_ && header.checksum) && header.stored_size >= header.size / 10 * 9;
+  if (spec_.decompress || header.encoding != kPlain || (verify_ && header.checksum)) return false;
+  return header.stored_size >= header.size / 10 * 9;
 }
 
 // Returns the levels that a version 1 page starts with.
@@ -158,12 +159,16 @@ Span Pager::expand(const PageHeader& header, Span stored, Buffer& into) const {
   size_t apart = header.repetition_bytes + header.definition_bytes;
   require(apart <= header.size);
   size_t size = header.size - apart;
-  if (!spec_.is_snappy || !header.is_compressed || !stored.size) {
+  if (!(spec_.is_snappy || spec_.decompress) || !header.is_compressed || !stored.size) {
     require(size == stored.size);
     return stored;
   }
-  require(size / kMostExpansion <= stored.size);
-  unsnappy(stored, room_in(into, size), size);
+  if (spec_.decompress) {
+    spec_.decompress(stored, room_in(into, size), size);
+  } else {
+    require(size / kMostExpansion <= stored.size);
+    unsnappy(stored, room_in(into, size), size);
+  }
   return {into.data(), size};
 }
 

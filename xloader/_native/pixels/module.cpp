@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "common/buffer.h"
+#include "common/capsule.h"
 #include "pixels/framing.h"
 #include "pixels/jpeg_reader.h"
 #include "pixels/png_reader.h"
@@ -187,6 +187,7 @@ std::pair<nb::list, bool> decode_each(size_t row, Vector<uint8_t> data, Vector<i
 
 NB_MODULE(pixels, m) {
   nb::set_leak_warnings(false);
+  adopt_pool();
   nb::enum_<Crop>(m, "Crop")
       .value("stretch", Crop::kStretch)
       .value("center", Crop::kCenter)

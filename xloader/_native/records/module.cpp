@@ -156,6 +156,7 @@ void translate_system_error(const std::exception_ptr& thrown, void*) {
 
 NB_MODULE(records, m) {
   nb::set_leak_warnings(false);
+  adopt_pool();
   nb::register_exception_translator(translate_system_error);
 
   m.attr("SCALAR") = ColumnSpec::kScalar;

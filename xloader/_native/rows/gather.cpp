@@ -185,11 +185,12 @@ Column gather_column(const Layout& layout, const Sources& sources, const std::ve
 
 // All of a batch but the values of the columns that pack.
 template <typename Range>
-Column gather_unpacked(const Layout& layout, const Sources& sources, const std::vector<Range>& ranges, int64_t rows) {
+Column gather_unpacked(const Layout& layout, const Sources& sources, const std::vector<Range>& ranges, int64_t rows,
+                       const ColumnFlags& has_nulls) {
   Column out = gather_validity(sources, ranges, rows);
   for (size_t i = 0; i < layout.children.size(); ++i) {
-    Sources columns = children_of(sources, i, 1);
     const Layout& column = layout.children[i];
+    Sources columns = Packing::packs(column) && !has_nulls[i] ? Sources() : children_of(sources, i, 1);
     out.children.push_back(Packing::packs(column) ? gather_validity(columns, ranges, rows)
                                                   : gather_column(column, columns, ranges, rows));
   }
@@ -214,14 +215,15 @@ Layout Layout::of(const ArrowSchema& schema) {
   return {kFixed, fixed_width(format), {}};
 }
 
-Column gather(const Layout& layout, const std::vector<const ArrowArray*>& arrays, const std::vector<Pick>& picks) {
+Column gather(const Layout& layout, const std::vector<const ArrowArray*>& arrays, const std::vector<Pick>& picks,
+              const ColumnFlags& has_nulls) {
   Sources sources;
   sources.reserve(arrays.size());
   for (const ArrowArray* array : arrays) sources.push_back({array, array->offset});
   int64_t rows = static_cast<int64_t>(picks.size());
   bool is_packed = !arrays.empty() && arrays[0]->n_buffers == 2;
   if (!is_packed) return gather_column(layout, sources, picks, rows);
-  Column out = gather_unpacked(layout, sources, picks, rows);
+  Column out = gather_unpacked(layout, sources, picks, rows, has_nulls);
   Packing(layout).unpack(arrays, picks, out);
   return out;
 }
@@ -233,7 +235,7 @@ Column copy(const Layout& layout, const std::vector<const ArrowArray*>& arrays, 
   int64_t rows = 0;
   for (const Stretch& stretch : stretches) rows += stretch.length;
   if (!packs) return gather_column(layout, sources, stretches, rows);
-  Column out = gather_unpacked(layout, sources, stretches, rows);
+  Column out = gather_unpacked(layout, sources, stretches, rows, ColumnFlags(layout.children.size(), true));
   out.buffers.push_back(Packing(layout).pack(arrays, stretches, rows));
   return out;
 }

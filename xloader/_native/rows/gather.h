@@ -55,7 +55,10 @@ void with_width(int64_t width, Function function) {
 Column copy(const Layout& layout, const std::vector<const ArrowArray*>& sources, const std::vector<Stretch>& stretches,
             bool packs);
 
-// The sources are all packed, or none is.
-Column gather(const Layout& layout, const std::vector<const ArrowArray*>& sources, const std::vector<Pick>& picks);
+using ColumnFlags = std::vector<uint8_t>;
+
+// The sources are all packed, or none is. `has_nulls` saves a look at every column of each.
+Column gather(const Layout& layout, const std::vector<const ArrowArray*>& sources, const std::vector<Pick>& picks,
+              const ColumnFlags& has_nulls);
 
 }  // namespace xloader

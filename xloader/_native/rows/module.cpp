@@ -51,12 +51,15 @@ class Rows {
       arrays_.push_back(unwrap<ArrowArray>(capsule, "arrow_array"));
       starts_.push_back(static_cast<uint32_t>(total));
       total += arrays_.back()->length;
+      has_nulls_.resize(arrays_.back()->n_children);
+      for (size_t i = 0; i < has_nulls_.size(); ++i) has_nulls_[i] |= arrays_.back()->children[i]->null_count != 0;
     }
     if (total > UINT32_MAX) throw std::overflow_error("too many rows for one window");
     count_ = static_cast<uint32_t>(total);
   }
 
   const std::vector<const ArrowArray*>& arrays() const { return arrays_; }
+  const ColumnFlags& has_nulls() const { return has_nulls_; }
 
   // Searches without a branch, which shuffled rows would mispredict half of the time.
   Pick find(uint32_t row, uint32_t first_source) const {
@@ -70,6 +73,7 @@ class Rows {
   std::vector<nb::object> owners_;
   std::vector<const ArrowArray*> arrays_;
   std::vector<uint32_t> starts_;
+  ColumnFlags has_nulls_;
   uint32_t count_;
 };
 
@@ -78,6 +82,7 @@ using Parts = std::vector<std::pair<const Rows*, Indices>>;
 struct Picked {
   std::vector<const ArrowArray*> sources;
   std::vector<Pick> picks;
+  ColumnFlags has_nulls;
 
   explicit Picked(const Parts& parts) {
     std::map<const Rows*, uint32_t> first_sources;
@@ -86,7 +91,11 @@ struct Picked {
     picks.reserve(count);
     for (const auto& [rows, indices] : parts) {
       auto [entry, is_new] = first_sources.emplace(rows, static_cast<uint32_t>(sources.size()));
-      if (is_new) sources.insert(sources.end(), rows->arrays().begin(), rows->arrays().end());
+      if (is_new) {
+        sources.insert(sources.end(), rows->arrays().begin(), rows->arrays().end());
+        has_nulls.resize(std::max(has_nulls.size(), rows->has_nulls().size()));
+        for (size_t i = 0; i < rows->has_nulls().size(); ++i) has_nulls[i] |= rows->has_nulls()[i];
+      }
       const uint32_t* index = indices.data();
       for (size_t i = 0, size = indices.size(); i < size; ++i) picks.push_back(rows->find(index[i], entry->second));
     }
@@ -99,7 +108,7 @@ nb::capsule gather_rows(nb::handle schema, const Parts& parts) {
   {
     nb::gil_scoped_release unlocked;
     Picked picked(parts);
-    batch = gather(layout, picked.sources, picked.picks);
+    batch = gather(layout, picked.sources, picked.picks, picked.has_nulls);
   }
   return to_capsule(std::move(batch));
 }
@@ -139,6 +148,17 @@ nb::object gather_padded_rows(const Parts& parts, size_t column, bool is_large, 
   return nb::make_tuple(as_vector<uint8_t>(std::move(made->slots), steps * made->slot_bytes),
                         as_vector<int64_t>(std::move(made->lengths), rows));
 }
+
+// While it lives, the pool keeps so many more idle bytes.
+class Reservation {
+ public:
+  explicit Reservation(int64_t bytes) : bytes_(bytes) { Pool::instance().reserve(bytes); }
+  Reservation(const Reservation&) = delete;
+  ~Reservation() { Pool::instance().reserve(-bytes_); }
+
+ private:
+  int64_t bytes_;
+};
 
 // A record batch whose bytes can be written to a file and read back.
 struct Copy {
@@ -239,6 +259,9 @@ Vector<uint8_t> join_ranges(nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig
 
 NB_MODULE(rows, m) {
   nb::set_leak_warnings(false);  // Batches that a program still holds at exit are no leak.
+  Pool::create();
+  m.attr("pool") = nb::capsule(Pool::shared);
+  nb::class_<Reservation>(m, "Reservation").def(nb::init<int64_t>());
   nb::class_<Rows>(m, "Rows").def(nb::init<const std::vector<nb::object>&>());
   m.def("gather", gather_rows);
   m.def("gather_bytes", gather_bytes);

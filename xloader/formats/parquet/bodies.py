@@ -16,12 +16,11 @@ from xloader.formats.parquet.cache import SizedCache
 from xloader.formats.parquet.excerpt import PieceFile
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import Footer
-from xloader.formats.parquet.pages import STREAM_CODECS, Page, check_checksum, unpack
+from xloader.formats.parquet.pages import SEEKABLE_CODECS, STREAM_CODECS, Page, check_checksum, unpack
 from xloader.waiting import check_stopped
 
 LARGE_PAGE = 4 << 20  # A larger one is not read whole for a few of its values.
 LARGE_VALUE = 4096  # Only values of this average size make up for a step of Python, or a read, for each.
-SEEKABLE_CODECS = ("UNCOMPRESSED", "SNAPPY")
 BARELY_SHRUNK = 0.9  # Snappy that keeps this share of the size is mostly long literals, which a pass can skip.
 _MAX_BLOCK = 1 << 20
 _READ_BYTES = 1 << 20

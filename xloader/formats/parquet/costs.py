@@ -10,14 +10,14 @@ from xloader.context import ReadContext
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet import excerpt
 from xloader.formats.parquet.blobs import holds_blobs
-from xloader.formats.parquet.bodies import BARELY_SHRUNK, LARGE_PAGE, SEEKABLE_CODECS
+from xloader.formats.parquet.bodies import BARELY_SHRUNK, LARGE_PAGE
 from xloader.formats.parquet.chunks import Chunk
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
 from xloader.formats.parquet.groups import BLOB_CHUNK_FACTOR, SMALL_CHUNK, SMALL_REMOTE_GROUP
 from xloader.formats.parquet.numbers import forms_of
 from xloader.formats.parquet.pagemap import map_pages, walk_headers
-from xloader.formats.parquet.pages import DICTIONARY_ENCODINGS, STREAM_CODECS, has_checksums
+from xloader.formats.parquet.pages import DICTIONARY_ENCODINGS, SEEKABLE_CODECS, STREAM_CODECS, has_checksums
 
 # Time is counted in the bytes that the native reader would decode in as long.
 _CODEC_COSTS = {"UNCOMPRESSED": 1, "SNAPPY": 1, "GZIP": 10, "BROTLI": 10}
@@ -32,14 +32,25 @@ _SAMPLED_LEAVES = 64
 
 @dataclass(frozen=True)
 class ReadCosts:
-    seek_rows: int
+    """A read of one range takes as long as `seek_rows` more. Each further range adds only `range_rows`."""
+
+    seek_rows: float
+    range_rows: float
     peak_bytes: int
+
+    @classmethod
+    def whole(cls, rows: int, peak_bytes: int) -> "ReadCosts":
+        return cls(rows, rows, peak_bytes)
+
+    def seek_rows_each(self, ranges: int) -> int:
+        return max(1, round((self.seek_rows + (ranges - 1) * self.range_rows) / ranges))
 
 
 @dataclass(frozen=True)
 class _LeafCosts:
     whole: float  # The time to read the chunk.
-    seek: float  # What a range adds to the time for its own rows.
+    entry: float  # What a read adds to the time for its own rows.
+    seek: float  # What each of its ranges adds.
     held: float  # The bytes that its reader holds.
     gathered: int = 0  # The stored bytes that are read ahead for Arrow.
 
@@ -49,7 +60,7 @@ def read_costs(footer: Footer, group: int, columns: Sequence[str], row_bytes: in
     rows = footer.rows(group)
     leaves = [leaf for name in columns for leaf in footer.leaves.get(name, ())]
     if not leaves:
-        return ReadCosts(1, CHUNK_BYTES)
+        return ReadCosts.whole(1, CHUNK_BYTES)
     try:
         chunks = dict(zip(leaves, footer.chunks(group, leaves), strict=True))
         stored = sum(chunk.total_compressed_size for chunk in chunks.values())
@@ -59,12 +70,12 @@ def read_costs(footer: Footer, group: int, columns: Sequence[str], row_bytes: in
         sampled = {leaf: chunks[leaf] for leaf in leaves[:_SAMPLED_LEAVES]}
         with closing(Fetcher(footer.file, ReadContext())) as fetcher:
             pages = {} if is_small else _page_sizes(fetcher, footer, group, sampled)
-            native = forms_of(footer.file, footer, chunks)
+            native = forms_of(fetcher, footer, chunks)
             is_checked = fetcher.descriptor is not None and has_checksums(fetcher.peek, *chunks[leaves[0]].span)
     except ARROW_FAULTS as error:
         if not is_damage(error):
             raise
-        return ReadCosts(rows, 4 * CHUNK_BYTES)
+        return ReadCosts.whole(rows, 4 * CHUNK_BYTES)
     last = pages.get(leaves[len(sampled) - 1], _WHOLE)
     costs = [
         _leaf_costs(
@@ -72,15 +83,16 @@ def read_costs(footer: Footer, group: int, columns: Sequence[str], row_bytes: in
         )
         for leaf, chunk in chunks.items()
     ]
-    share = (_CALL_COST + sum(cost.seek for cost in costs)) / max(1, sum(cost.whole for cost in costs))
-    if footer.file.remote:
-        share += _REQUEST_BYTES / max(1, stored)
+    whole = max(1, sum(cost.whole for cost in costs))
+    entry, seek = (_CALL_COST + sum(cost.entry for cost in costs)) / whole, sum(cost.seek for cost in costs) / whole
+    if footer.file.remote:  # A remote read may be cut anywhere, and then enters again.
+        entry, seek = 0, entry + seek + _REQUEST_BYTES / max(1, stored)
     has_blobs = any(holds_blobs(footer, leaf, chunk) for leaf, chunk in chunks.items())
     # A chunk is copied once where it is joined from parts, and the decoders reserve room for the next.
     chunk_bytes = min(rows * row_bytes, max(row_bytes, CHUNK_BYTES * (BLOB_CHUNK_FACTOR if has_blobs else 1)))
     gathered = min(excerpt.HELD_BYTES, sum(cost.gathered for cost in costs))
     peak = 3 * chunk_bytes + gathered + sum(cost.held for cost in costs)
-    return ReadCosts(max(1, min(rows, round(rows * share))), int(peak))
+    return ReadCosts(rows * min(1, entry + seek), rows * min(1, seek), int(peak))
 
 
 @dataclass(frozen=True)
@@ -141,17 +153,22 @@ def _leaf_costs(
     if is_blob and pages.is_mapped:
         huge = max(largest, held_dictionary) > LARGE_PAGE
         if huge and is_local and chunk.compression in SEEKABLE_CODECS:
-            page, dictionary = min(page, _SEEK_COST), min(dictionary, _SEEK_COST)
-            held *= stored < BARELY_SHRUNK * size  # Such a page is held if all of it is wanted.
+            is_shrunk = stored < BARELY_SHRUNK * size
+            # Otherwise its blocks are mostly literals, which are read where they lie.
+            page, dictionary = min(page, _SEEK_COST if is_shrunk else _SEEK_COST // 4), min(dictionary, _SEEK_COST)
+            held *= is_shrunk  # Such a page is held if all of it is wanted.
         elif huge and chunk.compression in STREAM_CODECS:  # As far as the last value wanted, and only those are kept.
             held = max(largest, held_dictionary) + 2 * CHUNK_BYTES
     elif (
         is_native
         and pages.is_mapped
         and not is_checked
+        and chunk.compression in SEEKABLE_CODECS
         and size * pages.typical >= _SPARSE_PAGE
         and stored >= BARELY_SHRUNK * size
     ):
         page = page * pages.indexed + (_SEEK_COST + decoding * pages.typical / 8) * (1 - pages.indexed)
-    seek = page + dictionary * pages.indexed + (_LEAF_COST if is_native else _ARROW_LEAF_COST)
-    return _LeafCosts(whole, seek, held, 0 if is_native or is_blob else stored)
+    entry = dictionary * pages.indexed + (_LEAF_COST if is_native else _ARROW_LEAF_COST)
+    if page >= 0.99 * whole * (1 - pages.dictionary):  # All ranges are in one page.
+        entry, page = entry + page, 0
+    return _LeafCosts(whole, entry, page, held, 0 if is_native or is_blob else stored)

@@ -15,17 +15,12 @@ from xloader.storage.local import LOCAL
 Span = tuple[int, int]  # A start and a stop in the file.
 
 
-def has_descriptor(file: File) -> bool:
-    """Whether native code can read the file."""
-    return file.store == LOCAL and os.name == "posix"
-
-
 class Fetcher:
     """Holds at most one descriptor. A file that has none must be told what will be read, by `announce`."""
 
     def __init__(self, file: File, context: ReadContext) -> None:
         self.file, self.context = file, context
-        self._opened: Any = LOCAL.open_raw(file) if has_descriptor(file) else None
+        self._opened: Any = LOCAL.open_raw(file) if file.store == LOCAL and os.name == "posix" else None
         self.descriptor: int | None = self._opened.fileno() if self._opened else None
         self._tap: Tap | None = None
 

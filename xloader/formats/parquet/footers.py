@@ -102,6 +102,7 @@ class Footer:
         self._shape, self.columns = shape, shape.columns  # A shape is shared only while some footer holds it.
         self.schema, self.paths, self.leaves, self.elements = shape.schema, shape.paths, shape.leaves, shape.elements
         self.forms, self.fields, self.types_key = shape.forms, shape.fields, shape.types_key
+        self.page_sizes: dict[int, int] = {}  # For some leaves, the size of a usual page.
         self.headers_checked: dict[int, int] = {}  # For each row group, a bit for each leaf whose headers are sound.
         self.has_checksums: dict[int, bool] = {}  # For each row group that has been looked at.
         if (stated := outline.rows()) != sum(self._groups[:, 0].tolist()):

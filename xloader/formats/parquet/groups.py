@@ -100,7 +100,7 @@ class _Decoder:
         only_arrow: bool,
     ) -> None:
         self._footer, self._budget, rows = footer, budget, footer.rows(group)
-        forms = {} if only_arrow else forms_of(fetcher.file, footer, chunks)
+        forms = {} if only_arrow else forms_of(fetcher, footer, chunks)
         others = [leaf for leaf in chunks if leaf not in forms]
         blobs = [leaf for leaf in others if not only_arrow and holds_blobs(footer, leaf, chunks[leaf])]
         self._chunk_bytes = CHUNK_BYTES * (BLOB_CHUNK_FACTOR if blobs else 1)

@@ -4,21 +4,26 @@ Only the common encodings are covered. At anything else, and at damage, the read
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from xloader._native import pages
+from xloader._native import pages as native
 from xloader.arrays import import_batch
 from xloader.formats.base import Ranges
 from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
-from xloader.formats.parquet.fetcher import Fetcher, has_descriptor
-from xloader.formats.parquet.footers import Footer
+from xloader.formats.parquet.fetcher import Fetcher
+from xloader.formats.parquet.footers import ARROW_FAULTS, Footer
 from xloader.formats.parquet.pagemap import PageMap
+from xloader.formats.parquet.pages import CODECS, SEEKABLE_CODECS, decompress, pages
 from xloader.formats.unify import convert
 from xloader.limits import limits
-from xloader.storage import File
 
+# Codecs other than Snappy are pyarrow's, and each call waits for the GIL.
+_PAGE_WORTH_A_CALL = 256 << 10
 _STORED_WIDTHS = {"INT32": 4, "INT64": 8, "FLOAT": 4, "DOUBLE": 8}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
@@ -32,21 +37,37 @@ class Form(NamedTuple):
     nesting: tuple[bool, bool, bool]
 
 
-def forms_of(file: File, footer: Footer, chunks: Mapping[int, Chunk]) -> dict[int, Form]:
+def forms_of(fetcher: Fetcher, footer: Footer, chunks: Mapping[int, Chunk]) -> dict[int, Form]:
     """The leaves among `chunks` that `NumberReader` can take."""
-    if not has_descriptor(file):
+    if fetcher.descriptor is None:
         return {}
     footer.forms.update({leaf: _form(footer, leaf) for leaf in chunks.keys() - footer.forms.keys()})
     return {
         leaf: form
         for leaf, chunk in chunks.items()
         if (form := footer.forms[leaf])
-        and chunk.compression in ("SNAPPY", "UNCOMPRESSED")
         and chunk.encodings <= SIMPLE_ENCODINGS
         and chunk.num_values > 0
         and not chunk.is_in_another_file
-        and 0 < chunk.span[0] <= chunk.span[1] <= file.size
+        and 0 < chunk.span[0] <= chunk.span[1] <= fetcher.file.size
+        and (chunk.compression in SEEKABLE_CODECS or _has_large_pages(fetcher, footer, leaf, chunk))
     }
+
+
+def _has_large_pages(fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk) -> bool:
+    """One page stands for all that its writer made of the leaf."""
+    if chunk.compression not in CODECS or chunk.total_uncompressed_size < _PAGE_WORTH_A_CALL:
+        return False
+    if leaf not in footer.page_sizes:
+        footer.page_sizes[leaf] = next((page.size for page in pages(fetcher.peek, chunk) if page.values), 0)
+    return footer.page_sizes[leaf] >= _PAGE_WORTH_A_CALL
+
+
+def _decompress(compression: str, address: int, stored_size: int, size: int) -> NDArray[np.uint8]:
+    try:
+        return np.frombuffer(decompress(pa.foreign_buffer(address, stored_size), size, compression), np.uint8, size)
+    except ARROW_FAULTS:
+        raise native.DeclinedError from None
 
 
 def _form(footer: Footer, leaf: int) -> Form | None:
@@ -96,9 +117,13 @@ class NumberReader:
             (*chunk.span, chunk.num_values, *form.widths, chunk.compression == "SNAPPY", *form.nesting)
             for form, chunk in zip(forms.values(), map(chunks.__getitem__, forms), strict=True)
         ]
+        codecs = [
+            None if (name := chunks[leaf].compression) in SEEKABLE_CODECS else partial(_decompress, name)
+            for leaf in forms
+        ]
         tables = [maps[leaf].table if leaf in maps else None for leaf in forms]
         verify, largest = fetcher.context.verify, limits.decompressed_bytes
-        self._reader = pages.Reader(fetcher.descriptor, specs, tables, rows, ranges, verify, largest)
+        self._reader = native.Reader(fetcher.descriptor, specs, codecs, tables, rows, ranges, verify, largest)
 
     def read(self, rows: int) -> pa.RecordBatch:
         before = self._reader.fetched
@@ -111,5 +136,5 @@ class NumberReader:
         try:
             arrays = list(map(convert, batch.columns, self._declared.types))
         except pa.ArrowInvalid:
-            raise pages.DeclinedError from None
+            raise native.DeclinedError from None
         return pa.RecordBatch.from_arrays(arrays, schema=self._declared)

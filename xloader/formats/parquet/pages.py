@@ -14,6 +14,7 @@ from xloader.limits import limits
 ReadAt: TypeAlias = Callable[[int, int], bytes]  # Takes a count and a place.
 
 PLAIN, RLE, DICTIONARY_ENCODINGS = 0, 3, (2, 8)
+SEEKABLE_CODECS = ("UNCOMPRESSED", "SNAPPY")
 STREAM_CODECS = {"ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}  # A page's start decompresses without the rest.
 CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "LZ4": "lz4_raw", "LZ4_HADOOP": "lz4_raw", **STREAM_CODECS}
 # Arrow's allocator keeps what is freed for a while. Pages over this size go straight back to the system.

@@ -116,8 +116,8 @@ class ParquetSource(Source):
     def footprint(self, columns: Sequence[str]) -> Footprint:
         return Footprint(self._plan(columns)[1].row_bytes, self._read_costs(columns).peak_bytes)
 
-    def seek_rows(self, columns: Sequence[str]) -> int:
-        return self._read_costs(columns).seek_rows
+    def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
+        return self._read_costs(columns).seek_rows_each(ranges)
 
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
         return self.read_ranges(unit, one_range(start, stop), columns, context)
@@ -249,7 +249,7 @@ class ParquetSource(Source):
     def _read_costs(self, columns: Sequence[str]) -> ReadCosts:
         """Of the largest row group."""
         if (costs := self._costs.get(key := tuple(columns))) is None:
-            costs = ReadCosts(1, CHUNK_BYTES)
+            costs = ReadCosts.whole(1, CHUNK_BYTES)
             if self._samples:
                 unit, row_bytes = self._samples[0], self._plan(columns)[1].row_bytes
                 footer = self._footer(self._file(unit), ReadContext())

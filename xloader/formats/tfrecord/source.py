@@ -75,7 +75,7 @@ class TFRecordSource(Source):
         if len(ranges):
             yield from RangeReader(parser, self._outlines, unit).read(ranges)
 
-    def seek_rows(self, columns: Sequence[str]) -> int:
+    def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         filled = np.flatnonzero(self.units.rows)
         if not len(filled):
             return 1
