@@ -139,7 +139,22 @@ def test_scratch_space_is_used_again_and_bounded(tmp_path, monkeypatch):
     assert space.put([np.full(4096, 3, np.uint8)]) is not None
     second.read([back])
     assert (back == 2).all()
-    assert os.fstat(space.descriptor).st_size == 8192
+    assert sum(os.fstat(descriptor).st_size for descriptor in space.descriptors) == 8192
+
+
+@given(st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 9)), min_size=1, max_size=60))
+def test_scratch_slots_of_any_size_keep_their_bytes_and_free_space_is_joined(puts):
+    space, slots = scratch.Scratch(), {}
+    for number, (size, key) in enumerate(puts):
+        slots[key] = space.put([np.full(size, number, np.uint8)]), size, number
+    while slots:
+        slot, size, number = slots.popitem()[1]
+        slot.read([back := np.empty(size, np.uint8)])
+        assert (back == number).all()
+    del slot
+    sizes = [os.fstat(descriptor).st_size for descriptor in space.descriptors]
+    space.put([np.zeros(max(sizes), np.uint8)])
+    assert sum(os.fstat(descriptor).st_size for descriptor in space.descriptors) < sum(sizes) + 512
 
 
 def test_a_scratch_folder_that_cannot_be_written_costs_only_time(folder, tmp_path, monkeypatch, spilled):

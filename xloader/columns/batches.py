@@ -1,6 +1,6 @@
 """Cuts, joins and checks NumPy batches, and turns their values back into Arrow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,15 +29,20 @@ class Stepwise:
 
 def split(batch: Batch, count: int) -> list[Batch]:
     """Cuts `count` batches of equal length out of one, as views."""
+    return list(each_step(batch, count))
+
+
+def each_step(batch: Batch, count: int) -> Iterator[Batch]:
+    """As `split`. An array's views are made only when their step is taken, which keeps them in the cache."""
     if count == 1:
-        return [batch]
+        return iter([batch])
     if not batch:
-        return [{} for _ in range(count)]
+        return ({} for _ in range(count))
     columns = [split_value(value, count) for value in batch.values()]
-    return [dict(zip(batch, values, strict=True)) for values in zip(*columns, strict=True)]
+    return (dict(zip(batch, values, strict=True)) for values in zip(*columns, strict=True))
 
 
-def split_value(value: "Value | Stepwise | Strings", count: int) -> Sequence[Any]:
+def split_value(value: "Value | Stepwise | Strings", count: int) -> Iterable[Any]:
     if isinstance(value, Strings):
         return value.split(count)
     if isinstance(value, Stepwise):
@@ -47,7 +52,7 @@ def split_value(value: "Value | Stepwise | Strings", count: int) -> Sequence[Any
     rows = len(value) // count
     if isinstance(value, Ragged):
         return [value[index * rows : (index + 1) * rows] for index in range(count)]
-    return list(value.reshape(count, rows, *value.shape[1:]))
+    return value.reshape(count, rows, *value.shape[1:])
 
 
 def row_count(batch: Batch) -> int | None:

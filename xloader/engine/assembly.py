@@ -36,7 +36,7 @@ class Bundle:
 class Assembler:
     def __init__(self, pipeline: Pipeline, dealer: Dealer, mixings: Mixings, workers: Workers, threads: int) -> None:
         self._pipeline, self._dealer, self._recipe = pipeline, dealer, pipeline.recipe
-        self._supply = Supply(self._recipe, mixings, dealer.world_size, workers, pipeline.scratch)
+        self._supply = Supply(self._recipe, mixings, dealer.world_size, workers, pipeline.shuffle_space())
         self._feeds = [
             self._supply.feed(index, decoder.schema, context, threads)
             for index, (decoder, context) in enumerate(zip(pipeline.decoders, pipeline.contexts, strict=True))

@@ -20,7 +20,7 @@ Chunk: TypeAlias = pa.RecordBatch | Lost
 # Each column of a fragment costs some hundred bytes, so small chunks are joined.
 _COLUMN_OVERHEAD = 320
 _LEAST_COLUMN_BYTES = 4 << 10
-_FRAGMENT_BYTES = 1 << 20
+_FRAGMENT_BYTES = 512 << 10
 MOST_UNSORTED_BYTES = 16 << 20
 
 

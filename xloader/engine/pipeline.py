@@ -5,12 +5,14 @@ import os
 import numpy as np
 import pyarrow as pa
 
+from xloader._native.rows import Reservation
 from xloader.columns.strings import STRING_TYPES, TEXT_TYPES
 from xloader.context import ReadContext
 from xloader.engine.decoding import Decoder
 from xloader.engine.mapping import Mapper
 from xloader.engine.merging import check_agreement
 from xloader.engine.scratch import Scratch
+from xloader.engine.shuffles import memories_of
 from xloader.errors import SchemaError, UsageError
 from xloader.plan.schedule import Point, Schedule
 from xloader.plan.steps import Dealer
@@ -85,6 +87,7 @@ class Pipeline:
         # A dimension that varies, such as the longest row's, belongs to one batch.
         self.decodes_steps_together = all(None not in spec.shape for spec in self.decoded)
         self._scratch: Scratch | None = None
+        self._reservation: Reservation | None = None
 
     @property
     def specs(self) -> dict[str, Spec]:
@@ -96,14 +99,16 @@ class Pipeline:
         remote = any(file.remote for source in self.recipe.inputs for file in source.layout.source.files)
         return Workers(threads, self.processes + (NETWORK_WAITERS if remote else 0))
 
-    @property
-    def scratch(self) -> Scratch:
-        """It outlasts a pass, since writing over a file is faster than making it grow."""
+    def shuffle_space(self) -> Scratch:
+        """The scratch file and the windows' memory outlast a pass, since both are slow to fill when new."""
+        if self._reservation is None:
+            inputs = zip(self.recipe.inputs, memories_of(self.recipe), strict=True)
+            self._reservation = Reservation(sum(memory for source, memory in inputs if source.seed is not None))
         if self._scratch is None or self._scratch.process != os.getpid():
             self._scratch = Scratch()
         return self._scratch
 
     def close(self) -> None:
-        self._scratch = None
+        self._scratch = self._reservation = None
         for mapper in self.mappers:
             mapper.close()

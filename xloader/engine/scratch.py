@@ -1,12 +1,12 @@
-"""Disk space for rows that were read before their turn. It is one file without a name, so nothing is left behind."""
+"""Disk space for rows that were read before their turn. Its files have no name, so nothing is left behind."""
 
 import os
 import shutil
 import tempfile
 import threading
 import weakref
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,46 +14,54 @@ from typing import Any
 from numpy.typing import NDArray
 
 from xloader.arguments import parse_size
+from xloader.engine.gaps import Gaps
 from xloader.errors import StorageError
 from xloader.vectored import transfer
 
-_SIZES_IN_A_DOUBLING = 8
+_ALIGNMENT = 512
 _LEAST_FREE_BYTES = 1 << 30
+_FILES = 4  # Writes to one file wait for each other.
+_FILE_SPAN = 1 << 56  # A place counts the files end to end, as if each were this long.
 
 
 class Slot:
-    """Bytes in the scratch file. Their space is used again once this is dropped."""
+    """Bytes in a scratch file. Their space is used again once this is dropped."""
 
-    __slots__ = ("_free", "_offset", "_scratch")
+    __slots__ = ("_scratch", "_start", "_stop")
 
-    def __init__(self, scratch: "Scratch", offset: int, free: list[int]) -> None:
-        self._scratch, self._offset, self._free = scratch, offset, free
+    def __init__(self, scratch: "Scratch", start: int, stop: int) -> None:
+        self._scratch, self._start, self._stop = scratch, start, stop
 
     def __del__(self) -> None:
-        self._free.append(self._offset)
+        self._scratch.dropped.append((self._start, self._stop))
 
     def write(self, buffers: Sequence[NDArray[Any]]) -> None:
-        transfer(os.pwritev, self._scratch.descriptor, [buffer.data for buffer in buffers], self._offset)
+        self._transfer(os.pwritev, buffers, 0)
 
     def read(self, buffers: Sequence[NDArray[Any]], skip: int = 0) -> None:
         try:
-            transfer(os.preadv, self._scratch.descriptor, [buffer.data for buffer in buffers], self._offset + skip)
+            self._transfer(os.preadv, buffers, skip)
         except OSError as error:
             raise StorageError(
                 f"The shuffle's scratch file in {self._scratch.folder} cannot be read ({error.strerror}). "
                 "Set XLOADER_SCRATCH to a folder on another disk."
             ) from error
 
+    def _transfer(self, call: Callable[..., int], buffers: Sequence[NDArray[Any]], skip: int) -> None:
+        file, offset = divmod(self._start + skip, _FILE_SPAN)
+        transfer(call, self._scratch.descriptors[file], [buffer.data for buffer in buffers], offset)
+
 
 class Scratch:
-    """It grows only while the disk has more free than the file takes, so many of them together never fill it."""
+    """It grows only while the disk has more free than it takes, so many of them together never fill it."""
 
     def __init__(self) -> None:
         limit = os.environ.get("XLOADER_SCRATCH_LIMIT", "").strip()
         self._limit = float("inf") if not limit else 0 if limit == "0" else parse_size(limit, "XLOADER_SCRATCH_LIMIT")
         self._is_usable = self._limit > 0 and hasattr(os, "pwritev")
-        self._free: defaultdict[int, list[int]] = defaultdict(list)
-        self._size = 0
+        self.dropped: deque[tuple[int, int]] = deque()  # A slot may be dropped while the lock is held.
+        self._gaps, self._ends = [Gaps() for _ in range(_FILES)], [file * _FILE_SPAN for file in range(_FILES)]
+        self._size = self._turn = 0
         self._lock = threading.Lock()
         self.process = os.getpid()
 
@@ -65,29 +73,29 @@ class Scratch:
         return "/var/tmp" if _is_in_memory(usual) else usual
 
     @cached_property
-    def descriptor(self) -> int:
-        with tempfile.TemporaryFile(dir=self.folder, prefix="xloader-") as file:
-            descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, descriptor).atexit = False
-        return descriptor
+    def descriptors(self) -> list[int]:
+        descriptors = []
+        for _ in range(_FILES):
+            with tempfile.TemporaryFile(dir=self.folder, prefix="xloader-") as file:
+                descriptors.append(os.dup(file.fileno()))
+            weakref.finalize(self, os.close, descriptors[-1]).atexit = False
+        return descriptors
 
     def room(self, sharers: int) -> int:
-        """How large the file may become, if so many like it share the disk."""
+        """How large it may become, if so many like it share the disk."""
         with self._lock:
             return self._room(sharers)
 
     def put(self, buffers: Sequence[NDArray[Any]]) -> Slot | None:
         """`None` if there is no room."""
-        size = sum(buffer.nbytes for buffer in buffers)
-        step = max(1, (1 << size.bit_length()) // (2 * _SIZES_IN_A_DOUBLING))
-        size = -(-size // step) * step
+        size = -(-sum(buffer.nbytes for buffer in buffers) // _ALIGNMENT) * _ALIGNMENT
         with self._lock:
-            if not (free := self._free[size]):
-                if self._size + size > self._room(1):
-                    return None
-                free.append(self._size)
-                self._size += size
-            slot = Slot(self, free.pop(), free)
+            while self.dropped:
+                self._gaps[self.dropped[0][0] // _FILE_SPAN].add(*self.dropped.popleft())
+            start = self._allocate(size)
+        if start is None:
+            return None
+        slot = Slot(self, start, start + size)
         try:
             slot.write(buffers)
         except OSError:
@@ -95,11 +103,23 @@ class Scratch:
             return None
         return slot
 
+    def _allocate(self, size: int) -> int | None:
+        """The files take turns."""
+        self._turn = (self._turn + 1) % _FILES
+        for gaps in self._gaps[self._turn :] + self._gaps[: self._turn]:
+            if (start := gaps.take(size)) is not None:
+                return start
+        if self._size + size > self._room(1):
+            return None
+        self._size += size
+        self._ends[self._turn] += size
+        return self._ends[self._turn] - size
+
     def _room(self, sharers: int) -> int:
         if not self._is_usable:
             return 0
         try:
-            _ = self.descriptor
+            _ = self.descriptors
             free = shutil.disk_usage(self.folder).free
         except OSError:
             self._is_usable = False
