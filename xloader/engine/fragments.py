@@ -13,7 +13,7 @@ from xloader.engine.reading import Budget, Reading
 from xloader.engine.scratch import Scratch, Slot
 from xloader.formats.base import Lost
 from xloader.plan.order import Pieces
-from xloader.ranges import Ranges, bounds_of, lengths_of, merged, runs_of
+from xloader.ranges import Ranges, bounds_of, lengths_of, merged, one_range, runs_of
 
 Chunk: TypeAlias = pa.RecordBatch | Lost
 
@@ -143,7 +143,9 @@ class Sorter:
     def __init__(self, reading: Reading, pieces: Pieces, stash: Stash, borrows: bool = False) -> None:
         self._reading, self._pieces, self._stash, self._borrows = reading, pieces, stash, borrows
         self._offsets = bounds_of(lengths_of(pieces.ranges))
-        self._most_bytes = min(_FRAGMENT_BYTES * (int(np.ptp(pieces.windows)) + 1), MOST_UNSORTED_BYTES)
+        windows = pieces.windows.tolist()
+        self._window_count = max(windows) - min(windows) + 1
+        self._most_bytes = min(_FRAGMENT_BYTES * self._window_count, MOST_UNSORTED_BYTES)
         self._overhead = _COLUMN_OVERHEAD * (len(reading.schema) + 1)
         self._capsules: list[object] = []
         self._sorted = self._bytes = 0
@@ -182,7 +184,10 @@ class Sorter:
         if self._reading.packs or size < _LEAST_COLUMN_BYTES * chunk.num_columns:
             return False
         windows = self._pieces.windows[self._reach(self.rows, self.rows + chunk.num_rows)]
-        if (windows != windows[0]).any() or not (self._borrows or 4 * size <= 5 * chunk.nbytes):
+        if self._window_count > 1 and (windows != windows[0]).any():
+            return False
+        # The estimate comes first, since Arrow is slow to count.
+        if not (self._borrows or 4 * size <= 5 * len(chunk) * self._reading.row_bytes or 4 * size <= 5 * chunk.nbytes):
             return False
         return self._stash.reserve(int(windows[0]), size + self._overhead)
 
@@ -194,6 +199,9 @@ class Sorter:
         start, stop, self._sorted = self._sorted, self.rows, self.rows
         reach = self._reach(start, stop)
         ranges, windows = self._pieces.ranges[reach], self._pieces.windows[reach]
+        if len(ranges) == 1:
+            shift = ranges.item(0) - self._offsets.item(reach.start)
+            return [(windows.item(0), one_range(start + shift, stop + shift), one_range(0, stop - start))]
         shifts = (self._offsets[reach] - ranges[:, 0])[:, None]
         places = np.minimum(np.maximum(ranges + shifts, start), stop)
         ranges, places, by_window = places - shifts, places - start, np.argsort(windows, kind="stable")

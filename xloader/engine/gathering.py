@@ -77,7 +77,7 @@ class Gatherer:
     def gather(self, parts: Sequence[Part], valid: int, rows: int, steps: int = 1) -> Gathered:
         """The first `valid` rows of `parts`, then copies of them up to `rows`."""
         windows = [(part.window.result, part.places) for part in parts]
-        files = np.concatenate([window.files(places) for window, places in windows])
+        files = np.concatenate([window.files(places) for window, places in windows], dtype=np.int32)
         if all(window.intact is None for window, _ in windows):
             picks = [pick for window, places in windows for pick in window.picks(places)]
             finished = self._finish(picks, steps) if valid == rows else {}

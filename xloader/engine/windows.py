@@ -37,10 +37,10 @@ class Window:
         ranges, origin, _ = cut(np.concatenate(listed), stretches.bounds)
         lengths, lowest_first = lengths_of(ranges), ascending(ranges)
         self._order = order if lowest_first is None else lowest_first.take(order)
-        pieces = np.arange(len(ranges), dtype=np.min_scalar_type(len(ranges)))
-        self._piece = np.repeat(pieces, lengths).take(self._order)
-        self._shift = ranges[:, 0] - bounds_of(lengths)[:-1]
-        self._file = reading.selection.files_of(ranges[:, 0]).astype(np.int32)
+        self._starts = bounds_of(lengths)[:-1]
+        self._shift = ranges[:, 0] - self._starts
+        files = reading.selection.files_of(ranges[:, 0])
+        self._file = np.repeat(files.astype(np.min_scalar_type(files.max())), lengths).take(self._order)
         self._index = self._order  # Among the rows that are not lost.
         self.intact: NDArray[np.bool_] | None = None
         if not all(readable := list(map(_is_readable, fragments))):
@@ -53,10 +53,11 @@ class Window:
         raise NotImplementedError
 
     def row_numbers(self, places: slice) -> NDArray[np.int64]:
-        return np.add(self._shift.take(self._piece[places]), self._order[places])
+        order = self._order[places].astype(np.int64)
+        return order + self._shift[self._starts.searchsorted(order, "right") - 1]
 
-    def files(self, places: slice) -> NDArray[np.int32]:
-        return self._file.take(self._piece[places])
+    def files(self, places: slice) -> NDArray[np.integer]:
+        return self._file[places]
 
     def _indices(self, places: slice) -> NDArray[np.uint32]:
         return self._index[places] if self.intact is None else self._index[places][self.intact[places]]

@@ -14,7 +14,7 @@ from xloader.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, merg
 
 DEFAULT_MEMORY = 640 << 20
 MOST_PLACES = 1024
-BOOKKEEPING_BYTES = 8  # For each row of a window: its place in the permutation, and the piece that it came from.
+BOOKKEEPING_BYTES = 8  # For each row of a window: its place in the permutation, and the file that it came from.
 
 _LEAST_SOURCE_PLACES = 32
 _LEAST_LANE_PLACES = 256

@@ -57,20 +57,27 @@ constexpr size_t kPrefetchDistance = 32;
 // An absent bitmap counts as all ones. Returns the number of ones.
 template <typename Range>
 int64_t gather_bits(const Sources& sources, int buffer, const std::vector<Range>& ranges, int64_t rows, Buffer& out) {
-  out = Buffer((rows + 7) / 8);
-  uint8_t* bits = out.data();
-  std::memset(bits, 0, (rows + 7) / 8);
-  int64_t row = 0, ones = 0;
-  for (const Range& range : ranges) {
-    const Source& source = sources[range.source];
-    const uint8_t* from = source.buffer<uint8_t>(buffer);
-    for (int64_t at = source.offset + range.start, end = at + range.length; at < end; ++at, ++row) {
-      int bit = from ? (from[at >> 3] >> (at & 7)) & 1 : 1;
-      bits[row >> 3] |= static_cast<uint8_t>(bit << (row & 7));
+  std::vector<std::pair<const uint8_t*, int64_t>> bitmaps;
+  bitmaps.reserve(sources.size());
+  for (const Source& source : sources) bitmaps.emplace_back(source.buffer<uint8_t>(buffer), source.offset);
+  out = Buffer((rows / 64 + 1) * sizeof(uint64_t));
+  uint64_t* words = out.data<uint64_t>();
+  uint64_t word = 0, row = 0, ones = 0;
+  for (size_t i = 0, count = ranges.size(); i < count; ++i) {
+    if (i + kPrefetchDistance < count) {
+      const Range& ahead = ranges[i + kPrefetchDistance];
+      if (auto [from, offset] = bitmaps[ahead.source]; from) prefetch(from + ((offset + ahead.start) >> 3));
+    }
+    auto [from, offset] = bitmaps[ranges[i].source];
+    for (int64_t at = offset + ranges[i].start, end = at + ranges[i].length; at < end; ++at) {
+      uint64_t bit = from ? (from[at >> 3] >> (at & 7)) & 1 : 1;
+      word |= bit << (row % 64);
       ones += bit;
+      if (++row % 64 == 0) *words++ = std::exchange(word, 0);
     }
   }
-  return ones;
+  *words = word;
+  return static_cast<int64_t>(ones);
 }
 
 template <typename Range, typename Width>
@@ -109,9 +116,16 @@ int64_t gather_offsets(const Sources& sources, const std::vector<Range>& ranges,
   *next++ = 0;
   items.reserve(ranges.size());
   int64_t total = 0;
-  for (const Range& range : ranges) {
-    const Source& source = sources[range.source];
-    const Offset* offsets = source.buffer<Offset>(1) + source.offset + range.start;
+  std::vector<const Offset*> bases;
+  bases.reserve(sources.size());
+  for (const Source& source : sources) bases.push_back(source.buffer<Offset>(1) + source.offset);
+  for (size_t at = 0, count = ranges.size(); at < count; ++at) {
+    if (at + kPrefetchDistance < count) {
+      const Range& ahead = ranges[at + kPrefetchDistance];
+      prefetch(bases[ahead.source] + ahead.start);
+    }
+    const Range& range = ranges[at];
+    const Offset* offsets = bases[range.source] + range.start;
     int64_t first = offsets[0], length = offsets[range.length] - first;
     if (total + length > std::numeric_limits<Offset>::max()) {
       throw std::overflow_error("a column of one batch holds over 2 GiB, or over 2**31 items");

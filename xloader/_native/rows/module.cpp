@@ -55,26 +55,35 @@ class Rows {
       for (size_t i = 0; i < has_nulls_.size(); ++i) has_nulls_[i] |= arrays_.back()->children[i]->null_count != 0;
     }
     if (total > UINT32_MAX) throw std::overflow_error("too many rows for one window");
-    count_ = static_cast<uint32_t>(total);
+    starts_.push_back(static_cast<uint32_t>(total));
+    while (total >> shift_ > kEntriesForEachBatch * arrays_.size()) ++shift_;
+    uint32_t source = 0;
+    for (uint64_t row = 0; row < total; row += uint64_t{1} << shift_) {
+      while (starts_[source + 1] <= row) ++source;
+      directory_.push_back(source);
+    }
   }
 
   const std::vector<const ArrowArray*>& arrays() const { return arrays_; }
   const ColumnFlags& has_nulls() const { return has_nulls_; }
 
-  // Searches without a branch, which shuffled rows would mispredict half of the time.
+  // A search for each shuffled row would cost as much as copying it.
   Pick find(uint32_t row, uint32_t first_source) const {
-    if (row >= count_) throw std::out_of_range("row outside the window");
-    const uint32_t* start = starts_.data();
-    for (size_t left = starts_.size(); left > 1; left -= left / 2) start += start[left / 2] <= row ? left / 2 : 0;
-    return {row - *start, first_source + static_cast<uint32_t>(start - starts_.data())};
+    if (row >= starts_.back()) throw std::out_of_range("row outside the window");
+    uint32_t source = directory_[row >> shift_];
+    while (starts_[source + 1] <= row) ++source;
+    return {row - starts_[source], first_source + source};
   }
 
  private:
+  static constexpr uint64_t kEntriesForEachBatch = 32;
+
   std::vector<nb::object> owners_;
   std::vector<const ArrowArray*> arrays_;
   std::vector<uint32_t> starts_;
   ColumnFlags has_nulls_;
-  uint32_t count_;
+  std::vector<uint32_t> directory_;  // The batch that holds every `1 << shift_`th row.
+  unsigned shift_ = 0;
 };
 
 using Parts = std::vector<std::pair<const Rows*, Indices>>;
@@ -88,7 +97,8 @@ struct Picked {
     std::map<const Rows*, uint32_t> first_sources;
     size_t count = 0;
     for (const auto& part : parts) count += part.second.size();
-    picks.reserve(count);
+    picks.resize(count);
+    Pick* pick = picks.data();
     for (const auto& [rows, indices] : parts) {
       auto [entry, is_new] = first_sources.emplace(rows, static_cast<uint32_t>(sources.size()));
       if (is_new) {
@@ -97,7 +107,7 @@ struct Picked {
         for (size_t i = 0; i < rows->has_nulls().size(); ++i) has_nulls[i] |= rows->has_nulls()[i];
       }
       const uint32_t* index = indices.data();
-      for (size_t i = 0, size = indices.size(); i < size; ++i) picks.push_back(rows->find(index[i], entry->second));
+      for (size_t i = 0, size = indices.size(); i < size; ++i) *pick++ = rows->find(index[i], entry->second);
     }
   }
 };
@@ -115,20 +125,28 @@ nb::capsule gather_rows(nb::handle schema, const Parts& parts) {
 
 nb::object gather_bytes(const Parts& parts, size_t column, bool is_large) {
   Picked picked(parts);
+  auto for_each_value = [&](auto visit) {
+    for (const Pick& pick : picked.picks) {
+      const ArrowArray& batch = *picked.sources[pick.source];
+      const ArrowArray& array = *batch.children[column];
+      visit(array, batch.offset + array.offset + pick.start);
+    }
+  };
+  for_each_value([&](const ArrowArray& array, int64_t row) {
+    prefetch(static_cast<const uint8_t*>(array.buffers[1]) + row * (is_large ? 8 : 4));
+  });
   std::vector<std::string_view> values;
   values.reserve(picked.picks.size());
-  for (const Pick& pick : picked.picks) {
-    const ArrowArray& batch = *picked.sources[pick.source];
-    const ArrowArray& array = *batch.children[column];
-    int64_t row = batch.offset + array.offset + pick.start;
+  for_each_value([&](const ArrowArray& array, int64_t row) {
     const auto* validity = static_cast<const uint8_t*>(array.buffers[0]);
-    if (validity && !(validity[row >> 3] >> (row & 7) & 1)) return nb::none();
+    if (validity && !(validity[row >> 3] >> (row & 7) & 1)) return;
     auto offset = [&](int64_t at) -> int64_t {
       const void* offsets = array.buffers[1];
       return is_large ? static_cast<const int64_t*>(offsets)[at] : static_cast<const int32_t*>(offsets)[at];
     };
     values.emplace_back(static_cast<const char*>(array.buffers[2]) + offset(row), offset(row + 1) - offset(row));
-  }
+  });
+  if (values.size() < picked.picks.size()) return nb::none();
   return to_objects(values, false);
 }
 

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "rows/gather.h"
+
 namespace xloader {
 
 // glibc returns freed memory to the system, and faults it in again, until it has seen a larger block freed. Batches of
@@ -22,10 +24,12 @@ inline void expect_large_frees() {
 
 // Stops short at text that is not UTF-8. Large binary values are filled without the GIL.
 inline nanobind::list to_objects(const std::vector<std::string_view>& values, bool text) {
-  constexpr size_t kLarge = 1 << 10;
+  constexpr size_t kLarge = 1 << 10, kAhead = 16;
   std::vector<std::pair<char*, std::string_view>> unfilled;
   nanobind::list objects;
-  for (std::string_view value : values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (i + kAhead < values.size()) prefetch(values[i + kAhead].data());
+    std::string_view value = values[i];
     bool fills_later = !text && value.size() >= kLarge;
     auto size = static_cast<Py_ssize_t>(value.size());
     auto object = nanobind::steal(text ? PyUnicode_DecodeUTF8(value.data(), size, nullptr)

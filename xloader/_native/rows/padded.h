@@ -49,6 +49,9 @@ bool find_rows(const std::vector<const ArrowArray*>& sources, const std::vector<
                      static_cast<const uint8_t*>(items.buffers[1]) + items.offset * item_bytes});
   }
   for (size_t i = 0; i < picks.size(); ++i) {
+    if (size_t ahead = i + 4 * kRowsAhead; ahead < picks.size()) {
+      prefetch(found[picks[ahead].source].offsets + picks[ahead].start);
+    }
     const Lists& lists = found[picks[i].source];
     const Offset* offset = lists.offsets + picks[i].start;
     starts[i] = lists.items + offset[0] * item_bytes;
