@@ -44,8 +44,11 @@ class Copy:
     def capsule(self) -> object:
         """Gives the batch away. Views of its buffers must not be used afterwards."""
 
-def copy(schema: object, rows: Rows, ranges: NDArray[np.int64], packs: bool, /) -> Copy:
-    """Ranges of rows that are not packed, end to end.
+class Packer:
+    """Remembers how many bytes the values of each column have needed. For one schema."""
+
+def copy(schema: object, rows: Rows, ranges: NDArray[np.int64], packer: Packer | None, /) -> Copy:
+    """Ranges of rows that are not packed, end to end. With `packer`, the copy is packed.
 
     A packed copy has its narrow columns row by row, and is for `Rows` alone. A gather's parts are all packed, or none.
     """

@@ -177,11 +177,11 @@ class Sorter:
         rows, schema = Rows(self._capsules), self._reading.schema.__arrow_c_schema__()
         self._capsules, self._bytes = [], 0
         for window, ranges, own in self._sort():
-            taken = copy(schema, rows, own, self._reading.packs)
+            taken = copy(schema, rows, own, self._reading.packer)
             self._stash.add_copy(window, ranges, taken, taken.nbytes + self._overhead)
 
     def _keeps_whole(self, chunk: pa.RecordBatch, size: int) -> bool:
-        if self._reading.packs or size < _LEAST_COLUMN_BYTES * chunk.num_columns:
+        if self._reading.packer or size < _LEAST_COLUMN_BYTES * chunk.num_columns:
             return False
         windows = self._pieces.windows[self._reach(self.rows, self.rows + chunk.num_rows)]
         if self._window_count > 1 and (windows != windows[0]).any():

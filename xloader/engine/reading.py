@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from xloader._native.rows import Packer
 from xloader.engine.scratch import Scratch
 from xloader.formats.base import Chunks
 from xloader.ranges import Ranges, bounds_of, cut, lengths_of, runs_of
@@ -94,7 +95,7 @@ class Reading:
     reader_bytes: int
     seek_rows: Callable[[int], int]  # Takes the ranges in one read.
     is_remote: bool
-    packs: bool
+    packer: Packer | None
     reads: Reads
 
     @property

@@ -4,6 +4,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from xloader._native.rows import Packer
 from xloader.context import ReadContext
 from xloader.engine import memo
 from xloader.engine.cursors import ForwardReader
@@ -44,6 +45,7 @@ class Supply:
         selection, footprint = source.selection, source.selection.footprint(source.columns)
         row_bytes, rows = max(1, footprint.row_bytes), selection.rows
         is_small = bool(self._recipe.mix) and rows * row_bytes <= min(memo.MOST_BYTES, _MEMO_BYTES // self._sources)
+        packs = bool(eras) and pays_to_pack(schema, row_bytes, min(eras[-1].shuffle.window_rows, rows))
         reading = Reading(
             memo.Memo(selection, schema, context).read
             if is_small
@@ -54,7 +56,7 @@ class Supply:
             footprint.reader_bytes,
             seek_rows=(lambda _: 0) if is_small or not rows else partial(selection.seek_rows, source.columns),
             is_remote=any(file.remote for file in selection.source.files),
-            packs=bool(eras) and pays_to_pack(schema, row_bytes, min(eras[-1].shuffle.window_rows, rows)),
+            packer=Packer() if packs else None,
             reads=self._reads,
         )
         # Windows in stored order are small, and it takes many to give all threads a read.

@@ -114,7 +114,7 @@ class _SlicedWindow(Window):
         schema, places = reading.schema.__arrow_c_schema__(), places[by_place]
         for run in runs_of(places.astype(np.int64) // self._slice_rows):
             number, whole = int(places[run.start]) // self._slice_rows, one_range(0, run.stop - run.start)
-            taken = copy(schema, Rows([gather(schema, [(rows, by_place[run])])]), whole, reading.packs)
+            taken = copy(schema, Rows([gather(schema, [(rows, by_place[run])])]), whole, reading.packer)
             size = taken.nbytes
             fragment = spill(reading.reads.scratch, whole, size, taken) or Held(whole, size, taken.capsule())
             self._slices[number].append(fragment)

@@ -238,19 +238,21 @@ Column gather(const Layout& layout, const std::vector<const ArrowArray*>& arrays
   bool is_packed = !arrays.empty() && arrays[0]->n_buffers == 2;
   if (!is_packed) return gather_column(layout, sources, picks, rows);
   Column out = gather_unpacked(layout, sources, picks, rows, has_nulls);
-  Packing(layout).unpack(arrays, picks, out);
+  Packing::covering(layout, arrays).unpack(arrays, picks, out);
   return out;
 }
 
 Column copy(const Layout& layout, const std::vector<const ArrowArray*>& arrays, const std::vector<Stretch>& stretches,
-            bool packs) {
+            Widths* widths) {
   Sources sources;
   for (const ArrowArray* array : arrays) sources.push_back({array, array->offset});
   int64_t rows = 0;
   for (const Stretch& stretch : stretches) rows += stretch.length;
-  if (!packs) return gather_column(layout, sources, stretches, rows);
+  if (!widths) return gather_column(layout, sources, stretches, rows);
   Column out = gather_unpacked(layout, sources, stretches, rows, ColumnFlags(layout.children.size(), true));
-  out.buffers.push_back(Packing(layout).pack(arrays, stretches, rows));
+  std::optional<Buffer> packed;
+  while (!packed) packed = Packing(layout, *widths).pack(arrays, stretches, rows, *widths);
+  out.buffers.push_back(std::move(*packed));
   return out;
 }
 

@@ -1,6 +1,7 @@
 // Takes rows from many record batches at once, in any order, into one new batch.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -51,9 +52,18 @@ void with_width(int64_t width, Function function) {
   }
 }
 
-// Stretches of record batches that are not packed, end to end. Only `gather` can read a packed copy: see packing.h.
+// The bytes that are stored of each packed column: see packing.h.
+using Widths = std::vector<uint8_t>;
+
+inline void widen(Widths& widths, const uint8_t* others, size_t count) {
+  widths.resize(std::max(widths.size(), count));
+  for (size_t i = 0; i < count; ++i) widths[i] = std::max(widths[i], others[i]);
+}
+
+// Stretches of record batches that are not packed, end to end. With `widths`, the copy is packed at least that wide,
+// they are raised to what it took, and only `gather` can read it.
 Column copy(const Layout& layout, const std::vector<const ArrowArray*>& sources, const std::vector<Stretch>& stretches,
-            bool packs);
+            Widths* widths);
 
 using ColumnFlags = std::vector<uint8_t>;
 

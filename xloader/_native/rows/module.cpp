@@ -184,9 +184,12 @@ struct Copy {
   std::unique_ptr<Column> column;
 };
 
-Copy copy_rows(nb::handle schema, const Rows& rows, Ranges ranges, bool packs) {
-  Layout layout = Layout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
-  nb::gil_scoped_release unlocked;
+// Remembers the widest values so far, so that most copies of one source are packed alike. The GIL guards it.
+struct Packer {
+  Widths widths;
+};
+
+std::vector<Stretch> stretches_of(const Rows& rows, const Ranges& ranges) {
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < ranges.shape(0); ++i) {
     for (int64_t start = ranges(i, 0), stop = ranges(i, 1); start < stop; start += stretches.back().length) {
@@ -196,7 +199,19 @@ Copy copy_rows(nb::handle schema, const Rows& rows, Ranges ranges, bool packs) {
       stretches.push_back({first.start, length, first.source});
     }
   }
-  return Copy(copy(layout, rows.arrays(), stretches, packs));
+  return stretches;
+}
+
+Copy copy_rows(nb::handle schema, const Rows& rows, Ranges ranges, Packer* packer) {
+  Layout layout = Layout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
+  Widths widths = packer ? packer->widths : Widths();
+  Column made;
+  {
+    nb::gil_scoped_release unlocked;
+    made = copy(layout, rows.arrays(), stretches_of(rows, ranges), packer ? &widths : nullptr);
+  }
+  if (packer) widen(packer->widths, widths.data(), widths.size());
+  return Copy(std::move(made));
 }
 
 Vector<int64_t> outline_of(const Column& column) {
@@ -290,7 +305,8 @@ NB_MODULE(rows, m) {
       .def("outline", [](const Copy& self) { return outline_of(*self.column); })
       .def("buffers", buffers_of)
       .def("capsule", [](Copy& self) { return to_capsule(std::exchange(*self.column, {})); });
-  m.def("copy", copy_rows);
+  nb::class_<Packer>(m, "Packer").def(nb::init<>());
+  m.def("copy", copy_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   m.def("permutation", permutation);
   m.def("allocate", pooled_vector<uint8_t>);
   m.def("writable", writable);
