@@ -149,6 +149,8 @@ def test_a_huge_zstd_page_is_costly_but_is_not_held(tmp_path, images, use_dictio
     try:
         assert read_ranges(source, [(390, 392)]).equals(images[390:392])
         assert tracemalloc.get_traced_memory()[1] < images.nbytes / 5
+        assert read_ranges(source, [(0, 400)]).equals(images)
+        assert tracemalloc.get_traced_memory()[1] < images.nbytes * 2 / 3
     finally:
         tracemalloc.stop()
 

@@ -83,7 +83,9 @@ class Supply:
             lane = shuffle.lane(selection.extents, epoch, number, lanes)
         else:
             lane = shuffle.lane(selection.rows, epoch, number, lanes)
-        memory = self._memories[index] // (1 if self._recipe.inputs[index].memory else held)
+        memory, excess = self._memories[index], max(0, reading.reader_bytes - _LEAST_READS_BYTES) * 5 // 4
+        if not self._recipe.inputs[index].memory:  # Huge pages take from the windows, whose rows then wait on disk.
+            memory = max(memory // 4, memory - excess) // held
         two_windows = 2 * lane.rows // max(1, lane.windows) * (reading.row_bytes + BOOKKEEPING_BYTES)
         slack = _SLACK_BYTES // readers
         # The size of a row is an estimate, so a window may be a little larger than its half.

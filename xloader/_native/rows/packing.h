@@ -171,7 +171,8 @@ class Packing {
     uint8_t* out = (widened = Buffer(narrow.size() * stride_)).data();
     for (size_t n = 0; n < narrow.size(); ++n, out += stride_) {
       if (n + kRowsAhead < narrow.size()) prefetch(rows[narrow[n + kRowsAhead]]);
-      const uint8_t *in = std::exchange(rows[narrow[n]], out), *width = sources[picks[narrow[n]].source].first - header_;
+      const uint8_t* in = std::exchange(rows[narrow[n]], out);
+      const uint8_t* width = sources[picks[narrow[n]].source].first - header_;
       for (const Slot& slot : slots_) {
         int64_t value = 0;
         with_integer(*width, [&](auto stored) { value = load<decltype(stored)>(in); });

@@ -142,9 +142,9 @@ class _Finder:
                     self._dictionary = self._dictionary_page.values()
             elif page.encoding == PLAIN:
                 self._dictionary = None  # A writer that has given up on its dictionary does not return to it.
-                yield self._plain(page).values(rows)
+                yield from self._plain(page).in_parts(rows)
             else:
-                yield self._look_up(page, rows)
+                yield from self._look_up(page, rows)
         except native.DeclinedError:
             raise
         except (IndexError, ValueError) as error:
@@ -153,7 +153,7 @@ class _Finder:
     def _plain(self, page: Page) -> PlainPage:
         return PlainPage(self._fetcher, self._footer, page, self._chunk.compression, self._column.max_definition_level)
 
-    def _look_up(self, page: Page, rows: Integers | None) -> Values:
+    def _look_up(self, page: Page, rows: Integers | None) -> Iterator[Values]:
         highest = self._column.max_definition_level
         stored_levels, body = load_page(self._fetcher, page, self._chunk.compression, bool(highest))
         levels, count = definitions(stored_levels, highest, page.values)
@@ -162,7 +162,12 @@ class _Finder:
         if rows is not None and levels is not None:
             is_value = levels == highest
             rows, levels = (np.cumsum(is_value) - 1)[rows[is_value[rows]]], levels[rows]
-        return self._entries(indices if rows is None else indices[rows]).among_nulls(levels, highest)
+        indices, entries = indices if rows is None else indices[rows], self._dictionary_page
+        is_first_use = self._dictionary is None and not self._has_streamed
+        if entries and is_first_use and entries.is_streamed and levels is None and _count_up(indices, entries.count):
+            self._has_streamed = True
+            return entries.in_parts(indices)
+        return iter([self._entries(indices).among_nulls(levels, highest)])
 
     def _entries(self, indices: Integers) -> Values:
         if not len(indices):
@@ -177,3 +182,7 @@ class _Finder:
                 return page.values(used).at(places)
             self._dictionary = page.values()
         return self._dictionary.at(indices)
+
+
+def _count_up(indices: Integers, entries: int) -> bool:
+    return len(indices) > 0 and indices[-1] < entries and bool((np.diff(indices) > 0).all())

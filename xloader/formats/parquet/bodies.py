@@ -1,6 +1,6 @@
 """Finds some values in a page of plain text or binary values, and holds no more of a huge page than it must."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -95,7 +95,7 @@ class PlainPage:
     def values(self, rows: Integers | None = None) -> Values:
         """All rows, or those that `rows` names in ascending order."""
         if self.is_streamed:
-            return self._stream(np.arange(self.count) if rows is None else rows)
+            return next(self._stream(rows, None))
         # Finding the places in a page that Snappy has shrunk costs more than reading all of it.
         is_quicker_whole = (
             rows is None and not self._page.entries and self._page.stored_size < BARELY_SHRUNK * self._page.size
@@ -103,6 +103,13 @@ class PlainPage:
         can_seek = self._is_large and self._compression in SEEKABLE_CODECS and self._fetcher.descriptor is not None
         found = (self._seek() if can_seek and not is_quicker_whole else None) or self._hold()
         return found if rows is None else found.at(rows)
+
+    def in_parts(self, rows: Integers | None = None) -> Iterator[Values]:
+        """As `values`. A streamed page comes a part at a time, unless all of it must first prove to be sound."""
+        context = self._fetcher.context
+        if self.is_streamed and not (context.max_errors or (context.verify and self._page.checksum is not None)):
+            return self._stream(rows, LARGE_PAGE // 2)
+        return iter([self.values(rows)])
 
     def _hold(self) -> Values:
         stored_levels, body = load_page(self._fetcher, self._page, self._compression, bool(self._highest))
@@ -152,35 +159,27 @@ class PlainPage:
         fetcher.check_unchanged()
         return _Places(table, bounds.copy(), None if levels is None else levels.copy())
 
-    def _stream(self, rows: Integers) -> Values:
+    def _stream(self, rows: Integers | None, part_bytes: int | None) -> Iterator[Values]:
         stored = _Checked(self._fetcher, self._page)
         stored_levels = stored.read(self._apart).to_pybytes()
         stream = _Decompressed(stored, STREAM_CODECS[self._compression], self._page.size - self._apart)
         if self._highest and not self._page.level_sizes:
             stored_levels = stream.read(stream.length())
         levels, count = definitions(stored_levels, self._highest, self.count)
-        wanted = rows
-        if levels is not None:
-            is_value = levels == self._highest
-            wanted, levels = (np.cumsum(is_value) - 1)[rows[is_value[rows]]], levels[rows]
-        # Room for the rows' share of the page, and more if they turn out larger.
-        data = np.empty(self._page.size * len(wanted) // max(1, count), np.uint8)
-        ends, passed = [0], 0
-        for number in wanted.tolist():
-            check_stopped()
-            for _ in range(number - passed):
-                stream.skip(stream.length())
-            ends.append(ends[-1] + stream.length())
-            if ends[-1] > len(data):
-                data.resize(min(self._page.size, ends[-1] * 5 // 4), refcheck=False)
-            stream.read_into(data[ends[-2] : ends[-1]])
-            passed = number + 1
-        if passed == count:
-            stream.finish()
-        stored.finish()
-        bounds = np.array(ends, np.int64)
-        found = Values(partial(join_ranges, data), bounds[:-1], np.diff(bounds), None, ends[-1])
-        return found.among_nulls(levels, self._highest)
+        rows = np.arange(self.count) if rows is None else rows
+        value_bytes = -(-self._page.size // max(1, count))
+        parts = min(len(rows), len(rows) * value_bytes // part_bytes) if part_bytes else 1
+        for part in np.array_split(rows, max(1, parts)):
+            wanted, own_levels = part, None
+            if levels is not None:
+                is_value = levels == self._highest
+                wanted, own_levels = (np.cumsum(is_value) - 1)[part[is_value[part]]], levels[part]
+            found = stream.values(wanted, value_bytes)
+            if not len(part) or part[-1] == rows[-1]:
+                if stream.passed == count:
+                    stream.finish()
+                stored.finish()
+            yield found.among_nulls(own_levels, self._highest)
 
 
 def load_page(fetcher: Fetcher, page: Page, compression: str, has_nulls: bool) -> tuple[bytes, pa.Buffer]:
@@ -225,6 +224,22 @@ class _Decompressed:
     def __init__(self, stored: _Checked, codec: str, size: int) -> None:
         self._stream, self._size, self._left = pa.CompressedInputStream(pa.PythonFile(stored, "r"), codec), size, size
         self._scratch = np.empty(_READ_BYTES, np.uint8)
+        self.passed = 0  # Values.
+
+    def values(self, numbers: Integers, usual_bytes: int) -> Values:
+        """`numbers` ascend, from `passed` on."""
+        data, ends = np.empty(usual_bytes * len(numbers), np.uint8), [0]
+        for number in numbers.tolist():
+            check_stopped()
+            for _ in range(number - self.passed):
+                self.skip(self.length())
+            ends.append(ends[-1] + self.length())
+            if ends[-1] > len(data):
+                data.resize(min(self._size, ends[-1] * 5 // 4), refcheck=False)
+            self.read_into(data[ends[-2] : ends[-1]])
+            self.passed = number + 1
+        bounds = np.array(ends, np.int64)
+        return Values(partial(join_ranges, data), bounds[:-1], np.diff(bounds), None, ends[-1])
 
     def length(self) -> int:
         if (length := int.from_bytes(self.read(4), "little")) > self._left:

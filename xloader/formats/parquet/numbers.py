@@ -18,7 +18,7 @@ from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer
 from xloader.formats.parquet.pagemap import PageMap
-from xloader.formats.parquet.pages import CODECS, SEEKABLE_CODECS, decompress, pages
+from xloader.formats.parquet.pages import CODECS, HUGE_PAGE, SEEKABLE_CODECS, decompress, pages
 from xloader.formats.unify import convert
 from xloader.limits import limits
 
@@ -60,10 +60,12 @@ def _has_large_pages(fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk) 
         return False
     if leaf not in footer.page_sizes:
         footer.page_sizes[leaf] = next((page.size for page in pages(fetcher.peek, chunk) if page.values), 0)
-    return footer.page_sizes[leaf] >= _PAGE_WORTH_A_CALL
+    return _PAGE_WORTH_A_CALL <= footer.page_sizes[leaf] <= HUGE_PAGE
 
 
 def _decompress(compression: str, address: int, stored_size: int, size: int) -> NDArray[np.uint8]:
+    if size > HUGE_PAGE:  # It would be held twice.
+        raise native.DeclinedError
     try:
         return np.frombuffer(decompress(pa.foreign_buffer(address, stored_size), size, compression), np.uint8, size)
     except ARROW_FAULTS:
