@@ -169,6 +169,11 @@ def test_another_split_may_be_damaged_or_differ(tmp_path):
     assert column_of(tmp_path, "id", split="train") == [0]
 
 
+def test_the_error_offers_the_training_split_by_any_of_its_names(tmp_path):
+    with pytest.raises(UsageError, match="as in split='training'"):
+        layout_of(numbered(tmp_path, "holdout/a.parquet", "training/a.parquet"))
+
+
 def test_a_split_that_is_not_there(tmp_path):
     numbered(tmp_path, "train.parquet", "val.parquet")
     assert column_of(tmp_path, "id", split="validation") == column_of(tmp_path, "id", split="valset") == [1]
@@ -195,7 +200,12 @@ def test_a_split_that_is_not_there(tmp_path):
         {"val": ["set=val/0"], "test": ["set=test/0"]},
         {"tr": ["data_split=tr/0"], "te": ["data_split=te/0"]},
         {"fit": ["phase=fit/0"], "test": ["phase=test/0"]},
+        {"train": ["train/train"], "valid": ["train/valid"], "test": ["test/test"]},
+        {"train": ["train/my_train"], "val": ["train/my_val"], "test": ["test/0"]},
+        {"train": ["train/0"], "val": ["train/val/0"], "test": ["test/0"]},
+        {"train": ["train/train"], "train/test": ["train/test"], "test": ["test/test"]},
         # The parts of one split stay together.
+        {"train": ["train/cat/0", "train/test_tube/0", "train/web_dev/0"], "test": ["test/cat/0"]},
         {"train": ["train_1", "train_2", "train_final"], "test": ["test_a", "test_b"]},
         {"train": ["train_aachen", "train_ulm"], "val": ["val_frankfurt", "val_lindau"]},
         {"train": ["train-Qwxyz-0", "train-k3j9a-0", "train-ny-0"], "test": ["test-Zzyzx-0", "test-ab12c-0"]},

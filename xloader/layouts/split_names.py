@@ -46,7 +46,7 @@ def synonyms_of(name: str) -> tuple[str, ...]:
     return next(words for words in _SYNONYMS if match[1] in words) if match else ()
 
 
-def _is_training(name: str | None) -> bool:
+def is_training(name: str | None) -> bool:
     return "train" in synonyms_of(name or "")
 
 
@@ -75,7 +75,7 @@ def _readings(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Iterat
     of_words = [values for values in partitions.values() if all(synonyms_of(value or "") for value in set(values))]
     yield from ((values, True) for key, values in partitions.items() if key.lower() == "split")
     yield from ((values, False) for key, values in partitions.items() if _SPLIT_KEY.fullmatch(_snake_case(key)))
-    yield from ((values, False) for values in partitions.values() if any(map(_is_training, set(values))))
+    yield from ((values, False) for values in partitions.values() if any(map(is_training, set(values))))
     yield _by_flags(below), False
     yield _by_words(below), False
     yield from ((values, False) for values in of_words)
@@ -108,7 +108,7 @@ def _by_flags(below: Sequence[Names]) -> Labels:
     def label(folders: Names) -> str | None:
         matches = (_FLAG.fullmatch(_snake_case(folder)) for folder in filter(is_partition, folders))
         flags = {match[1]: match[2] in ("true", "yes", "1") for match in matches if match}
-        unflagged = "test" if any(map(_is_training, flags)) else "train"
+        unflagged = "test" if any(map(is_training, flags)) else "train"
         return next(filter(flags.get, flags), unflagged) if flags else None
 
     labels = {folders: label(folders) for folders in {tuple(names[:-1]) for names in below}}
@@ -120,6 +120,7 @@ class _Mention(NamedTuple):
     depth: int
     in_folder: bool
     rest: str  # What follows the word in its name, without a file's extension.
+    leads: bool  # Whether the name starts with the word.
 
     @property
     def tokens(self) -> list[str]:
@@ -162,9 +163,10 @@ def _all_mentions(
     @cache  # Many files share a folder.
     def in_name(name: str, depth: int, in_folder: bool) -> list[_Mention]:
         matches = () if is_partition(name) else words.finditer(normalise(name))
-        rests = ((match[1], match.string[match.end() :]) for match in matches)
+        parts = ((match[1], match.string[match.end() :], not match.start()) for match in matches)
         return [
-            _Mention(word, depth, in_folder, rest if in_folder else _EXTENSION.sub("", rest)) for word, rest in rests
+            _Mention(word, depth, in_folder, rest if in_folder else _EXTENSION.sub("", rest), leads)
+            for word, rest, leads in parts
         ]
 
     return [
@@ -185,7 +187,30 @@ def _labels(mentions: Sequence[Sequence[_Mention]]) -> Labels:
     )
     chosen = inner if len(words) > 1 or hidden else outer
     apart = _words_of_several_splits([one for one in chosen if one])
-    return [one and one.word + (one.qualifier if one.word in apart else "") for one in chosen]
+    labels = [one and one.word + (one.qualifier if one.word in apart else "") for one in chosen]
+    taken = set(map(synonyms_of, {one.word for one in chosen if one}))
+    for number, word in _held_out_inside(chosen, mentions).items():
+        labels[number] = f"{labels[number]}/{word}" if synonyms_of(word) in taken else word
+    return labels
+
+
+def _held_out_inside(chosen: Sequence[_Mention | None], mentions: Sequence[Sequence[_Mention]]) -> dict[int, str]:
+    """The words of the files that are held out within a training folder, such as "train/val.parquet"."""
+    folders = {word for word in {one.word for one in chosen if one and one.in_folder} if is_training(word)}
+    inside = {
+        number: next((inner for inner in found if inner.depth > one.depth), None)
+        for number, (one, found) in enumerate(zip(chosen, mentions, strict=True))
+        if one and one.word in folders
+    }
+    words = {one.word for one in inside.values() if one}
+    others = {word for word in words if not is_training(word)}
+    # "test_tube" is a topic, and so is "web_dev" unless other names in there say "train".
+    held = {
+        number: one.word
+        for number, one in inside.items()
+        if one and one.word in others and not one.qualifier and (one.leads or words != others)
+    }
+    return held if len(held) < len(inside) else {}
 
 
 def _words_of_several_splits(mentions: Sequence[_Mention]) -> set[str]:
@@ -193,7 +218,7 @@ def _words_of_several_splits(mentions: Sequence[_Mention]) -> set[str]:
     found: dict[str, dict[str, list[_Mention]]] = {}
     for mention in mentions:
         found.setdefault(mention.word, {}).setdefault(mention.qualifier, []).append(mention)
-    trains_in_parts = any(len(groups) > 1 and "" not in groups for word, groups in found.items() if _is_training(word))
+    trains_in_parts = any(len(groups) > 1 and "" not in groups for word, groups in found.items() if is_training(word))
 
     def are_splits(word: str, groups: dict[str, list[_Mention]]) -> bool:
         named = [one for group in groups.values() for one in group if one.is_named]
@@ -204,7 +229,7 @@ def _words_of_several_splits(mentions: Sequence[_Mention]) -> set[str]:
         if "" in groups:  # "train_final" is the last part after "train_1" and "train_2".
             return any(one.is_numbered for one in named) or not all(one.is_numbered for one in groups[""])
         recurs = any(one.qualifier in others for other, others in found.items() if other != word for one in named)
-        return recurs or not (trains_in_parts or _is_training(word))
+        return recurs or not (trains_in_parts or is_training(word))
 
     return {word for word, groups in found.items() if len(groups) > 1 and are_splits(word, groups)}
 
@@ -219,7 +244,7 @@ def _by_glued_words(below: Sequence[Names]) -> Labels:
                 twins.setdefault(around, {})[number] = match[0]
     labels: Labels = [None] * len(below)
     for words in twins.values():
-        if len({_is_training(word) for word in set(words.values())}) > 1:
+        if len({is_training(word) for word in set(words.values())}) > 1:
             for number, word in words.items():
                 labels[number] = labels[number] or word
     return labels

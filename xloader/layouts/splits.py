@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from xloader.errors import MissingShardError, UsageError, did_you_mean
-from xloader.layouts.split_names import synonyms_of
+from xloader.layouts.split_names import is_training, synonyms_of
 from xloader.storage import File
 
 Split = str | Sequence[str] | None
@@ -62,7 +62,7 @@ def _refuse_several(files: Sequence[File], splits: Sequence[str | None]) -> None
             if len(names) == 1:
                 held = f"{examples[names[0]].url}, of the split {names[0]!r}, but also {examples[None].url}, of none"
             raise UsageError(
-                f"{folder} holds {held}. Choose one, as in split={'train' if 'train' in names else names[0]!r}, "
+                f"{folder} holds {held}. Choose one, as in split={next(filter(is_training, names), names[0])!r}, "
                 "or pass split='all' to read them all."
             )
 
