@@ -96,6 +96,10 @@ def test_a_gap_is_an_error_in_a_folder_and_a_glob_and_a_choice_in_a_list():
     [
         shards([1, 2, 3], 3),
         ["d/train-00000-of-00002-3fa1.parquet", "d/train-00001-of-00002-9bc2.parquet"],
+        [f"d/train_{number:05}_of_00002" for number in range(2)],
+        [f"d/train-{number}-of-3" for number in range(3)],
+        [f"d/train-{number}-of-12" for number in range(12)],
+        [f"d/train_{number}_of_12" for number in range(1, 13)],
         shards([0], 2, "d/a/train") + shards([1], 2, "d/b/train"),
         shards([0, 1], 2, "d/a/train") + shards([0, 1], 2, "d/b/train"),
     ],
@@ -106,6 +110,17 @@ def test_whole_sets_pass_and_none_does_without_its_first_file(names):
     os.remove(names[0])
     with pytest.raises(PathError, match="is missing"):
         check_shard_sets(resolve("d"))
+
+
+def test_a_glob_misses_a_shard_whose_number_is_not_padded():
+    make(*(f"d/train-{number}-of-12" for number in range(12) if number != 3))
+    with pytest.raises(PathError, match="train-3-of-12 is missing"):
+        resolve("d/train-*")
+
+
+def test_a_lone_share_is_no_set():
+    make("d/sample_1_of_10.parquet")
+    check_shard_sets(resolve("d"))
 
 
 @pytest.mark.parametrize(

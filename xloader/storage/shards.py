@@ -11,7 +11,9 @@ from xloader.errors import DataError, MissingShardError
 from xloader.storage.base import File, Store
 from xloader.storage.globs import matches
 
-_SHARD = re.compile(r"(?P<stem>.*?)(?P<number>[0-9]{2,})-of-(?P<total>[0-9]{2,})(?P<rest>(?:[-._].*)?)", re.DOTALL)
+_SHARD = re.compile(
+    r"(?P<stem>.*?)(?P<number>[0-9]+)(?P<of>-of-|_of_)(?P<total>[0-9]+)(?P<rest>(?:[-._].*)?)", re.DOTALL
+)
 _SET = re.compile(r"(?P<stem>.*)@(?P<total>[0-9]+)(?P<rest>(?:\.[^/@]*)?)", re.DOTALL)
 _HASH = re.compile(r"-[0-9a-f]{16}\.")  # Hugging Face once named each writing of a shard by its content.
 # A name may claim any number of shards, so only this many of the missing ones are ever spelled out.
@@ -47,12 +49,12 @@ def check_shard_sets(files: Sequence[File]) -> None:
         raise MissingShardError(f"{gap} Restore what is missing, or pass a list of the files to read only those.")
     firsts: dict[tuple[object, ...], File] = {}
     for file in files:
-        if not file.named and (match := _SHARD.fullmatch(file.name)) and match["stem"]:
+        if not file.named and (match := _SHARD.fullmatch(file.name)) and match["stem"] and _is_padded(match):
             name = (file.store, posixpath.dirname(file.path), match["stem"])
             first, rival = firsts.setdefault(name, file), file
             if _HASH.match(match["rest"]):
                 rival = firsts.setdefault((*name, match["number"]), file)
-            if f"-of-{match['total']}" not in first.name or rival.path != file.path:
+            if match["of"] + match["total"] not in first.name or rival.path != file.path:
                 raise DataError(
                     f"{(first if rival is file else rival).url} and {file.url} belong to two sets of one name, so one "
                     "seems left from an earlier writing. Remove it, name the other as in 'name@N' or by a glob, or "
@@ -82,11 +84,17 @@ def find_gaps(files: Iterable[File]) -> Iterator[Gap]:
         for folder, shards in folders.items():
             first = int(total in shards and 0 not in shards)  # Some writers count from 1.
             absent = (number for number in range(first, first + total) if number not in shards)
-            like = next(iter(shards.values()))
+            like = min(shards.values(), key=lambda shard: len(shard["number"]))
+            if len(numbers) == 1 and not _is_padded(like):
+                continue  # "sample_1_of_10" on its own is no set.
             missing = [posixpath.join(folder, _renumber(like, number)) for number in islice(absent, _MOST_MISSING)]
             if missing:
                 yield Gap(store, total, sum(first <= number < first + total for number in shards), missing)
 
 
+def _is_padded(shard: re.Match[str]) -> bool:
+    return min(len(shard["number"]), len(shard["total"])) > 1
+
+
 def _renumber(like: re.Match[str], number: int) -> str:
-    return f"{like['stem']}{number:0{len(like['number'])}}-of-{like['total']}{like['rest']}"
+    return f"{like['stem']}{number:0{len(like['number'])}}{like['of']}{like['total']}{like['rest']}"
