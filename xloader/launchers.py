@@ -21,6 +21,8 @@ _VARIABLES = (
 )
 # Only srun sets the second. SLURM_NTASKS is the allocation's, and is also set for a batch script's one process.
 _SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", Authority.TASKS)
+# Some launchers, such as Cray's PALS, tell a task its rank but not the size of the job.
+_LONE_RANKS = ("PMI_RANK", "PMIX_RANK", "PALS_RANKID")
 _LOCAL_SIZES = (
     "LOCAL_WORLD_SIZE",
     "HOROVOD_LOCAL_SIZE",
@@ -38,6 +40,15 @@ def launcher_job() -> Job | None:
     job = next(filter(None, (_job_in(*names) for names in listed)), None)
     # Otherwise the task has started ranks of its own, which have yet to meet.
     return job if job and variable("WORLD_SIZE") in (None, job.world_size) else None
+
+
+def refuse_unsized_job() -> None:
+    """A rank above 0 shows that there are others. `WORLD_SIZE` says that the task runs a job of its own."""
+    for name in _LONE_RANKS if variable("WORLD_SIZE") is None else ():
+        if rank := variable(name):
+            raise UsageError(
+                f"shard() found {name}={rank}, but not the job's size. Set RANK and WORLD_SIZE, {EXPLICIT}"
+            )
 
 
 def local_ranks() -> int | None:

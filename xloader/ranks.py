@@ -8,7 +8,15 @@ from xloader.cgroups import quota_cores
 from xloader.errors import UsageError
 from xloader.frameworks import framework_job, lightning_trainer, torch_group
 from xloader.jobs import Authority, Job, Placement
-from xloader.launchers import EXPLICIT, is_loopback, launcher_job, local_ranks, local_srun_tasks, variable
+from xloader.launchers import (
+    EXPLICIT,
+    is_loopback,
+    launcher_job,
+    local_ranks,
+    local_srun_tasks,
+    refuse_unsized_job,
+    variable,
+)
 
 __all__ = ["ALONE", "Placement", "default_threads", "find_job", "require_job", "require_placement", "usable_cores"]
 
@@ -33,6 +41,8 @@ def require_job(known: Job | None) -> Job | None:
             "shard() found only one of RANK and WORLD_SIZE, and torch.distributed is not initialised. "
             f"Set both, initialise it first, {EXPLICIT}"
         )
+    if job is None:
+        refuse_unsized_job()
     return job
 
 

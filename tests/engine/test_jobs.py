@@ -91,6 +91,8 @@ def test_an_interactive_slurm_shell_is_no_job_but_what_it_launches_is(rows, laun
         ({"TF_CONFIG": "{'cluster': 1}"}, "TF_CONFIG"),
         ({"WORLD_SIZE": 2}, "only one of RANK and WORLD_SIZE"),
         (SRUN | {"WORLD_SIZE": 24}, "only one of RANK and WORLD_SIZE"),
+        ({"PALS_RANKID": 2}, "PALS_RANKID=2, but not the job's size"),
+        ({"PMIX_RANK": 1}, "PMIX_RANK=1, but not the job's size"),
         ({"PMI_RANK": 3, "PMI_SIZE": 3}, "PMI_RANK=3 is no rank"),
     ],
 )
