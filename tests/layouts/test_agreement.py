@@ -114,11 +114,28 @@ def test_a_file_without_rows_lacks_nothing(tmp_path):
     assert read(xl.open(tmp_path)) == {"id": [1], "x": [0.5]}
 
 
-def test_labels_that_number_other_classes_are_refused(tmp_path):
-    def labelled(name, *classes):
+@pytest.fixture
+def labelled(tmp_path):
+    def write_labelled(name, *classes):
         features = {"label": {"_type": "ClassLabel", "names": classes}}
         write(tmp_path / name, {"label": [0]}, {"huggingface": json.dumps({"info": {"features": features}})})
 
+    return write_labelled
+
+
+def test_a_split_that_numbers_its_classes_unlike_training_is_refused(tmp_path, labelled):
+    labelled("train.parquet", "cat", "dog", "fox")
+    labelled("val.parquet", "cat", "dog")
+    labelled("test.parquet", "cat", "fox")
+    assert xl.open(tmp_path, split="train").num_rows == xl.open(tmp_path, split="val").num_rows == 1
+    with pytest.raises(xl.SchemaError, match=r"Class 1 of 'label' is 'dog' in .*train\.parquet but 'fox' in .*test"):
+        xl.open(tmp_path, split="test")
+    assert xl.open(tmp_path, split="test", schema=pa.schema({"label": pa.int64()})).num_rows == 1
+    (tmp_path / "train.parquet").write_bytes(b"PAR1 cut short")
+    assert xl.open(tmp_path, split="test").num_rows == 1
+
+
+def test_labels_that_number_other_classes_are_refused(tmp_path, labelled):
     labelled("a.parquet", "cat", "dog")
     labelled("b.parquet", "cat", "dog", "fox")
     assert xl.open(tmp_path).num_rows == 2

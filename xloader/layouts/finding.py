@@ -8,7 +8,7 @@ from xloader.errors import DataError
 from xloader.formats.detect import detect
 from xloader.formats.parquet import read_footer
 from xloader.layouts import cards, huggingface, tfds
-from xloader.layouts.split_names import splits_by_name
+from xloader.layouts.split_names import is_training, splits_by_name
 from xloader.layouts.tables import refuse_managed_tables
 from xloader.storage import File
 
@@ -35,6 +35,13 @@ class Found:
             if split not in taken and file.root in roots:
                 others.setdefault(split, []).append(file)
         return list(others.values())
+
+    def training_beside(self, chosen: "Found") -> File | None:
+        """A file of the training split, from the same folders and globs, unless that split is `chosen`."""
+        training = {split for split in set(self.splits) - set(chosen.splits) if is_training(split)}
+        roots = {file.root for file in chosen.files} - {None}
+        pairs = zip(self.files, self.splits, strict=True)
+        return next((file for file, split in pairs if split in training and file.root in roots), None)
 
 
 def find_splits(listed: Sequence[File], format: str | None, context: ReadContext, config: str | None = None) -> Found:

@@ -1,16 +1,19 @@
 """What the `datasets` library writes into a Parquet footer."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from xloader.errors import SchemaError
-from xloader.formats.base import Source
+from xloader.context import ReadContext
+from xloader.errors import DataError, SchemaError
+from xloader.formats.base import Source, Variant
+from xloader.formats.parquet import read_footer
 from xloader.formats.unify import is_list, parts_of, storage_type
 from xloader.layouts.base import MALFORMED, Column, Declaration, from_footer
 from xloader.layouts.shapes import parse_shape, shaped_type
+from xloader.storage import File
 
 KEY = "huggingface"
 
@@ -21,10 +24,10 @@ def declare(source: Source) -> Declaration | None:
     return from_footer(source, KEY, lambda stored: _declare(source.schema, stored.get("info", {}).get("features")))
 
 
-def refuse_other_classes(source: Source, columns: Collection[str]) -> None:
+def refuse_other_classes(variants: Sequence[Variant], columns: Collection[str]) -> None:
     """A label is stored as its place among the names, so files with other names mean other classes by one number."""
     seen: dict[str, tuple[tuple[str, ...], str]] = {}
-    for variant in source.variants if len(source.variants) > 1 else ():
+    for variant in variants if len(variants) > 1 else ():
         try:
             features = json.loads(variant.schema.metadata[KEY.encode()])["info"]["features"]
             declared = _declare(pa.schema(field for field in variant.schema if field.name in columns), features)
@@ -36,9 +39,17 @@ def refuse_other_classes(source: Source, columns: Collection[str]) -> None:
                 if one != other:
                     raise SchemaError(
                         f"Class {number} of {path!r} is {one!r} in {url} but {other!r} in {variant.files[0].url}. "
-                        "Open the files apart, or name the column in schema= to read the numbers as they are."
+                        "Write both with one list of names, or name the column in schema= to read the stored numbers."
                     )
             seen[path] = (names, variant.files[0].url) if len(names) > len(known) else (known, url)
+
+
+def variant_of(file: File | None, context: ReadContext) -> list[Variant]:
+    """A fault in a split that is not read is no reason to refuse the one that is."""
+    try:
+        return [Variant(read_footer(file, context).schema, [file])] if file else []
+    except (DataError, SchemaError):
+        return []
 
 
 def _declare(schema: pa.Schema, features: dict[str, Any] | None) -> Declaration:

@@ -38,7 +38,8 @@ def open_layout(
     chosen = found.only(choose_split(found.files, found.splits, split, found.incomplete))
     check_shard_sets(chosen.files)
     check_contents(chosen.files, context)
-    layout = open_found(chosen, format != "records", schema or pa.schema([]), context, columns, found.beside(chosen))
+    beside, training = found.beside(chosen), found.training_beside(chosen)
+    layout = open_found(chosen, format != "records", schema or pa.schema([]), context, columns, beside, training)
     return replace(layout, splits=tuple(dict.fromkeys(filter(None, found.splits))))
 
 
@@ -49,6 +50,7 @@ def open_found(
     context: ReadContext,
     wanted: Sequence[str] | None = None,
     other_splits: Sequence[Sequence[File]] = (),
+    training: File | None = None,
 ) -> Layout:
     files, others = found.files, list(chain.from_iterable(other_splits))
     texts = partition_texts(files, wanted or ())
@@ -67,7 +69,8 @@ def open_found(
     made = [name for column in declared.columns for name in column.stored] if declared.name == "tfds" else []
     supplied = {*texts, *made, *([source.name] if isinstance(source, pandas.RangeIndexed) else ())}
     absences = check_agreement(source, selected, overrides.names, supplied | (set(declared.hidden) - set(selected)))
-    huggingface.refuse_other_classes(source, set(selected) - set(overrides.names))
+    trained = huggingface.variant_of(training, context) if found.kind == "parquet" and declared.class_names else []
+    huggingface.refuse_other_classes([*trained, *source.variants], set(selected) - set(overrides.names))
 
     # Some writers keep a partition's column in the files too, and there it has its true type.
     gaps = Gaps(files, found.kind, {key: texts.pop(key) for key in stored_names if key in texts})
