@@ -102,6 +102,10 @@ def test_a_file_that_only_the_metadata_knows_is_missed(corpus, tmp_path, name, l
     path.parent.chmod(0o755)
     path.unlink()
     assert places(tools.check(folder)) == [(str(path), "missing")]
+    if name.startswith("petastorm"):
+        (fault,) = tools.check(folder, split="train").faults
+        assert fault.kind == "missing"
+        assert str(path) in fault.problem
 
 
 def test_bad_images_and_bad_text_are_found_by_row(tmp_path):

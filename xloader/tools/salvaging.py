@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from xloader.context import ReadContext
-from xloader.errors import DataError, Error, PathError, StorageError
+from xloader.errors import DataError, Error, MissingShardError, PathError, StorageError
 from xloader.formats.detect import check_contents, detect
 from xloader.formats.parquet import open_parquet
 from xloader.formats.tfrecord import open_tfrecords
@@ -157,7 +157,7 @@ def _open(found: Found, parse: bool, findings: Findings) -> Layout:
     context = Noting(findings, found.files)
     check_contents(found.files, context)
     try:
-        return open_found(found, parse, pa.schema([]), context)
+        return _open_despite_gaps(found, parse, findings, context)
     except Error as error:
         if not findings.add_if_in_metadata(error, found.files):
             raise
@@ -166,3 +166,14 @@ def _open(found: Found, parse: bool, findings: Findings) -> Layout:
         return Layout(None, source, tuple(source.schema.names))
     records = open_tfrecords(found.files, context=context, parse=parse)
     return Layout(None, records, tuple(records.schema.names))
+
+
+def _open_despite_gaps(found: Found, parse: bool, findings: Findings, context: ReadContext) -> Layout:
+    """Metadata that lists a missing file is sound, and still describes the others."""
+    try:
+        return open_found(found, parse, pa.schema([]), context)
+    except MissingShardError as error:
+        if not any(fault.kind == "missing" and fault.file in str(error) for fault in findings.faults):
+            findings.add(found.files[0].store.url(found.files[0].root or ""), error, "missing")
+    picked = [replace(file, globbed=True) for file in found.files]
+    return open_found(replace(found, files=picked), parse, pa.schema([]), context)
