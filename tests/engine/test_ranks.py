@@ -185,7 +185,8 @@ def test_rows_that_no_step_can_lend_to_are_other_ones_in_each_epoch_or_refused(t
     left_out = [set(range(41)).difference(*run[start : start + 10]) for start in range(0, 60, 10)]
     assert {len(rows) for rows in left_out} == {1} and len(set().union(*left_out)) > 3
     near_the_end = dataset.batch(13).state_after(3)
-    for shard in (dataset.shard(0, 4).batch(1), dataset.shard(0, 4).batch(8).resume(near_the_end).repeat()):
+    singles = dataset.shard(0, 4).batch(1)
+    for shard in (singles, singles.take(10), dataset.shard(0, 4).batch(8).resume(near_the_end).repeat()):
         with pytest.raises(xl.UsageError, match=r'too few for 4 ranks.*remainder="pad"'):
             list(shard)
     assert len(list(dataset.shard(0, 4).batch(1).take(3))) == 3

@@ -39,7 +39,7 @@ def _is_shuffled(recipe: Recipe) -> bool:
 
 
 def _reaches_an_epochs_end(schedule: Schedule) -> bool:
-    return schedule.take is None or schedule.repeat is None or schedule.take > (schedule.dealer.steps_from(0) or 0)
+    return schedule.take is None or schedule.repeat is None or schedule.take >= (schedule.dealer.steps_from(0) or 0)
 
 
 def _warn(message: str) -> None:
