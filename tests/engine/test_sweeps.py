@@ -167,3 +167,8 @@ def test_a_scratch_folder_that_cannot_be_written_costs_only_time(folder, tmp_pat
     monkeypatch.setenv("XLOADER_SCRATCH", str(tmp_path / "missing"))
     assert ids(dataset) == expected
     assert not spilled
+
+
+def test_a_memory_beyond_any_machines_holds_all_rows(folder):
+    whole = xl.open(folder, columns=["id"])
+    assert ids(whole.shuffle(memory=1 << 70).batch(50)) == ids(whole.shuffle().batch(50))

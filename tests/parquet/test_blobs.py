@@ -19,7 +19,7 @@ from xloader.errors import DataError
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet import bodies, groups, read_footer
 from xloader.formats.parquet.blobs import holds_blobs
-from xloader.formats.parquet.pages import pages
+from xloader.formats.parquet.pages import CODECS, decompress, pages
 
 
 def written(path, numbers, kind=None, nullable=True, **options):
@@ -153,6 +153,41 @@ def test_a_huge_zstd_page_is_costly_but_is_not_held(tmp_path, images, use_dictio
         assert tracemalloc.get_traced_memory()[1] < images.nbytes * 2 / 3
     finally:
         tracemalloc.stop()
+
+
+def test_no_value_of_a_huge_gzip_page_comes_before_its_checksum(tmp_path, images):
+    values = [*images["image"][:10].to_pylist(), *[bytes(50_000)] * 390]  # Pages that do not shrink may be left plain.
+    path = write(tmp_path / "a.parquet", {"image": values}, compression="gzip", use_dictionary=False)
+    stored, sample = path.read_bytes(), values[3][30_000:30_020]
+    assert stored.count(sample) == 1
+    path.write_bytes(stored.replace(sample, bytes(20)))
+    for stop in (5, 400):
+        with pytest.raises(DataError, match="damaged"):
+            next(source_of(path).read(0, 0, stop, ["image"], ReadContext()))
+
+
+@pytest.mark.parametrize("compression", sorted(name for name, codec in CODECS.items() if codec))
+def test_a_page_must_decompress_to_the_size_that_it_claims(compression):
+    body = bytes(range(250)) * 4
+    stored = pa.compress(body, CODECS[compression])
+    assert decompress(stored, 1000, compression).to_pybytes() == body
+    for size in (999, 1001):
+        with pytest.raises((pa.ArrowInvalid, OSError)):
+            decompress(stored, size, compression)
+
+
+@pytest.mark.parametrize(("compression", "has_index"), [("snappy", False), ("zstd", True), ("lz4", False)])
+def test_a_run_of_long_lists_does_not_swell_a_chunk(tmp_path, compression, has_index):
+    lengths = np.full(60_000, 10)
+    lengths[30_000:30_040] = 250_000
+    items = np.random.default_rng(0).random(lengths.sum(), "f4")
+    table = pa.table({"x": pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), items)})
+    layout = {"compression": compression, "write_page_index": has_index, "row_group_size": 60_000}
+    source = source_of(write(tmp_path / "a.parquet", table, use_dictionary=False, **layout))
+    for ranges in ([(0, 60_000)], [(29_990, 30_010), (30_012, 31_000)]):
+        chunks = list(source.read_ranges(0, np.array(ranges), ["x"], ReadContext()))
+        assert pa.Table.from_batches(chunks).equals(rows_of(table, ranges))
+        assert max(chunk.nbytes for chunk in chunks) < 3 * CHUNK_BYTES
 
 
 def test_snappy_that_copies_from_an_earlier_block_is_not_cut_there(tmp_path):

@@ -23,7 +23,7 @@ def test_the_native_reader_alone_gives_what_arrow_gives(tmp_path, seed):
         assert read_natively(path, rng.choice([37, 2048, 10_000])).equals(pq.ParquetFile(path).read())
 
 
-@pytest.mark.parametrize("compression", ["zstd", "gzip", "lz4", "brotli"])
+@pytest.mark.parametrize("compression", ["zstd", "gzip", "brotli"])
 def test_other_codecs_give_what_arrow_gives(tmp_path, monkeypatch, compression):
     monkeypatch.setattr(numbers, "_PAGE_WORTH_A_CALL", 0)
     for rng in map(random.Random, range(40)):

@@ -23,6 +23,8 @@ from xloader.workers import NETWORK_WAITERS, Workers
 
 _LONG_ROW_BYTES = 4 << 10  # Longer bytes are best copied straight into their objects, which needs no GIL.
 
+_MOST_RESERVED_BYTES = 1 << 48  # A row count is only a claim.
+
 
 def placement_of(recipe: Recipe) -> Placement:
     return ALONE if recipe.shard is None else require_placement(recipe.shard.job)
@@ -102,8 +104,12 @@ class Pipeline:
     def shuffle_space(self) -> Scratch:
         """The scratch file and the windows' memory outlast a pass, since both are slow to fill when new."""
         if self._reservation is None:
-            inputs = zip(self.recipe.inputs, memories_of(self.recipe), strict=True)
-            self._reservation = Reservation(sum(memory for source, memory in inputs if source.seed is not None))
+            sizes = [
+                min(memory, 2 * source.selection.rows * source.selection.footprint(source.columns).row_bytes)
+                for source, memory in zip(self.recipe.inputs, memories_of(self.recipe), strict=True)
+                if source.seed is not None
+            ]
+            self._reservation = Reservation(min(sum(sizes), _MOST_RESERVED_BYTES))
         if self._scratch is None or self._scratch.process != os.getpid():
             self._scratch = Scratch()
         return self._scratch

@@ -107,9 +107,18 @@ class PlainPage:
     def in_parts(self, rows: Integers | None = None) -> Iterator[Values]:
         """As `values`. A streamed page comes a part at a time, unless all of it must first prove to be sound."""
         context = self._fetcher.context
-        if self.is_streamed and not (context.max_errors or (context.verify and self._page.checksum is not None)):
+        has_checksum = context.verify and self._page.checksum is not None
+        if self.is_streamed and not (context.max_errors or has_checksum or self._ends_in_a_checksum()):
             return self._stream(rows, LARGE_PAGE // 2)
         return iter([self.values(rows)])
+
+    def _ends_in_a_checksum(self) -> bool:
+        """Whether the codec has one that is to be verified. That of zstd is optional: a bit in the frame tells."""
+        if not self._fetcher.context.verify or self._compression == "BROTLI":
+            return False
+        return self._compression == "GZIP" or any(
+            bits & 4 for bits in self._fetcher.peek(5, self._page.start + self._apart)[4:]
+        )
 
     def _hold(self) -> Values:
         stored_levels, body = load_page(self._fetcher, self._page, self._compression, bool(self._highest))
@@ -160,7 +169,7 @@ class PlainPage:
         return _Places(table, bounds.copy(), None if levels is None else levels.copy())
 
     def _stream(self, rows: Integers | None, part_bytes: int | None) -> Iterator[Values]:
-        stored = _Checked(self._fetcher, self._page)
+        reads_to_end, stored = self._ends_in_a_checksum(), _Checked(self._fetcher, self._page)
         stored_levels = stored.read(self._apart).to_pybytes()
         stream = _Decompressed(stored, STREAM_CODECS[self._compression], self._page.size - self._apart)
         if self._highest and not self._page.level_sizes:
@@ -176,6 +185,8 @@ class PlainPage:
                 wanted, own_levels = (np.cumsum(is_value) - 1)[part[is_value[part]]], levels[part]
             found = stream.values(wanted, value_bytes)
             if not len(part) or part[-1] == rows[-1]:
+                if reads_to_end:
+                    stream.skip_to(count)
                 if stream.passed == count:
                     stream.finish()
                 stored.finish()
@@ -230,9 +241,7 @@ class _Decompressed:
         """`numbers` ascend, from `passed` on."""
         data, ends = np.empty(usual_bytes * len(numbers), np.uint8), [0]
         for number in numbers.tolist():
-            check_stopped()
-            for _ in range(number - self.passed):
-                self.skip(self.length())
+            self.skip_to(number)
             ends.append(ends[-1] + self.length())
             if ends[-1] > len(data):
                 data.resize(min(self._size, ends[-1] * 5 // 4), refcheck=False)
@@ -240,6 +249,12 @@ class _Decompressed:
             self.passed = number + 1
         bounds = np.array(ends, np.int64)
         return Values(partial(join_ranges, data), bounds[:-1], np.diff(bounds), None, ends[-1])
+
+    def skip_to(self, number: int) -> None:
+        check_stopped()
+        for _ in range(number - self.passed):
+            self.skip(self.length())
+        self.passed = number
 
     def length(self) -> int:
         if (length := int.from_bytes(self.read(4), "little")) > self._left:

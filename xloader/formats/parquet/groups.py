@@ -17,9 +17,9 @@ from xloader.formats.parquet.general import ArrowReader, arrow_readers
 from xloader.formats.parquet.guard import guard
 from xloader.formats.parquet.leaves import fields_to, join_leaves
 from xloader.formats.parquet.numbers import NumberReader, forms_of
-from xloader.formats.parquet.outliers import longest_entry, most_value_bytes
+from xloader.formats.parquet.outliers import longest_entry, most_value_bytes, uneven_lists
 from xloader.formats.parquet.pagemap import PageMap, PageRuns, map_pages
-from xloader.formats.parquet.ranges import after, row_count
+from xloader.formats.parquet.ranges import after, clip, row_count
 from xloader.waiting import check_stopped
 
 Batches = Generator[pa.RecordBatch, None, None]
@@ -108,12 +108,15 @@ class _Decoder:
         self._step = -(-rows // max(1, round(decoded / self._chunk_bytes)))
 
         maps = {} if row_count(ranges) == rows else _maps_worth_having(fetcher, footer, group, chunks)
+        room = MAX_SWELLING * self._chunk_bytes
+        uneven = (uneven_lists(fetcher, footer, group, *each, self._step, room) for each in chunks.items())
+        self._uneven = list(filter(None, uneven))
         while True:
             runs = {leaf: _runs(footer, leaf, chunks[leaf], maps.get(leaf), ranges, rows) for leaf in others}
             if not fetcher.file.remote or _scattered_bytes(runs.values()) <= MAX_SCATTERED_BYTES:
                 break
             ranges = ranges[: len(ranges) // 2]
-        self.rows_left = row_count(ranges)
+        self._ranges, self.rows_left = ranges, row_count(ranges)
         fetcher.announce([span for one in runs.values() for span in one.all_spans])
         guard(fetcher, footer, group, chunks, runs, maps, unbounded=set(others).difference(blobs))
         for leaf in set(others).difference(blobs):
@@ -133,6 +136,10 @@ class _Decoder:
 
     def read(self) -> pa.RecordBatch:
         count = self.rows_left if self.rows_left <= self._step * 5 // 4 else self._step
+        if self._uneven:
+            rest = after(self._ranges, row_count(self._ranges) - self.rows_left)
+            stop = min(lists.stop_within(int(rest[0, 0]), 2 * self._chunk_bytes) for lists in self._uneven)
+            count = min(count, row_count(clip(rest, 0, stop)))
         for blob in self._blobs:
             count = blob.fit(count, self._chunk_bytes * 5 // 4)
         for reader in self._arrow:

@@ -18,7 +18,7 @@ from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer
 from xloader.formats.parquet.pagemap import PageMap
-from xloader.formats.parquet.pages import CODECS, HUGE_PAGE, SEEKABLE_CODECS, decompress, pages
+from xloader.formats.parquet.pages import HUGE_PAGE, SEEKABLE_CODECS, STREAM_CODECS, decompress, pages
 from xloader.formats.unify import convert
 from xloader.limits import limits
 
@@ -56,7 +56,7 @@ def forms_of(fetcher: Fetcher, footer: Footer, chunks: Mapping[int, Chunk]) -> d
 
 def _has_large_pages(fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk) -> bool:
     """One page stands for all that its writer made of the leaf."""
-    if chunk.compression not in CODECS or chunk.total_uncompressed_size < _PAGE_WORTH_A_CALL:
+    if chunk.compression not in STREAM_CODECS or chunk.total_uncompressed_size < _PAGE_WORTH_A_CALL:
         return False
     if leaf not in footer.page_sizes:
         footer.page_sizes[leaf] = next((page.size for page in pages(fetcher.peek, chunk) if page.values), 0)

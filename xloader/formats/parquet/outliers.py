@@ -1,15 +1,22 @@
-"""Finds a dictionary's longest entry. A few bytes of indices can repeat it so often that a chunk takes gigabytes."""
+"""Finds what can make some rows far larger than the average: a dictionary's longest entry, and a run of long lists."""
+
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xloader._native import pages as native
 from xloader.formats.parquet.cache import SizedCache
 from xloader.formats.parquet.chunks import Chunk
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
+from xloader.formats.parquet.pagemap import map_pages, walk_headers
 from xloader.formats.parquet.pages import page_at, unpack
 
 _longest: SizedCache[int] = SizedCache(8 << 20, lambda _: 0)
+_item_bytes: SizedCache[NDArray[np.float64]] = SizedCache(8 << 20, lambda found: found.nbytes)
+_ITEM_BYTES = 8
 
 
 def most_value_bytes(chunk: Chunk) -> int:
@@ -20,7 +27,10 @@ def most_value_bytes(chunk: Chunk) -> int:
 
 
 def longest_entry(fetcher: Fetcher, footer: Footer, chunk: Chunk) -> int:
-    """0 if the chunk has no dictionary, or a damaged one, which its read reports."""
+    """0 if the chunk has no dictionary, or a damaged one, which its read reports.
+
+    A few bytes of indices can repeat it so often that a chunk takes gigabytes.
+    """
 
     def measure() -> int:
         page = page_at(fetcher.peek, *chunk.span)
@@ -35,3 +45,37 @@ def longest_entry(fetcher: Fetcher, footer: Footer, chunk: Chunk) -> int:
             return 0
 
     return _longest.get((footer.key, chunk.span), measure)
+
+
+@dataclass(frozen=True)
+class ListSizes:
+    """For each page of a chunk of lists, and for its end: the rows before it, and about how many bytes they take."""
+
+    rows: NDArray[np.int64]
+    sizes: NDArray[np.float64]
+
+    def stop_within(self, row: int, size: int) -> int:
+        """Where a read from `row` must stop to take about `size` bytes at most. It gets one row at least."""
+        return max(row + 1, int(np.interp(np.interp(row, self.rows, self.sizes) + size, self.sizes, self.rows)))
+
+
+def uneven_lists(
+    fetcher: Fetcher, footer: Footer, group: int, leaf: int, chunk: Chunk, step: int, room: int
+) -> ListSizes | None:
+    """`None` unless some `step` rows are known to take more than `room` bytes."""
+    most = max(chunk.total_uncompressed_size, chunk.num_values * _ITEM_BYTES)
+    if not footer.columns[leaf].max_repetition_level or most <= room:
+        return None
+    if (mapped := map_pages(fetcher, footer, group, {leaf: chunk}).get(leaf)) is None:
+        return None
+    starts, rows, _ = mapped.table
+
+    def measure() -> NDArray[np.float64]:
+        sizes = np.diff(starts) * (chunk.total_uncompressed_size / max(1, chunk.total_compressed_size))
+        with suppress(ValueError):  # The read reports damage.
+            if fetcher.descriptor is not None:
+                sizes = np.maximum(sizes, walk_headers(fetcher, chunk)[1] * _ITEM_BYTES)
+        return np.append(0.0, sizes.cumsum())
+
+    sizes = _item_bytes.get((footer.key, chunk.span, fetcher.context.verify), measure)
+    return ListSizes(rows, sizes) if (np.interp(rows + step, rows, sizes) - sizes).max() > room else None

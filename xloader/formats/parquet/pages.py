@@ -134,8 +134,34 @@ def decompress(stored: pa.Buffer, size: int, compression: str) -> pa.Buffer:
     if not (codec := CODECS[compression]) or size <= 0:
         return stored
     if compression == "LZ4_HADOOP" and (frames := _hadoop_frames(stored, size)):
-        return pa.py_buffer(b"".join(pa.decompress(*frame, codec) for frame in frames))
-    return pa.decompress(stored, size, codec, memory_pool=pa.system_memory_pool() if size > HUGE_PAGE else None)
+        return pa.py_buffer(b"".join(_decompress_exactly(*frame, codec) for frame in frames))
+    return _decompress_exactly(stored, size, codec)
+
+
+def _decompress_exactly(stored: pa.Buffer, size: int, codec: str) -> pa.Buffer:
+    """Only for zstd does `pa.decompress` notice output that ends early. The rest of its buffer is then stale memory."""
+    pool = pa.system_memory_pool() if size > HUGE_PAGE else None
+    if codec in ("gzip", "brotli"):
+        stream = pa.CompressedInputStream(stored, codec)
+        body = pa.allocate_buffer(size, pool)
+        is_exact = stream.readinto(body) == size and not stream.read(1)
+    else:
+        if codec == "lz4_raw":  # It states no length, but fails where it has no room.
+            is_exact = not _fits(stored, size - 1, codec, pool)
+        else:
+            is_exact = codec == "zstd" or Thrift(stored[:5].to_pybytes()).unsigned() == size
+        body = pa.decompress(stored, size, codec, memory_pool=pool)
+    if not is_exact:
+        raise pa.ArrowInvalid(f"a page does not decompress to the {size:,} bytes that it claims")
+    return body
+
+
+def _fits(stored: pa.Buffer, size: int, codec: str, pool: pa.MemoryPool | None) -> bool:
+    try:
+        pa.decompress(stored, size, codec, memory_pool=pool)
+    except OSError:
+        return False
+    return True
 
 
 def _hadoop_frames(stored: pa.Buffer, size: int) -> list[tuple[pa.Buffer, int]]:
