@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 NATIVE = ROOT / "xloader" / "_native"
 BUILD = ROOT / "build" / "sanitized"
-MODULES = ("footer", "padding", "pages", "records", "rows")
+MODULES = ("rows", "footer", "padding", "pages", "records")  # The first has the pool that the others adopt.
 COMPILER = os.environ.get("CXX", "g++")
 SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 

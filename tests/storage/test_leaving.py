@@ -9,7 +9,7 @@ import pytest
 from support.sources import write
 
 import xloader as xl
-from xloader.engine import pipeline
+from xloader.engine import reading
 from xloader.formats.parquet import groups, source
 from xloader.storage import blocks, downloads
 
@@ -22,7 +22,7 @@ def spools(monkeypatch):
     monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
     monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
     monkeypatch.setattr(source, "CHUNK_BYTES", 40_000)
-    monkeypatch.setattr(pipeline, "_READ_TASK_BYTES", 10_000)
+    monkeypatch.setattr(reading, "_TASK_BYTES", 10_000)
     made, make = [], tempfile.TemporaryFile
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: made.append(make(**options)) or made[-1])
     gc.disable()
@@ -39,8 +39,8 @@ def dataset(web, tmp_path):
     return xl.open(web.url("a")).shuffle(0, memory="1MB").batch(5).options(threads=1)
 
 
-def test_after_a_break(dataset, spools):
-    for _ in dataset:
+def test_after_a_break(dataset, web, spools):
+    for _ in xl.open(web.url("a")).batch(5).options(threads=1):  # A shuffle would have finished its reads by now.
         assert not all(spool.closed for spool in spools)
         break
     assert all(spool.closed for spool in spools)

@@ -21,8 +21,8 @@ from xloader.context import ReadContext
 from xloader.formats.tfrecord import catalog, index, progress, write_index
 from xloader.formats.tfrecord.features import Trait
 from xloader.formats.tfrecord.outline import Outline
-from xloader.selection import Selection
 from xloader.storage import resolve
+from xloader.stretches import block_stride
 from xloader.storage.locate import locate
 
 ROWS = [{"id": row, "text": bytes(row % 400)} for row in range(600)]
@@ -176,7 +176,7 @@ def test_the_plan_cuts_where_the_index_has_marks(tmp_path, rows, size):
         tmp_path / "a", [{"text": bytes(size)}] * min(rows, 200 if size > 700 else rows), crc=records.crc32c
     )
     outline = catalog.walk_file(resolve(path)[0], ReadContext(), False, 16 << 10, lambda count: None)
-    assert Selection.everything(open_source(path))._stride(0) % outline.stride == 0
+    assert block_stride(open_source(path), 0) % outline.stride == 0
 
 
 def test_damage_is_never_indexed(data):

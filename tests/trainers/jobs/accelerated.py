@@ -36,7 +36,8 @@ for batch in accelerator.prepare(shuffled.shard().batch(7, remainder="pad").to_t
 
 # Accelerator itself refuses tensor parallelism on CPUs, so its state is given the configuration.
 for name in ("tp_size", "cp_size"):
-    accelerator.state.parallelism_config = ParallelismConfig(**{name: 2})
+    accelerator.state.parallelism_config = config = ParallelismConfig(**{name: 2})
+    accelerator.state.device_mesh = config.build_device_mesh("cpu")
     loaders = accelerator.prepare(train.to_torch(), shuffled.batch(4).to_torch())
     report[name] = [[batch["id"].tolist() for batch in loader] for loader in loaders]
 (out / f"{accelerator.process_index}.json").write_text(json.dumps(report))

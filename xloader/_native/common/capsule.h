@@ -20,7 +20,8 @@ inline nanobind::capsule to_capsule(Column&& batch) {
 
 // Call it before the first Buffer. With one pool, what a reader frees serves a window or a batch.
 inline void adopt_pool() {
-  nanobind::capsule pool = nanobind::module_::import_("xloader._native.rows").attr("pool");
+  // The package imports that module first.
+  nanobind::capsule pool = nanobind::borrow(PyImport_GetModuleDict())["xloader._native.rows"].attr("pool");
   Pool::shared = static_cast<Pool*>(pool.data());
 }
 
