@@ -23,6 +23,7 @@ from xloader.formats.parquet.ranges import clip, row_count, rows_in
 from xloader.waiting import check_stopped
 
 _TYPES = (pa.binary(), pa.string(), pa.large_binary(), pa.large_string())
+_PART_WORTH_A_CHUNK = 3 << 19  # Joining it to the next would cost more than a chunk of its own.
 
 
 def suits_blob_reader(footer: Footer, leaf: int, chunk: Chunk) -> bool:
@@ -64,6 +65,8 @@ class BlobReader:
             ends = np.cumsum(self._ready[number].sizes[: count - rows])
             rows += min(len(ends), int(ends.searchsorted(size)) + 1)
             size, number = size - int(ends[-1]), number + 1
+            if number == 1 and ends[-1] >= _PART_WORTH_A_CHUNK:
+                break
         return rows
 
     def read(self, count: int) -> pa.RecordBatch:
