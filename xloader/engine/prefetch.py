@@ -1,5 +1,6 @@
 """Keeps the batches that are made ahead within a number of bytes."""
 
+from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ _DEFAULT_BYTES = 128 << 20
 _MIN_TASKS = 2  # One is handed over while the next is made.
 _MIN_BUNDLES = 16  # In the limit, so that a smaller limit gives smaller bundles before it gives idle threads.
 _DECAY = 0.9  # Of the expected size, for each smaller task.
-_SAMPLED_OBJECTS = 256
+_SAMPLED_OBJECTS = 128
 _OBJECT_BYTES = 56
 
 
@@ -54,7 +55,7 @@ def size_of(value: Any) -> int:
         if not value.dtype.hasobject or not value.size:
             return value.nbytes
         sample = value.reshape(-1)[:: -(-value.size // _SAMPLED_OBJECTS)]
-        lengths = sum(len(item) for item in sample if isinstance(item, str | bytes))
+        lengths = sum(map(length_hint, sample.tolist()))
         return lengths * value.size // len(sample) + _OBJECT_BYTES * value.size
     if isinstance(value, dict):
         return sum(map(size_of, value.values()))

@@ -25,6 +25,7 @@ Column Assembler::read(const RowRanges& ranges) {
     if (start != row_) go_to(start);
     spec_.is_list ? read_lists(stop - start, outer, items) : read_flat(stop - start, items);
     row_ = stop;
+    settle();
   }
   require(row_ < group_rows_ || !has_levels());
   Column column = items.level.finish();
@@ -39,6 +40,7 @@ Column Assembler::read(const RowRanges& ranges) {
 
 bool Assembler::has_levels() {
   if (next_ == end_) {
+    if (pager_.is_at_page_end()) settle();
     next_ = 0;
     end_ = pager_.read_levels(repetitions_, definitions_, kBlock);
     uint8_t lowest = spec_.value_level();
@@ -102,6 +104,13 @@ void Assembler::read_lists(size_t rows, Level& lists, Items& items) {
   }
 }
 
+void Assembler::settle() {
+  size_t count = std::exchange(owed_, 0);
+  if (!count) return;
+  if (spec_.stored_width == 4) return pager_.read_values(static_cast<uint32_t*>(owed_end_) - count, count);
+  pager_.read_values(static_cast<uint64_t*>(owed_end_) - count, count);
+}
+
 void Assembler::take_items(size_t stop, Items& items) {
   spec_.stored_width == 4 ? take_values<uint32_t>(stop, items) : take_values<uint64_t>(stop, items);
   next_ = stop;
@@ -110,9 +119,10 @@ void Assembler::take_items(size_t stop, Items& items) {
 template <typename T>
 void Assembler::take_values(size_t stop, Items& items) {
   size_t count = stop - next_;
+  if (!all_are_values_) settle();
   T* out = reinterpret_cast<T*>(items.values.extend(count * sizeof(T)));
   if (all_are_values_) {
-    pager_.read_values(out, count);
+    owed_ += count, owed_end_ = out + count;
     return items.level.add(count);
   }
   const uint8_t *levels = definitions_ + next_, value_level = spec_.value_level();

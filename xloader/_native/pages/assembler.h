@@ -29,11 +29,15 @@ class Assembler {
   void skip_items(size_t stop);
   void read_flat(size_t rows, Items& items);
   void read_lists(size_t rows, Level& lists, Items& items);
+  void settle();
   void take_items(size_t stop, Items& items);
   template <typename T>
   void take_values(size_t stop, Items& items);
 
   Pager pager_;
+  // Values that have their room but are not read yet. One long read can go from the file straight there.
+  size_t owed_ = 0;
+  void* owed_end_ = nullptr;
   ChunkSpec spec_;
   size_t group_rows_, row_ = 0;
   uint8_t repetitions_[kBlock], definitions_[kBlock];

@@ -29,7 +29,7 @@ Pager::Pager(Input::Read read, const ChunkSpec& spec, PageMap map, const RowRang
       left_in_chunk_(spec.levels) {}
 
 Pager::SparsePage::SparsePage(SeekTable made, const Input::Read& read)
-    : table(std::move(made)), reader(table, read, kPieceBytes) {}
+    : table(std::move(made)), reader(table, read, kPieceBytes / 4) {}
 
 std::optional<size_t> Pager::jump_towards(size_t row) {
   if (!map_ || map_.page_of(row) < next_page_) return std::nullopt;
@@ -83,7 +83,8 @@ void Pager::turn_mapped_page() {
   auto first_row = static_cast<size_t>(map_.first_rows[page]), end_row = static_cast<size_t>(map_.first_rows[page + 1]);
   require(spec_.start <= start && start < stop && stop <= spec_.stop);
   auto size = static_cast<size_t>(stop - start);
-  bool is_little_wanted = size >= kSmallestSparse && 2 * rows_between(wanted_, first_row, end_row) < end_row - first_row;
+  size_t wanted_rows = rows_between(wanted_, first_row, end_row);
+  bool is_little_wanted = size >= kSmallestSparse && 4 * wanted_rows < 3 * (end_row - first_row);
   sparse_.reset();
   input_ = Input(read_, true, start, stop, is_little_wanted ? kLongestHeader : size);
   PageHeader header = take_header(input_, stop);

@@ -35,8 +35,10 @@ class Pager {
   // Whether the row that was read last may have more levels.
   bool may_continue() const { return left_in_page_ || !map_ || map_.continues[next_page_]; }
 
+  bool is_at_page_end() const { return !left_in_page_; }
+
   // Reads up to `most` levels of one page, and returns how many: 0 at the chunk's end.
-  // The values of the levels before must have been read or skipped.
+  // At a page's end, its values must have been read or skipped.
   size_t read_levels(uint8_t* repetitions, uint8_t* definitions, size_t most);
 
   template <typename T>

@@ -25,6 +25,7 @@ _OTHER_CODEC_COST = 3
 _ARROW_VALUE_COST = 8
 _CALL_COST, _LEAF_COST, _ARROW_LEAF_COST = 200_000, 10_000, 100_000
 _SEEK_COST = 128 << 10  # Of entering a page at any byte: two of Snappy's blocks.
+_LITERAL_SEEK_COST = 32 << 10  # If the page has barely shrunk: its blocks are read where they lie.
 _REQUEST_BYTES = 1 << 20
 _SPARSE_PAGE = 256 << 10  # As in _native/pages/pager.cpp.
 _SAMPLED_LEAVES = 64
@@ -154,8 +155,7 @@ def _leaf_costs(
         huge = max(largest, held_dictionary) > LARGE_PAGE
         if huge and is_local and chunk.compression in SEEKABLE_CODECS:
             is_shrunk = stored < BARELY_SHRUNK * size
-            # Otherwise its blocks are mostly literals, which are read where they lie.
-            page, dictionary = min(page, _SEEK_COST if is_shrunk else _SEEK_COST // 4), min(dictionary, _SEEK_COST)
+            page, dictionary = min(page, _SEEK_COST if is_shrunk else _LITERAL_SEEK_COST), min(dictionary, _SEEK_COST)
             held *= is_shrunk  # Such a page is held if all of it is wanted.
         elif huge and chunk.compression in STREAM_CODECS:  # As far as the last value wanted, and only those are kept.
             held = max(largest, held_dictionary) + 2 * CHUNK_BYTES
@@ -167,7 +167,7 @@ def _leaf_costs(
         and size * pages.typical >= _SPARSE_PAGE
         and stored >= BARELY_SHRUNK * size
     ):
-        page = page * pages.indexed + (_SEEK_COST + decoding * pages.typical / 8) * (1 - pages.indexed)
+        page = page * pages.indexed + (_LITERAL_SEEK_COST + decoding * pages.typical / 16) * (1 - pages.indexed)
     entry = dictionary * pages.indexed + (_LEAF_COST if is_native else _ARROW_LEAF_COST)
     if page >= 0.99 * whole * (1 - pages.dictionary):  # All ranges are in one page.
         entry, page = entry + page, 0
