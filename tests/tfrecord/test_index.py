@@ -22,8 +22,8 @@ from xloader.formats.tfrecord import catalog, index, progress, write_index
 from xloader.formats.tfrecord.features import Trait
 from xloader.formats.tfrecord.outline import Outline
 from xloader.storage import resolve
-from xloader.stretches import block_stride
 from xloader.storage.locate import locate
+from xloader.stretches import block_stride
 
 ROWS = [{"id": row, "text": bytes(row % 400)} for row in range(600)]
 SCHEMA = pa.schema({"id": pa.int64(), "text": pa.binary()})
