@@ -9,7 +9,7 @@ import pytest
 from support.sources import write
 
 import xloader as xl
-from xloader.engine import reading
+from xloader.engine import reading, supply
 from xloader.formats.parquet import groups, source
 from xloader.storage import blocks, downloads
 
@@ -39,7 +39,8 @@ def dataset(web, tmp_path):
     return xl.open(web.url("a")).shuffle(0, memory="1MB").batch(5).options(threads=1)
 
 
-def test_after_a_break(dataset, web, spools):
+def test_after_a_break(dataset, web, spools, monkeypatch):
+    monkeypatch.setattr(supply, "_FORWARD_WINDOW_BYTES", 50_000)  # So that reading ahead ends within a row group.
     for _ in xl.open(web.url("a")).batch(5).options(threads=1):  # A shuffle would have finished its reads by now.
         assert not all(spool.closed for spool in spools)
         break
