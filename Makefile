@@ -36,6 +36,7 @@ test-petastorm: $(VENV)/group-test
 lint: $(VENV)/group-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 demo: $(VENV)/group-demo

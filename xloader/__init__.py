@@ -1,7 +1,10 @@
 """One data loader for TFRecord and Parquet files, into TensorFlow and PyTorch."""
 
+from xloader.api.dataset import Dataset
+from xloader.api.mix import mix
+from xloader.api.open import open
 from xloader.codecs import Array, Image, Pad
-from xloader.dataset import Dataset
+from xloader.columns.values import Ragged
 from xloader.engine.loader import Loader
 from xloader.errors import (
     DataError,
@@ -15,8 +18,6 @@ from xloader.errors import (
     UsageError,
 )
 from xloader.limits import limits
-from xloader.sources import mix, open
-from xloader.values import Ragged
 
 __version__ = "0.1.0"
 

@@ -5,9 +5,9 @@
 
 from dataclasses import dataclass
 
-from xloader.arguments import parse_size, whole_number
+from xloader.utils.arguments import parse_size, whole_number
 
-_MOST = 2**63 - 1  # The extension takes no more.
+_MAX_VALUE = 2**63 - 1  # The extension takes no more.
 
 
 @dataclass(slots=True)
@@ -25,8 +25,8 @@ class Limits:
         if name.endswith("_bytes") and isinstance(value, str):
             value = parse_size(value, shown)
         elif isinstance(value, float) and value > 0:
-            value = int(min(value, _MOST))
-        object.__setattr__(self, name, min(whole_number(value, shown, least=0), _MOST))
+            value = int(min(value, _MAX_VALUE))
+        object.__setattr__(self, name, min(whole_number(value, shown, minimum=0), _MAX_VALUE))
 
     def refusal(self, name: str) -> str:
         """Ends a message that began with what was found, as in f"{place} claims {size:,} bytes, {refusal}"."""

@@ -7,9 +7,9 @@ from benchmarks import process
 from benchmarks.contenders.job import Job
 from benchmarks.contenders.xloader import dataset
 from benchmarks.probes import Pipeline, Result
-from xloader.plan.shuffle import DEFAULT_MEMORY, Shuffle
-from xloader.plan.steps import Dealer
-from xloader.ranges import lengths_of
+from xloader.plan.sharding import StepSharder
+from xloader.plan.shuffle import DEFAULT_MEMORY, ShuffleSpec
+from xloader.utils.ranges import lengths_of
 
 LATE = 0.9
 FILES, ROWS_IN_A_FILE, ROW_BYTES = 100_000, 100_000, 256
@@ -39,13 +39,13 @@ def planning(job: Job, pipeline: Pipeline, scale: float) -> Result:
     """From row counts alone to the shuffled window that holds one rank's step late in an epoch. Reads no file."""
     imported, started = process.resident_mib(), perf_counter()
     files = max(100, round(FILES * scale))
-    rows, shuffle = files * ROWS_IN_A_FILE, Shuffle.fitted(0, None, DEFAULT_MEMORY, ROW_BYTES)
+    rows, shuffle = files * ROWS_IN_A_FILE, ShuffleSpec.fitted(0, None, DEFAULT_MEMORY, ROW_BYTES)
 
-    dealer = Dealer(rows, job.workload.batch, "keep", RANK, RANKS)
-    [span] = dealer.share(int(LATE * rows) // dealer.step_rows * dealer.step_rows, RANKS).spans
-    lane = shuffle.lane(rows, epoch=3, lane=span.lane, lanes=RANKS)
-    window = lane.window_of(span.start)
-    assert lengths_of(lane.pieces(window, window + 1).ranges).sum() == len(lane.shuffle(window))
+    sharder = StepSharder(rows, job.workload.batch, "keep", RANK, RANKS)
+    [lane_range] = sharder.rank_rows(int(LATE * rows) // sharder.step_rows * sharder.step_rows, RANKS).lane_ranges
+    lane = shuffle.lane(rows, epoch=3, lane=lane_range.lane, lanes=RANKS)
+    window = lane.window_of(lane_range.start)
+    assert lengths_of(lane.blocks(window, window + 1).ranges).sum() == len(lane.shuffle(window))
     return {
         "seconds": perf_counter() - started,
         "peak_mib": process.peak_mib() - imported,

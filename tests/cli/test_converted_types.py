@@ -16,11 +16,11 @@ from support.tfrecords import write_examples
 
 import xloader as xl
 from xloader import tools
+from xloader.columns.values import map_leaves
+from xloader.formats.tfrecord.example_encoding import spelling_of
 from xloader.layouts.base import Declaration
 from xloader.layouts.converted import Manifest
-from xloader.layouts.spelling import spelling_of
 from xloader.tools.writing import WRITERS
-from xloader.values import map_leaves
 
 GOLDEN = Path(__file__).parent / "golden"
 FORMATS = ["parquet", "tfrecord"]

@@ -3,8 +3,8 @@ import pytest
 from support.decoding import decode, encode, scene
 
 from xloader.codecs import Image
+from xloader.columns.values import Ragged
 from xloader.errors import UsageError
-from xloader.values import Ragged
 
 BOX = [40, 20, 100, 70]  # xyxy, on an image 100 high and 160 wide
 

@@ -12,10 +12,10 @@ import pytest
 import tifffile
 from support.decoding import decode, deep_png, encode, scene
 
-from xloader import waiting
 from xloader.codecs import BadRowError, Image
 from xloader.errors import MissingExtraError, SchemaError
 from xloader.limits import limits
+from xloader.runtime import blocking
 
 PIXELS = scene(96, 64)
 JPEG, PNG = encode(PIXELS, "JPEG", quality=95), encode(PIXELS)
@@ -148,8 +148,8 @@ def test_threads_share_a_codec(each_build):
 def test_a_stopped_worker_gives_up():
     stopped = threading.Event()
     stopped.set()
-    with ThreadPoolExecutor(1, initializer=waiting.enrol, initargs=(None, stopped)) as pool:
-        assert isinstance(pool.submit(decode, SMALL, [JPEG]).exception(), waiting.StoppedError)
+    with ThreadPoolExecutor(1, initializer=blocking.register_thread, initargs=(None, stopped)) as pool:
+        assert isinstance(pool.submit(decode, SMALL, [JPEG]).exception(), blocking.StoppedError)
 
 
 def test_decoders_do_not_clash_with_tensorflow_s():

@@ -64,7 +64,7 @@ def test_packing_a_window_changes_no_batch(tmp_path_factory, columns, rows, memo
         reject()
     dataset, batches = xl.open(path).shuffle(memory=memory).batch(37, remainder="pad"), []
     for packs in (False, True):
-        with mock.patch("xloader.engine.supply.pays_to_pack", return_value=packs):
+        with mock.patch("xloader.engine.read.reader.pays_to_pack", return_value=packs):
             batches.append(list(dataset.to_arrow()))
     assert batches[0] == batches[1]
 

@@ -12,9 +12,9 @@ from support.numbered import steps
 
 import xloader as xl
 from xloader.plan.keys import key_for, row_keys
-from xloader.plan.order1 import BlockShuffle, Extents
-from xloader.plan.shuffle import DEFAULT_MEMORY, Shuffle
-from xloader.ranges import counting_up, lengths_of
+from xloader.plan.order1 import Order1Shuffle
+from xloader.plan.shuffle import DEFAULT_MEMORY, ShuffleSpec
+from xloader.utils.ranges import counting_up, lengths_of
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -131,16 +131,16 @@ def test_each_source_of_a_mix_finishes_its_lap_of_order_1(world):
 
 def test_the_plans_at_scale_and_the_keys_of_crops():
     rows = np.full(1000, 1_000_000)
-    lane = BlockShuffle(7, 133152, 8).lane(Extents(rows, 0 * rows, 0 * rows + 256), 3, 17, 64)
-    ranges = lane.pieces(50, 51).ranges
+    lane = Order1Shuffle(7, 133152, 8).lane(np.column_stack([0 * rows, rows]), 0 * rows + 256, 3, 17, 64)
+    ranges = lane.blocks(50, 51).ranges
     assert ranges[9].tolist() == [23397312, 23400219]
     listed = counting_up(ranges[:, 0], lengths_of(ranges))
     assert np.sort(listed)[lane.shuffle(50)[:2]].tolist() == listed[[40075, 4325]].tolist()
 
-    shuffle = Shuffle.fitted(7, None, DEFAULT_MEMORY, 1000)
+    shuffle = ShuffleSpec.fitted(7, None, DEFAULT_MEMORY, 1000)
     found = [shuffle.window_rows, shuffle.places, shuffle.run_rows]
     for lane in (shuffle.lane(10**9, 3, 0, 1), shuffle.lane(10**9, 3, 17, 64)):
-        found += [lane.windows, *lane.pieces(50, 51).ranges[9].tolist(), *lane.shuffle(50)[:2].tolist()]
+        found += [lane.windows, *lane.blocks(50, 51).ranges[9].tolist(), *lane.shuffle(50)[:2].tolist()]
     assert found == [
         332881,
         1024,

@@ -13,8 +13,8 @@ import pytest
 from support.numbered import FORMATS, ids, workers, write_numbered
 
 import xloader as xl
-from xloader.engine import windows
-from xloader.selection import Selection
+from xloader.engine.read import windows
+from xloader.rows.selection import Selection
 
 
 @pytest.fixture(scope="module")
@@ -156,8 +156,8 @@ def test_ctrl_c_ends_a_tensorflow_loop_that_waits_and_no_later_one(folder):
     body = """
 import os, signal, threading, time
 import tensorflow as tf
-from xloader import workers
-workers._JOIN_SECONDS = 0
+from xloader.runtime import threads
+threads._JOIN_SECONDS = 0
 signal.signal(signal.SIGINT, signal.default_int_handler)
 spec = {"id": tf.TensorSpec([None], tf.int64)}
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xloader._native.rows import Packer, Rows, copy, gather
-from xloader.arrays import import_batch
-from xloader.engine.windows import hold
-from xloader.ranges import one_range
+from xloader.columns.arrays import import_batch
+from xloader.engine.read.windows import hold
+from xloader.utils.ranges import one_range
 
 SCHEMA = pa.schema({"i8": "int8", "u16": "uint16", "i32": "int32", "f32": "float32", "u64": "uint64", "i64": "int64"})
 EDGES = [edge + step for bits in (0, 7, 8, 15, 16, 31, 32, 62) for edge in (1 << bits, -1 << bits) for step in (-1, 0)]

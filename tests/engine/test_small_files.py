@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import xloader as xl
-from xloader.engine import reading, windows
+from xloader.engine.read import spec, windows
 
 NARROW = ["id", "a", "b", "c", "d"]
 
@@ -25,13 +25,13 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("packs", [False, True])
 def test_joined_rows_keep_their_values_places_and_losses(folder, packs, monkeypatch):
-    monkeypatch.setattr(reading, "_LEAST_PACKED_BYTES", 0 if packs else 1 << 40)
+    monkeypatch.setattr(spec, "_MIN_PACKED_BYTES", 0 if packs else 1 << 40)
     dataset, held, rows_of = xl.open(folder, max_errors=1).shuffle(1).batch(999), [], windows.Rows
     monkeypatch.setattr(windows, "Rows", lambda capsules: held.append(len(capsules)) or rows_of(capsules))
     joined = pa.Table.from_batches(list(dataset.to_arrow()))
     assert held[-1] <= 15
 
-    monkeypatch.setattr(reading, "_MOST_UNITS_IN_A_READ", 1)
+    monkeypatch.setattr(spec, "_MAX_UNITS_IN_A_READ", 1)
     assert joined.equals(pa.Table.from_batches(list(dataset.to_arrow())))
     assert max(held) == 71
     rows = [row for row in joined.to_pylist() if row["_valid"]]

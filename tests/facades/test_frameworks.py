@@ -12,7 +12,7 @@ from support.numbered import FORMATS, ids, steps, workers, write_numbered
 
 import xloader as xl
 from xloader._native import rows as native
-from xloader.engine import gathering
+from xloader.engine.stages import gather
 
 COLUMNS = {
     "label": lambda row: row % 2,
@@ -55,8 +55,8 @@ def test_every_facade_hands_over_the_memory_of_the_gather(dataset, monkeypatch, 
         gathered.append(import_batch(schema, capsule))
         return gathered[-1]
 
-    import_batch = gathering.import_batch
-    monkeypatch.setattr(gathering, "import_batch", watch)
+    import_batch = gather.import_batch
+    monkeypatch.setattr(gather, "import_batch", watch)
     dataset = dataset.map(dict) if mapped else dataset
     for loader, address in [
         (dataset.to_numpy(), lambda column: column.ctypes.data),
@@ -199,8 +199,8 @@ def test_a_width_that_a_map_shows_only_on_equal_batches_is_not_taken_for_static(
 
 
 def test_the_samples_for_a_map_are_read_once(folder, monkeypatch):
-    gathered, gather = [], gathering.Gatherer.gather
-    monkeypatch.setattr(gathering.Gatherer, "gather", lambda *given: gathered.append(given[3]) or gather(*given))
+    gathered, original = [], gather.Gatherer.gather
+    monkeypatch.setattr(gather.Gatherer, "gather", lambda *given: gathered.append(given[3]) or original(*given))
     xl.open(folder, columns=["tokens"]).decode(tokens=xl.Pad()).batch(8).map(dict).to_tf()
     assert gathered == [8] * 4 + [1] * 8
 

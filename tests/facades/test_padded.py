@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.numbered import ids, write_table
 
 import xloader as xl
-from xloader.engine import direct
+from xloader.engine.stages import fused
 
 FACADES = ["to_numpy", "to_torch", "to_tf"]
 
@@ -56,8 +56,8 @@ def test_batches_match_padding_by_hand(tmp_path_factory, rows, null, lists, dtyp
 
 @pytest.mark.parametrize("facade", FACADES)
 def test_one_very_long_row_does_not_widen_the_steps_beside_it(tmp_path, monkeypatch, facade):
-    made, gather = [], direct.native.gather_padded
-    monkeypatch.setattr(direct.native, "gather_padded", lambda *given: made.append(gather(*given)) or made[-1])
+    made, gather = [], fused.native.gather_padded
+    monkeypatch.setattr(fused.native, "gather_padded", lambda *given: made.append(gather(*given)) or made[-1])
     rows, pad = [[number] * (5000 if number == 7 else 1) for number in range(400)], xl.Pad(lengths="n")
     dataset = opened(tmp_path, rows, pa.list_(pa.int64())).decode(x=pad).batch(2)
     assert_padded_by_hand(getattr(dataset, facade)(), rows, pad, np.int64)

@@ -12,8 +12,8 @@ from support.numbered import write_numbered
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import xloader as xl
+from xloader.columns.values import Ragged
 from xloader.facades.torch.tensors import to_torch
-from xloader.values import Ragged
 
 ROWS = [[row] * (row % 4) for row in range(8)]
 

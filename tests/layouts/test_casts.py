@@ -54,4 +54,4 @@ def test_a_set_that_is_cast_to_its_column_loses_no_row(tmp_path):
 
 def test_another_column_still_rules_out_row_groups(folder):
     condition = (pc.field("real").cast("float32") > 0) & (pc.field("whole") == 300)
-    assert layout_of(folder).source.may_match(condition).tolist() == [row == 3 for row in range(6)]
+    assert layout_of(folder).reader.may_match(condition).tolist() == [row == 3 for row in range(6)]

@@ -20,11 +20,11 @@ def records(request):
 
 
 def names(paths, **options):
-    return [file.name for file in layout_of(paths, **options).source.files]
+    return [file.name for file in layout_of(paths, **options).reader.files]
 
 
 def test_the_content_decides_and_not_the_name(tmp_path, records):
-    assert layout_of(write(tmp_path / "a.tfrecord", {"id": [1]})).source.format == "parquet"
+    assert layout_of(write(tmp_path / "a.tfrecord", {"id": [1]})).reader.format == "parquet"
     (tmp_path / "b.parquet").write_bytes(gzip.compress(records))
     assert column_of(tmp_path / "b.parquet", "id") == [0, 1, 2, 3, 4]
 

@@ -90,8 +90,8 @@ def test_an_example_without_its_partitions_feature_takes_the_folders_value(tmp_p
 def test_a_stored_partition_still_rules_out_files(tmp_path):
     write(tmp_path / "key=1/a.parquet", {"id": [0], "key": [1]})
     write(tmp_path / "key=2/a.parquet", {"id": [1]})
-    source = layout_of(tmp_path).source
-    assert [source.may_match(pc.field("key") == key).tolist() for key in (1, 2)] == [[True, False], [False, True]]
+    reader = layout_of(tmp_path).reader
+    assert [reader.may_match(pc.field("key") == key).tolist() for key in (1, 2)] == [[True, False], [False, True]]
     write(tmp_path / "key=x/a.parquet", {"id": [2]})
     with pytest.raises(SchemaError, match=r"key=x/a\.parquet lacks the column 'key'.*int64.*schema="):
         table_of(tmp_path)

@@ -72,7 +72,7 @@ def vectors(folder, *rows):
 
 def test_sparse_dense_and_null_vectors(tmp_path):
     path = vectors(tmp_path, *[None] * 100, (0, 3, [0, 2], [1, 2]), (1, None, None, [3, 4, 5]), None, (0, 3, [], []))
-    assert layout_of(path).source.schema.field("v").type == pa.list_(pa.float64(), 3)
+    assert layout_of(path).reader.schema.field("v").type == pa.list_(pa.float64(), 3)
     assert column_of(path, "v")[99:] == [None, [1, 0, 2], [3, 4, 5], None, [0, 0, 0]]
     assert xl.open(path).filter(pc.list_element(pc.field("v"), 0) > 2).num_rows == 1
 
@@ -108,9 +108,9 @@ def test_a_malformed_vector_is_named_and_spills_into_no_other(tmp_path, bad):
 
 
 def test_long_sparse_vectors_count_at_their_dense_size(tmp_path):
-    source = layout_of(vectors(tmp_path, *[(0, 1 << 16, [7], [1])] * 40)).source
-    assert source.footprint(["v"]).row_bytes >= 8 << 16
-    assert max(chunk.nbytes for chunk in chunks_of(source)) <= CHUNK_BYTES * 1.1
+    reader = layout_of(vectors(tmp_path, *[(0, 1 << 16, [7], [1])] * 40)).reader
+    assert reader.footprint(["v"]).row_bytes >= 8 << 16
+    assert max(chunk.nbytes for chunk in chunks_of(reader)) <= CHUNK_BYTES * 1.1
 
 
 def test_hugging_face_media_needs_its_bytes_but_no_path(tmp_path):

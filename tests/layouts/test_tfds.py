@@ -10,8 +10,8 @@ from support.samples import tfds_row
 from support.sources import column_of, layout_of, write
 
 import xloader as xl
-from xloader.context import ReadContext
 from xloader.layouts import open_layout
+from xloader.storage.context import ReadContext
 
 WRITTEN = Path(__file__).parent / "data" / "tfds"
 
@@ -60,14 +60,14 @@ def test_dtypes_and_class_names():
 def test_files_saved_by_an_editor_read_alike(folder):
     for name in ("features.json", "dataset_info.json", "steps-a.b.labels.txt"):
         (folder / name).write_bytes(b"\xef\xbb\xbf" + (folder / name).read_bytes().replace(b"\n", b"\r\n"))
-    assert layout_of(folder).source.schema == layout_of(WRITTEN).source.schema
+    assert layout_of(folder).reader.schema == layout_of(WRITTEN).reader.schema
     assert layout_of(folder).class_names == layout_of(WRITTEN).class_names
 
 
 def test_row_counts_come_without_a_walk(folder):
     shard = next(folder.glob("*tfrecord*"))
     shard.write_bytes(shard.read_bytes()[:-100] + bytes(100))
-    assert open_layout(folder, context=ReadContext()).source.units.rows.tolist() == [5]
+    assert open_layout(folder, context=ReadContext()).reader.units.rows.tolist() == [5]
     with pytest.raises(xl.DataError, match="record 4"):
         column_of(folder, "id")
 
@@ -99,7 +99,7 @@ def test_a_feature_of_an_unknown_class_is_read_as_stored(folder):
     edit_features(
         folder, lambda features: features.update(byte={"pythonClassName": "mine.Own", "jsonFeature": {"json": "{}"}})
     )
-    schema = layout_of(folder).source.schema
+    schema = layout_of(folder).reader.schema
     assert (schema.field("byte").type, schema.field("half").type) == (pa.int64(), pa.float16())
 
 
@@ -113,7 +113,7 @@ def test_values_that_miss_their_declared_shape(folder):
 
 def test_schema_converts_what_is_restored_and_records_stay_whole():
     assert column_of(WRITTEN, "byte", schema=pa.schema({"byte": pa.string()})) == ["250", "251", "252", "253", "254"]
-    assert layout_of(WRITTEN, format="records").source.schema.names == ["record"]
+    assert layout_of(WRITTEN, format="records").reader.schema.names == ["record"]
 
 
 def test_two_versions_are_never_read_together(folder):

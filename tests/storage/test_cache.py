@@ -10,16 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xloader.context import CacheSettings, ReadContext
 from xloader.storage import File, resolve
 from xloader.storage import stretches as entries
 from xloader.storage.cache import DiskCache
+from xloader.storage.context import CacheSettings, ReadContext
 from xloader.storage.locate import locate
 
 DATA = random.Random(0).randbytes(100_000)
 WRITER = """
 import itertools, random, sys
-from xloader.context import CacheSettings
+from xloader.storage.context import CacheSettings
 from xloader.storage.cache import DiskCache
 data = random.Random(0).randbytes(100_000)
 for turn in itertools.count():

@@ -15,10 +15,10 @@ from fsspec.implementations.dirfs import DirFileSystem
 from support.proxy import Proxy
 from support.servers import HOST, http_server
 
-from xloader.context import ReadContext
 from xloader.errors import PathError, StorageError, UsageError
 from xloader.storage import azure, resolve
 from xloader.storage.addresses import split_url
+from xloader.storage.context import ReadContext
 from xloader.storage.faults import Fault, fault_of_client, retry_after
 
 MISLEADING = [

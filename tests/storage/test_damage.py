@@ -13,12 +13,12 @@ from support.footers import first_chunk
 from support.sources import chunks_of, layout_of, write
 
 import xloader as xl
-from xloader.context import ReadContext
 from xloader.formats.parquet import excerpt, groups, read_footer
 from xloader.formats.parquet.footers import ARROW_FAULTS
 from xloader.formats.parquet.pages import pages
 from xloader.formats.parquet.ranges import one_range
 from xloader.storage import blocks, downloads, resolve, spool
+from xloader.storage.context import ReadContext
 
 ROWS = 1200
 WAYS = pytest.mark.parametrize("held_bytes", [0, 1 << 30], ids=["bit by bit", "at once"])
@@ -138,7 +138,7 @@ def test_a_late_page_over_the_limit_is_refused(tmp_path, put, monkeypatch, held_
     with pytest.raises(pa.ArrowInvalid, match="over the limit of 300,000"):
         read_into([], path, held_bytes)
     with pytest.raises(xl.DataError, match=r"a\.parquet, row group 0 .* 'x'.* xloader\.limits\.decompressed_bytes"):
-        list(chunks_of(layout_of(path).source))
+        list(chunks_of(layout_of(path).reader))
 
 
 @pytest.fixture

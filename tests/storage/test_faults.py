@@ -11,15 +11,15 @@ import pyarrow.parquet as pq
 import pytest
 from support.proxy import FAULTS
 
-from xloader.context import ReadContext
 from xloader.errors import PathError, StorageError, UsageError
+from xloader.runtime.blocking import StoppedError, register_thread
 from xloader.storage import resolve
-from xloader.waiting import StoppedError, enrol
+from xloader.storage.context import ReadContext
 
 DATA = random.Random(0).randbytes(1 << 20)
 LEAVES_A_READ_OPEN = """
 import sys
-from xloader.context import ReadContext
+from xloader.storage.context import ReadContext
 from xloader.storage import resolve
 file = resolve(sys.argv[1])[0]
 opened = file.open(ReadContext(), [(1, file.size)])
@@ -119,7 +119,7 @@ def test_a_waiting_worker_lends_its_turn_and_stops_when_told(web, monkeypatch):
     web.proxy.spoil = lambda request: "stall"
 
     def work():
-        enrol(turns, stopped)
+        register_thread(turns, stopped)
         try:
             file.read(ReadContext())
         except StoppedError:

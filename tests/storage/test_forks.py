@@ -10,7 +10,7 @@ from support.numbered import write_numbered
 FORKS = """
 import atexit, os, signal, sys, threading, time
 import xloader as xl
-from xloader.context import ReadContext
+from xloader.storage.context import ReadContext
 from xloader.storage import resolve
 
 dataset, (file, *_) = xl.open(sys.argv[1]).batch(50), resolve(sys.argv[1])

@@ -9,8 +9,9 @@ import pytest
 from support.sources import write
 
 import xloader as xl
-from xloader.engine import reading, supply
-from xloader.formats.parquet import groups, source
+from xloader.engine.read import reader, spec
+from xloader.formats.parquet import groups
+from xloader.formats.parquet import reader as parquet_reader
 from xloader.storage import blocks, downloads
 
 
@@ -21,8 +22,8 @@ def spools(monkeypatch):
     monkeypatch.setattr(downloads, "_FILE_BYTES", 100_000)
     monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
     monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
-    monkeypatch.setattr(source, "CHUNK_BYTES", 40_000)
-    monkeypatch.setattr(reading, "_TASK_BYTES", 10_000)
+    monkeypatch.setattr(parquet_reader, "CHUNK_BYTES", 40_000)
+    monkeypatch.setattr(spec, "_TASK_BYTES", 10_000)
     made, make = [], tempfile.TemporaryFile
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: made.append(make(**options)) or made[-1])
     gc.disable()
@@ -40,7 +41,7 @@ def dataset(web, tmp_path):
 
 
 def test_after_a_break(dataset, web, spools, monkeypatch):
-    monkeypatch.setattr(supply, "_FORWARD_WINDOW_BYTES", 50_000)  # So that reading ahead ends within a row group.
+    monkeypatch.setattr(reader, "_SEQUENTIAL_WINDOW_BYTES", 50_000)  # So that reading ahead ends within a row group.
     for _ in xl.open(web.url("a")).batch(5).options(threads=1):  # A shuffle would have finished its reads by now.
         assert not all(spool.closed for spool in spools)
         break
@@ -55,7 +56,9 @@ def test_after_an_error_whose_traceback_is_kept(dataset, spools):
 
 
 def test_after_closing_a_loader_that_has_read_into_its_next_loop(dataset, spools, monkeypatch):
-    monkeypatch.setattr(source.Footer, "headers_checked", property(lambda _: {}, lambda *_: None), raising=False)
+    monkeypatch.setattr(
+        parquet_reader.Footer, "headers_checked", property(lambda _: {}, lambda *_: None), raising=False
+    )
     with dataset.to_numpy() as loader:
         assert sum(1 for _ in range(2) for _ in loader) == 480
     assert len(spools) >= 4

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from xloader.context import ReadContext
 from xloader.errors import LoaderWarning, PathError, StorageError, UsageError
 from xloader.storage import cache_folder, check_shard_sets, map_files, resolve
+from xloader.storage.context import ReadContext
 
 pytestmark = pytest.mark.filterwarnings("error::xloader.errors.LoaderWarning")
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xloader.context import ReadContext
 from xloader.errors import StorageError
 from xloader.storage import downloads
 from xloader.storage.blocks import BLOCK_BYTES, plan_blocks
+from xloader.storage.context import ReadContext
 from xloader.storage.downloads import LOADER_BYTES
 from xloader.storage.reader import ReadAhead
 

@@ -5,9 +5,9 @@ import pytest
 from aiohttp import web as aioweb
 from support.servers import HOST, http_server
 
-from xloader.context import ReadContext
 from xloader.errors import StorageError
 from xloader.storage import resolve
+from xloader.storage.context import ReadContext
 
 SIGNED = "/a%7Eb?name=x%3B+y*%3dUTF-8%27%27z&Policy=%7e~&Signature=c2ln%2F%3D"
 

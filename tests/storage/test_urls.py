@@ -14,9 +14,9 @@ import pytest
 from aiohttp import web as aioweb
 from support.servers import ACCESS_KEY, HOST, SECRET_KEY, gcs_server, http_server, server_process
 
-from xloader.context import CacheSettings, ReadContext
 from xloader.errors import MissingExtraError, PathError, StorageError, UsageError
 from xloader.storage import resolve
+from xloader.storage.context import CacheSettings, ReadContext
 from xloader.storage.locate import locate
 
 DATA = random.Random(0).randbytes(5 << 20)

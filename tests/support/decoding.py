@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 import pyarrow as pa
 
-from xloader.values import DenseSpec, Ragged, RaggedSpec
+from xloader.columns.values import DenseSpec, Ragged, RaggedSpec
 
 
 def decode(codec, column, seed=0):

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from xloader.context import ReadContext
-from xloader.formats.base import Lost
+from xloader.formats.base import LostRows
 from xloader.formats.tfrecord import open_tfrecords
 from xloader.storage import resolve
+from xloader.storage.context import ReadContext
 
 
 def _sequence_example_class():
@@ -82,7 +82,7 @@ def read_ranges(source, unit, ranges, context=None, columns=None):
     columns = source.schema.names if columns is None else columns
     for chunk in source.read_ranges(unit, np.array(ranges, np.int64).reshape(-1, 2), columns, context or ReadContext()):
         assert chunk.num_rows
-        if isinstance(chunk, Lost):
+        if isinstance(chunk, LostRows):
             rows += [None] * chunk.num_rows
             continue
         chunk.validate(full=True)

@@ -1,9 +1,9 @@
 import pyarrow.parquet as pq
 
-from xloader.context import ReadContext
 from xloader.formats.parquet import read_footer
 from xloader.formats.parquet.chunks import Chunk
 from xloader.storage import resolve
+from xloader.storage.context import ReadContext
 
 
 def byte_range(entry):

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from xloader.context import ReadContext
 from xloader.formats.parquet import read_footer
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.numbers import NumberReader, forms_of
 from xloader.formats.parquet.pagemap import map_pages
 from xloader.formats.parquet.ranges import one_range, row_count
 from xloader.storage import resolve
+from xloader.storage.context import ReadContext
 
 INTEGERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
 KINDS = [*INTEGERS, pa.float32(), pa.float64(), pa.date32(), pa.timestamp("ms"), pa.timestamp("ns", "UTC")]

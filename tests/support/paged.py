@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 from fsspec.implementations.memory import MemoryFileSystem
 
-from xloader.context import ReadContext
 from xloader.formats.parquet import open_parquet
 from xloader.storage import resolve
+from xloader.storage.context import ReadContext
 
 
 def source_of(path):

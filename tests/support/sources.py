@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from xloader.context import ReadContext
 from xloader.layouts import open_layout
+from xloader.storage.context import ReadContext
 
 
 def write(path, columns, metadata=None, **options):
@@ -18,16 +18,16 @@ def layout_of(paths, **options):
     return open_layout(paths, context=ReadContext(), **options)
 
 
-def chunks_of(source, columns=None, context=None):
+def chunks_of(reader, columns=None, context=None):
     context = context or ReadContext()
-    for unit, rows in enumerate(source.units.rows.tolist()):
-        yield from source.read(unit, 0, rows, columns or source.schema.names, context)
+    for unit, rows in enumerate(reader.units.rows.tolist()):
+        yield from reader.read(unit, 0, rows, columns or reader.schema.names, context)
 
 
 def table_of(paths, columns=None, **options):
-    source = layout_of(paths, **options).source
-    schema = pa.schema([source.schema.field(name) for name in columns or source.schema.names])
-    table = pa.Table.from_batches(chunks_of(source, columns), schema)
+    reader = layout_of(paths, **options).reader
+    schema = pa.schema([reader.schema.field(name) for name in columns or reader.schema.names])
+    table = pa.Table.from_batches(chunks_of(reader, columns), schema)
     table.validate(full=True)
     return table
 

@@ -10,8 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from xloader.cli.terminal import reworded, say
-from xloader.display import FORMAT_TITLES, byte_size, counted, shape_text
+from xloader.columns.type_names import shape_text
 from xloader.errors import printable
+from xloader.formats.detect import FORMAT_TITLES
 from xloader.tools.bench.results import METRICS, TITLES, Benchmark, figure, verdicts
 from xloader.tools.cells import shorten
 from xloader.tools.checking import Check
@@ -22,6 +23,7 @@ from xloader.tools.indexing import Indexing
 from xloader.tools.inspecting import ColumnReport, Inspection
 from xloader.tools.mixing import BATCH_ROWS, MixingReport
 from xloader.tools.previewing import Head
+from xloader.utils.text import byte_size, counted
 
 _LAYOUTS = {
     "tfds": "TensorFlow Datasets",
@@ -32,7 +34,7 @@ _LAYOUTS = {
 }
 _GAP = 2
 _NARROWEST_CELL, _WIDEST_CELL = 20, 60
-_MOST_NOTES = 10
+_MAX_NOTES = 10
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> Table:
@@ -182,8 +184,8 @@ def parity(out: Console, result: Parity) -> None:
                 say(out, f"  {'only in ' * (difference.kind == 'columns')}{side}: ", found, "bold")
         for place in dict.fromkeys(difference.places or ()):
             say(out, "  at ", place, "")
-    more = len(result.notes) - _MOST_NOTES
-    _remarks(out, "Note:", result.notes[:_MOST_NOTES] + [f"{more:,} more columns differ in type."] * (more > 0))
+    more = len(result.notes) - _MAX_NOTES
+    _remarks(out, "Note:", result.notes[:_MAX_NOTES] + [f"{more:,} more columns differ in type."] * (more > 0))
 
 
 def benchmark(out: Console, result: Benchmark) -> None:

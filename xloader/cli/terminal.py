@@ -17,8 +17,8 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from xloader.counting import Progress
 from xloader.errors import Error, MissingExtraError, MissingShardError, PathError, UsageError, printable
+from xloader.runtime.progress import ProgressCallback
 
 FINDING, USAGE, INTERRUPTED = 1, 2, 130
 
@@ -76,7 +76,7 @@ def plain_errors() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Progress | None]:
+def progress_bar(title: str) -> Iterator[ProgressCallback | None]:
     """Appears on a terminal only, and only once the work has taken a moment."""
     errors = console(stderr=True)
     columns = bars.TextColumn(title), bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from xloader import arrays
 from xloader.codecs import arguments, columns
 from xloader.codecs.base import Codec
 from xloader.codecs.containers import first_with_header
+from xloader.columns import arrays
+from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 from xloader.errors import BadRowError, SchemaError
-from xloader.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 
 
 @dataclass(frozen=True, init=False)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.values import Spec, Value
+from xloader.columns.values import Spec, Value
 
 
 class Codec(ABC):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from xloader.codecs.base import Codec
 from xloader.columns import batches
-from xloader.values import Spec, Value
+from xloader.columns.values import Spec, Value
 
 
 @dataclass(frozen=True)

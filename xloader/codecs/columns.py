@@ -8,9 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader.columns import nesting
+from xloader.columns.values import DenseSpec, Ragged, RaggedSpec
 from xloader.errors import BadRowError
 from xloader.formats.unify import storage, storage_type
-from xloader.values import DenseSpec, Ragged, RaggedSpec
 
 
 def is_any_list(kind: pa.DataType) -> bool:
@@ -20,12 +20,6 @@ def is_any_list(kind: pa.DataType) -> bool:
 
 def is_binary(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
-
-
-def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
 
 
 def split_bytes(column: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader import arrays
+from xloader.columns import arrays
+from xloader.columns.values import DenseSpec, Ragged
 from xloader.errors import UsageError
-from xloader.values import DenseSpec, Ragged
 
 # In the order of the native table. Sizes are (height, width); boxes are (top, left, height, width).
 PARTS = {

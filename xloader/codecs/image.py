@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from xloader.codecs import arguments, columns, geometry, pictures
 from xloader.codecs.base import Codec
 from xloader.codecs.painting import CHANNELS, Painter
+from xloader.columns.values import DenseSpec, Ragged, Spec, Value
 from xloader.errors import BadRowError, SchemaError, UsageError
-from xloader.values import DenseSpec, Ragged, Spec, Value
 
 _LONGEST_SIDE = 1 << 16
 

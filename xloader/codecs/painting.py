@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader import arrays
 from xloader.codecs import columns, geometry
 from xloader.codecs.pictures import Picture
+from xloader.columns import arrays
 from xloader.errors import BadRowError
 from xloader.limits import limits
-from xloader.waiting import check_stopped
-from xloader.workers import share_out
+from xloader.runtime.blocking import check_stopped
+from xloader.runtime.threads import parallel_for
 
 if TYPE_CHECKING:
     from xloader.codecs.image import Image
@@ -41,7 +41,7 @@ class Painter:
             self._orientations[:] = [self._picture(row).orientation() for row in range(self._rows)]
         images = self._allocate(codec.size or codec.stored_size or self._common_size())
         part_rows = max(1, _PART_BYTES // (images[0].nbytes or 1))
-        share_out(partial(self._paint_rows, images, table, keys), self._rows, part_rows)
+        parallel_for(partial(self._paint_rows, images, table, keys), self._rows, part_rows)
         return images, table
 
     def _paint_rows(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader import arrays
+from xloader.columns import arrays
 from xloader.errors import BadRowError, Error, import_extra, printable
 from xloader.limits import limits
 

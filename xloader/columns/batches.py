@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader import arrays
+from xloader.columns import arrays
 from xloader.columns.strings import Strings
+from xloader.columns.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, Value, leaves, map_leaves
 from xloader.errors import SchemaError
-from xloader.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, Value, leaves, map_leaves
 
 
 @dataclass(frozen=True, eq=False)
-class Stepwise:
+class PaddedSteps:
     """A padded column of several steps, each of its own width. A step lies at the start of its row of `slots`."""
 
     slots: NDArray[Any]
@@ -42,10 +42,10 @@ def each_step(batch: Batch, count: int) -> Iterator[Batch]:
     return (dict(zip(batch, values, strict=True)) for values in zip(*columns, strict=True))
 
 
-def split_value(value: "Value | Stepwise | Strings", count: int) -> Iterable[Any]:
+def split_value(value: "Value | PaddedSteps | Strings", count: int) -> Iterable[Any]:
     if isinstance(value, Strings):
         return value.split(count)
-    if isinstance(value, Stepwise):
+    if isinstance(value, PaddedSteps):
         return value.split()
     if isinstance(value, dict):
         return split(value, count)

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from xloader._native import rows as native
 from xloader.columns.nesting import fixed_list_items, is_ragged, list_parts, null_mask
 from xloader.columns.strings import STRING_TYPES, TEXT_TYPES, Strings
+from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, map_leaves
 from xloader.errors import BadRowError, SchemaError
-from xloader.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, map_leaves
 
 
 class UnfitValueError(BadRowError, SchemaError):

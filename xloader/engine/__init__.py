@@ -1,1 +1,1 @@
-"""Carries out a recipe: reads the windows that the plan names, gathers batches from them, and keeps count."""
+"""Runs a `Recipe`. `pipeline.py` lists the stages of a batch, and `loader.py` is the loop around them."""

@@ -8,18 +8,18 @@ import weakref
 from collections.abc import Generator, Mapping
 from typing import Any, Generic, TypeVar
 
-from xloader.arguments import whole_number
-from xloader.engine.passes import HeadStart, Item, Pass, Present, Stride
-from xloader.engine.pipeline import Pipeline, schedule_for, start_of
+from xloader.engine.checks import check_loop, warn_of_settings
+from xloader.engine.passes import Item, NextPassReads, Pass, StepStride, ToItems
+from xloader.engine.planning import schedule_for, shuffles_for, start_of
 from xloader.engine.prefetch import PrefetchLimit
-from xloader.engine.progress import Progress
-from xloader.engine.shuffles import mixings_for
-from xloader.engine.stats import Stats, Tally
-from xloader.engine.surprises import check_loop, warn_of_surprises
+from xloader.engine.recipe import Recipe
+from xloader.engine.stages import Stages
+from xloader.engine.stats import Stats, StatsCounter
+from xloader.engine.tracker import PassTracker
 from xloader.plan.schedule import Schedule
 from xloader.plan.state import read_state, write_state
-from xloader.ranks import ALONE, find_job, require_job
-from xloader.recipe import Recipe
+from xloader.runtime.ranks import ALONE, find_job, require_job
+from xloader.utils.arguments import whole_number
 
 _AnyLoader = TypeVar("_AnyLoader", bound="Loader[Any]")
 
@@ -27,18 +27,18 @@ _AnyLoader = TypeVar("_AnyLoader", bound="Loader[Any]")
 class Loader(Generic[Item]):
     """Iterates over a dataset, an epoch for each loop. Threads run only during a loop."""
 
-    _head_start: HeadStart | None
-    _takes_strings = False  # Whether `present` can take a column of `Strings`.
+    _next_reads: NextPassReads | None
+    _takes_strings = False  # Whether `to_items` can take a column of `Strings`.
 
-    def __init__(self, recipe: Recipe, present: Present[Item], *, keep_arrow: bool = False) -> None:
-        self._recipe, self._present, self._keep_arrow = recipe, present, keep_arrow
+    def __init__(self, recipe: Recipe, to_items: ToItems[Item], *, keep_arrow: bool = False) -> None:
+        self._recipe, self._to_items, self._keep_arrow = recipe, to_items, keep_arrow
         self._prepare()
         self._job = find_job(recipe.shard.job) if recipe.shard else None
         self._schedule = schedule_for(recipe, self._job.placement if self._job else ALONE)
         self._prefetch = PrefetchLimit(recipe)
-        self._mixings = mixings_for(recipe)
-        self._progress = Progress(self._schedule, start_of(recipe, self._schedule), recipe.resumption is not None)
-        self._tally = Tally([file.url for source in recipe.inputs for file in source.layout.source.files])
+        self._shuffles = shuffles_for(recipe)
+        self._tracker = PassTracker(self._schedule, start_of(recipe, self._schedule), recipe.saved_state is not None)
+        self._counter = StatsCounter([file.url for source in recipe.sources for file in source.layout.reader.files])
         self._has_warned = False
 
     def __len__(self) -> int:
@@ -49,36 +49,36 @@ class Loader(Generic[Item]):
         return True
 
     def __iter__(self) -> Generator[Item, None, None]:
-        return self._iterate(Stride())
+        return self._iterate(StepStride())
 
     def state_dict(self) -> dict[str, Any]:
         """The state after the batches handed over so far: JSON-ready, and the same on every rank."""
         self._current_schedule()
-        return write_state(self._recipe.identity, self._progress.point, self._mixings)
+        return write_state(self._recipe.fingerprint, self._tracker.point, self._shuffles)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop go on from `state`."""
-        resumption = read_state(self._recipe.identity, state)
-        self._mixings = mixings_for(self._recipe, resumption)
-        self._progress.load(self._schedule.adopt(resumption.point))
+        saved_state = read_state(self._recipe.fingerprint, state)
+        self._shuffles = shuffles_for(self._recipe, saved_state)
+        self._tracker.load(self._schedule.adopt(saved_state.point))
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop the one with this number, but never goes back behind a loaded state."""
         self._current_schedule()
-        self._progress.set_epoch(whole_number(epoch, "set_epoch's epoch", 0))
+        self._tracker.set_epoch(whole_number(epoch, "set_epoch's epoch", 0))
 
     def stats(self) -> Stats:
         """Totals since the loader was made, for this rank."""
-        return self._tally.report(sum(context.bytes_read for context in self._pipeline.contexts))
+        return self._counter.report(sum(source.context.bytes_read for source in self._stages.sources))
 
     def close(self) -> None:
         """Stops any loop under way and a map's processes, and frees rows read ahead. The loader can be used again."""
-        head_start, self._head_start = self._head_start, None
-        if head_start:
-            head_start.assembler.close()
+        next_reads, self._next_reads = self._next_reads, None
+        if next_reads:
+            next_reads.pipeline.close()
         for running in list(self._passes):
             running.stop()
-        self._pipeline.close()
+        self._stages.close()
 
     def __enter__(self) -> Loader[Item]:
         return self
@@ -87,7 +87,7 @@ class Loader(Generic[Item]):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_pipeline", "_passes", "_head_start")
+        own = ("_stages", "_passes", "_next_reads")
         return {name: value for name, value in self.__dict__.items() if name not in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -95,17 +95,17 @@ class Loader(Generic[Item]):
         self._prepare()
 
     def _prepare(self) -> None:
-        self._pipeline = Pipeline(self._recipe, self._keep_arrow, self._takes_strings)
+        self._stages = Stages(self._recipe, self._keep_arrow, self._takes_strings)
         self._passes: weakref.WeakSet[Pass[Item]] = weakref.WeakSet()
-        self._head_start = None
+        self._next_reads = None
         self._has_finished = False
 
     def _current_schedule(self) -> Schedule:
         """A trainer may start the job after it is handed the loader, so `shard()` looks for it again each time."""
         self._job = require_job(self._job) if self._recipe.shard else None
-        if self._job and self._job.placement != (self._schedule.dealer.rank, self._schedule.dealer.world_size):
+        if self._job and self._job.placement != (self._schedule.sharder.rank, self._schedule.sharder.world_size):
             self._schedule = schedule_for(self._recipe, self._job.placement)
-            self._progress.reschedule(self._schedule, start_of(self._recipe, self._schedule))
+            self._tracker.reschedule(self._schedule, start_of(self._recipe, self._schedule))
         return self._schedule
 
     def _loop_apart(self) -> Generator[Item, None, None]:
@@ -117,45 +117,45 @@ class Loader(Generic[Item]):
         """A double whose loops leave this loader's position alone, even if they reach the end."""
         self._current_schedule()
         double = copy.copy(self)
-        double._progress = copy.deepcopy(self._progress)
+        double._tracker = copy.deepcopy(self._tracker)
         return double
 
-    def _iterate(self, stride: Stride, present: Present[Item] | None = None) -> Generator[Item, None, None]:
-        schedule, progress, tally = self._current_schedule(), self._progress, self._tally
-        check_loop(self._recipe, schedule, progress.start)
+    def _iterate(self, stride: StepStride, to_items: ToItems[Item] | None = None) -> Generator[Item, None, None]:
+        schedule, tracker, counter = self._current_schedule(), self._tracker, self._counter
+        check_loop(self._recipe, schedule, tracker.start)
         if not self._has_warned:
             self._has_warned = True
-            warn_of_surprises(self._recipe, schedule, progress.start)
-        claim = progress.claim()
+            warn_of_settings(self._recipe, schedule, tracker.start)
+        claim = tracker.claim()
         # A loader that is in its second loop will probably have a third. One that loops once reads nothing in vain.
-        ahead, self._head_start = (self._head_start, self._has_finished), None
-        present = present or self._present
-        running = Pass(self._pipeline, schedule, self._mixings, claim.start, present, stride, self._prefetch, *ahead)
+        ahead, self._next_reads = (self._next_reads, self._has_finished), None
+        to_items = to_items or self._to_items
+        running = Pass(self._stages, schedule, self._shuffles, claim.start, to_items, stride, self._prefetch, *ahead)
         del ahead
         self._passes.add(running)
         try:
             mark = time.perf_counter()
             while True:
                 asked = time.perf_counter()
-                delivery = running.next()
+                ready = running.next()
                 now = time.perf_counter()
-                tally.wait_seconds += now - asked
-                tally.elapsed_seconds += now - mark
+                counter.wait_seconds += now - asked
+                counter.elapsed_seconds += now - mark
                 mark = now
-                if delivery is None:
-                    return progress.finish(claim)
-                count = len(delivery.items)
-                steps, rows = delivery.steps // count, len(delivery.files) // count
-                for number, item in enumerate(delivery.items, 1):
-                    progress.hand_over(claim, delivery.first + number * steps)
-                    tally.hand_over(delivery.files, number * rows, steps)
+                if ready is None:
+                    return tracker.finish(claim)
+                count = len(ready.items)
+                steps, rows = ready.steps // count, len(ready.files) // count
+                for number, item in enumerate(ready.items, 1):
+                    tracker.hand_over(claim, ready.first + number * steps)
+                    counter.hand_over(ready.files, number * rows, steps)
                     # A trainer that knows the length never asks for more, so the pass ends with its last batch.
-                    if delivery.is_last and number == count:
-                        self._head_start, self._has_finished = running.finish(), True
-                        progress.finish(claim)
+                    if ready.is_last and number == count:
+                        self._next_reads, self._has_finished = running.finish(), True
+                        tracker.finish(claim)
                         yield item
                         return
                     yield item
         finally:
-            progress.leave(claim)
+            tracker.leave(claim)
             running.stop()

@@ -1,4 +1,4 @@
-"""One pass: keeps a few tasks under way, and gives their batches in order."""
+"""One pass over a loader: keeps a few tasks under way in a `Pipeline`, and gives their batches in order."""
 
 import copy
 import math
@@ -12,25 +12,25 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader.columns import batches
-from xloader.engine.assembly import Assembler, Bundle
-from xloader.engine.pace import pace_of
-from xloader.engine.pipeline import Pipeline
-from xloader.engine.prefetch import PrefetchLimit, size_of
-from xloader.plan.mixings import Mixings
-from xloader.plan.schedule import Point, Schedule
-from xloader.values import Batch
-from xloader.workers import Task, Workers
+from xloader.columns.sizes import size_of
+from xloader.columns.values import Batch
+from xloader.engine.pipeline import Bundle, Pipeline, Steps
+from xloader.engine.prefetch import PrefetchLimit, prefetch_config
+from xloader.engine.stages import Stages
+from xloader.plan.epoch_shuffles import EpochShuffles
+from xloader.plan.schedule import ResumePoint, Schedule
+from xloader.runtime.threads import Task
 
 Item = TypeVar("Item")
 
-# Turns a bundle into what a facade hands over: an item for each step, or one for all of them. It runs on a worker.
-Present = Callable[[Bundle], Sequence[Item]]
+# Turns a bundle into what a facade hands over: an item for each step, or one for all of them. It runs on the pool.
+ToItems = Callable[[Bundle], Sequence[Item]]
 
 
-class Stride(NamedTuple):
-    """Every `every`-th step, from step `first` of the pass: for processes that share one rank's steps.
+class StepStride(NamedTuple):
+    """The steps that one of several worker processes makes: every `every`-th, from step `first` of the pass.
 
-    The pass's first `singles` steps are each delivered alone.
+    The pass's first `singles` steps are never bundled.
     """
 
     first: int = 0
@@ -39,8 +39,8 @@ class Stride(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Delivery(Generic[Item]):
-    """`items` stand for `steps` steps, from step `first` of the pass."""
+class ReadyBatches(Generic[Item]):
+    """The result of one task: `items` for `steps` steps, from step `first` of the pass. They take `size` bytes."""
 
     items: Sequence[Item]
     first: int
@@ -51,144 +51,134 @@ class Delivery(Generic[Item]):
 
 
 @dataclass(frozen=True)
-class HeadStart:
-    """What one pass has read of the next, without a thread. It serves only a pass with the same `course`."""
+class NextPassReads:
+    """A paused pipeline that has read into the next pass. It serves only a pass that starts as `expected`."""
 
-    course: tuple[Schedule, Mixings, Point]
-    workers: Workers
-    assembler: Assembler
-
-
-class _Ticket(NamedTuple):
-    epoch: int
-    position: int
-    lanes: int
-    first: int
-    steps: int
+    expected: tuple[Schedule, EpochShuffles, ResumePoint]
+    pipeline: Pipeline
 
 
 class Pass(Generic[Item]):
-    """With `looks_beyond`, it reads ahead into the next pass as it does within its own."""
+    """The iterator behind one `for` loop. With `looks_beyond`, it reads ahead into the next pass as within its own."""
 
     def __init__(
         self,
-        pipeline: Pipeline,
+        stages: Stages,
         schedule: Schedule,
-        mixings: Mixings,
-        start: Point,
-        present: Present[Item],
-        stride: Stride,
-        prefetch: PrefetchLimit,
-        head_start: HeadStart | None = None,
+        shuffles: EpochShuffles,
+        start: ResumePoint,
+        to_items: ToItems[Item],
+        stride: StepStride,
+        limit: PrefetchLimit,
+        earlier: NextPassReads | None = None,
         looks_beyond: bool = False,
     ) -> None:
-        self._schedule, self._present, self._stride = schedule, present, stride
-        self._synthetic = pipeline.recipe.synthetic
-        self._pace, self._prefetch, self._mappers = pace_of(pipeline), prefetch, pipeline.mappers
+        self._schedule, self._shuffles, self._start = schedule, shuffles, start
+        self._to_items, self._stride, self._synthetic = to_items, stride, stages.recipe.synthetic
+        self._config, self._limit, self._mappers = prefetch_config(stages), limit, stages.mappers
         if stride.every > 1:
-            self._pace = replace(self._pace, threads=max(1, self._pace.threads // stride.every), bundle=1)
-        self._steps = schedule.steps_left(start)
-        self._mixings, self._start = mixings, start
+            self._config = replace(self._config, threads=max(1, self._config.threads // stride.every), bundle=1)
+        self._length = schedule.steps_left(start)
         self._looks_beyond = looks_beyond and schedule.is_seamless and stride.every == 1 and not self._synthetic
-        if head_start and head_start.course == (schedule, mixings, start) and head_start.workers.resume():
-            self._workers, self._assembler = head_start.workers, head_start.assembler
+        if earlier and earlier.expected == (schedule, shuffles, start) and earlier.pipeline.pool.resume():
+            pipeline = earlier.pipeline
         else:
-            if head_start:
-                head_start.assembler.close()
-            self._workers = pipeline.workers(self._pace.threads)
-            self._assembler = Assembler(pipeline, schedule.dealer, mixings, self._workers, self._pace.threads)
-        self._workers.helpers = self._pace.threads - 1
-        self._tickets = self._plan(start)
-        self._pending: deque[tuple[Task[Delivery[Item]], int]] = deque()  # With the steps of each.
-        self._model: Task[list[Bundle]] | None = None
+            if earlier:
+                earlier.pipeline.close()
+            pipeline = Pipeline(stages, schedule.sharder, shuffles, self._config.threads)
+        self._pipeline: Pipeline | None = pipeline
+        self._pool = pipeline.pool
+        self._pool.helpers = self._config.threads - 1
+        self._to_submit = self._plan(start)
+        self._pending: deque[tuple[Task[ReadyBatches[Item]], int]] = deque()  # With the steps of each.
+        self._first_batch: Task[list[Bundle]] | None = None
 
-    def next(self) -> Delivery[Item] | None:
-        self._workers.check_running()
-        while self._has_room() and (ticket := next(self._tickets, None)):
-            self._pending.append((self._submit(ticket), ticket.steps))
-        self._workers.helpers = self._pace.threads - 1 if len(self._pending) < self._pace.threads else 0
-        return self._workers.result(self._pending.popleft()[0]) if self._pending else None
+    def next(self) -> ReadyBatches[Item] | None:
+        pipeline, threads = self._pipeline, self._config.threads
+        self._pool.check_running()
+        assert pipeline
+        submit = self._submit_copies if self._synthetic else self._submit
+        while self._has_room() and (planned := next(self._to_submit, None)):
+            self._pending.append((submit(pipeline, *planned), planned[1].size))
+        self._pool.helpers = threads - 1 if len(self._pending) < threads else 0
+        return self._pool.result(self._pending.popleft()[0]) if self._pending else None
 
-    def finish(self) -> HeadStart | None:
-        """Stops after the last delivery."""
-        head_start = None
-        if self._looks_beyond and self._workers.pause():
+    def finish(self) -> NextPassReads | None:
+        """Stops after the last batch, and hands on what was read of the next pass."""
+        reads = None
+        if self._pipeline and self._looks_beyond and self._pool.pause():
             following = self._schedule.next_pass(self._start)
-            self._assembler.forget_before(following.epoch)
-            head_start = HeadStart((self._schedule, self._mixings, following), self._workers, self._assembler)
-            self._workers = Workers(0)  # So that stopping this pass leaves the next alone.
-            del self._assembler
+            self._pipeline.reader.forget_before(following.epoch)
+            reads, self._pipeline = NextPassReads((self._schedule, self._shuffles, following), self._pipeline), None
         self.stop()
-        return head_start
+        return reads
 
     def stop(self) -> None:
-        self._workers.stop()
+        if pipeline := self._pipeline:
+            pipeline.close()
         # An error's traceback may keep this object for long; the windows and open files need not stay with it.
+        self._pipeline, self._to_submit = None, iter(())
         self._pending.clear()
-        if assembler := self.__dict__.pop("_assembler", None):
-            assembler.close()
-        self._tickets = iter(())
 
     def _has_room(self) -> bool:
-        if len(self._pending) >= self._pace.tasks:
+        if len(self._pending) >= self._config.tasks:
             return False
         made = [task.result.size for task, _ in self._pending if task.done and task.error is None]
         steps = sum(steps for task, steps in self._pending if not task.done)
-        return self._prefetch.has_room(self._pace, len(self._pending), sum(made), steps)
+        return self._limit.has_room(self._config, len(self._pending), sum(made), steps)
 
-    def _plan(self, start: Point) -> Iterator[_Ticket]:
-        """An epoch's last step comes alone: it may be short, and TensorFlow must not take it along with the others.
+    def _plan(self, start: ResumePoint) -> Iterator[tuple[int, Steps]]:
+        """The steps of each task, and the number of the first of them in the pass.
 
-        So does a step that lends it rows.
+        An epoch's last step comes alone: it may be short, and TensorFlow must not take it along with the others. So
+        does a step that lends it rows.
         """
-        done, dealer = 0, self._schedule.dealer
-        for epoch, position, lanes, steps in self._schedule.legs(start):
-            step, alone = 0, 1 + bool(dealer.lent_from(position))
+        done, sharder = 0, self._schedule.sharder
+        for epoch, position, lanes, steps in self._schedule.epochs_of_pass(start):
+            step, alone = 0, 1 + bool(sharder.lent_from(position))
             while steps is None or step < steps:
-                count = 1 if done + step < self._stride.singles else self._prefetch.bundle(self._pace)
+                count = 1 if done + step < self._stride.singles else self._limit.bundle(self._config)
                 count = count if steps is None else max(1, min(count, steps - alone - step))
                 if (done + step) % self._stride.every == self._stride.first:
-                    yield _Ticket(epoch, dealer.position_after(position, step), lanes, done + step, count)
+                    yield done + step, Steps(epoch, sharder.position_after(position, step), lanes, count)
                 step += count
             done += step
 
-    def _submit(self, ticket: _Ticket) -> Task[Delivery[Item]]:
-        left = math.inf if self._steps is None else self._steps - ticket.first - ticket.steps
-        is_last, present = left < self._stride.every, self._present
-        if self._synthetic:
-            return self._submit_copies(ticket, is_last)
-        after, make = self._assembler.plan(ticket.epoch, ticket.position, ticket.lanes, ticket.steps)
-        # The last steps may be short, and must not pass for a reason to read the next epoch.
-        full_steps = left - 1 - bool(self._schedule.dealer.lent_from(ticket.position))
-        rows_to_come = math.inf if self._looks_beyond else full_steps * self._schedule.dealer.step_rows / ticket.lanes
-        self._assembler.read_ahead(rows_to_come, self._schedule.lanes or ticket.lanes)
-        prefetch, mappers = self._prefetch, self._mappers
+    def _steps_after(self, first: int, steps: Steps) -> float:
+        return math.inf if self._length is None else self._length - first - steps.size
 
-        def deliver() -> Delivery[Item]:
-            bundles = make()
+    def _submit(self, pipeline: Pipeline, first: int, steps: Steps) -> Task[ReadyBatches[Item]]:
+        left, sharder = self._steps_after(first, steps), self._schedule.sharder
+        is_last, to_items, limit, mappers = left < self._stride.every, self._to_items, self._limit, self._mappers
+
+        def to_facade(bundles: list[Bundle]) -> ReadyBatches[Item]:
             files = bundles[0].files if len(bundles) == 1 else np.concatenate([bundle.files for bundle in bundles])
             size = sum(size_of(bundle.columns) for bundle in bundles)
             # While a map runs, it holds its input, however little it gives.
-            prefetch.note(max(size, *(mapper.input_bytes for mapper in mappers)), ticket.steps)
-            items = [item for bundle in bundles for item in present(bundle)]
-            return Delivery(items, ticket.first, ticket.steps, files, is_last, size)
+            limit.note(max(size, *(mapper.input_bytes for mapper in mappers)), steps.size)
+            items = [item for bundle in bundles for item in to_items(bundle)]
+            return ReadyBatches(items, first, steps.size, files, is_last, size)
 
-        return self._workers.submit(deliver, after, urgent=True)
+        task = pipeline.submit(steps, to_facade)
+        # The last steps may be short, and must not pass for a reason to read the next epoch.
+        full_steps = left - 1 - bool(sharder.lent_from(steps.position))
+        rows_to_come = math.inf if self._looks_beyond else full_steps * sharder.step_rows / steps.lanes
+        pipeline.reader.read_ahead(rows_to_come, self._schedule.lanes or steps.lanes)
+        return task
 
-    def _submit_copies(self, ticket: _Ticket, is_last: bool) -> Task[Delivery[Item]]:
-        if self._model is None:
-            after, make = self._assembler.plan(ticket.epoch, ticket.position, ticket.lanes, 1)
-            self._model = self._workers.submit(make, after, urgent=True)
-        model, present, prefetch = self._model, self._present, self._prefetch
+    def _submit_copies(self, pipeline: Pipeline, first: int, steps: Steps) -> Task[ReadyBatches[Item]]:
+        """For `synthetic()`."""
+        model = self._first_batch = self._first_batch or pipeline.submit(steps._replace(size=1), list)
+        is_last, to_items, limit = self._steps_after(first, steps) < self._stride.every, self._to_items, self._limit
 
-        def deliver() -> Delivery[Item]:
-            (first,) = model.result
-            files = np.tile(first.files, ticket.steps)
-            bundle = Bundle(_repeated(first.columns, ticket.steps), ticket.steps, files)
-            prefetch.note(size := size_of(bundle.columns), ticket.steps)
-            return Delivery(present(bundle), ticket.first, ticket.steps, files, is_last, size)
+        def repeat() -> ReadyBatches[Item]:
+            (original,) = model.result
+            files = np.tile(original.files, steps.size)
+            bundle = Bundle(_repeated(original.columns, steps.size), steps.size, files)
+            limit.note(size := size_of(bundle.columns), steps.size)
+            return ReadyBatches(to_items(bundle), first, steps.size, files, is_last, size)
 
-        return self._workers.submit(deliver, [model], urgent=True)
+        return self._pool.submit(repeat, [model], urgent=True)
 
 
 def _repeated(columns: Batch, times: int) -> Batch:

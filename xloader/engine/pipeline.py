@@ -1,120 +1,109 @@
-"""A recipe made ready for one rank: its schedule and its decoders."""
+"""The way of a batch: every stage from the plan to the facade, in order. Start reading the engine here."""
 
-import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
-from xloader._native.rows import Reservation
-from xloader.columns.strings import STRING_TYPES, TEXT_TYPES
-from xloader.context import ReadContext
-from xloader.engine.decoding import Decoder
-from xloader.engine.mapping import Mapper
-from xloader.engine.merging import check_agreement
-from xloader.engine.scratch import Scratch
-from xloader.engine.shuffles import memories_of
-from xloader.errors import SchemaError, UsageError
-from xloader.plan.schedule import Point, Schedule
-from xloader.plan.steps import Dealer
-from xloader.ranks import ALONE, Placement, require_placement
-from xloader.recipe import VALID, Input, Recipe
-from xloader.values import DenseSpec, Spec, innermost, leaves
-from xloader.workers import NETWORK_WAITERS, Workers
+from xloader.columns.values import Batch
+from xloader.engine.read.reader import WindowReader
+from xloader.engine.read.windows import WindowSlice
+from xloader.engine.stages import Stages
+from xloader.engine.stages.gather import Gathered
+from xloader.engine.stages.merge import Merger
+from xloader.plan.epoch_shuffles import EpochShuffles
+from xloader.plan.keys import key_for
+from xloader.plan.mix import SourceDraw, SourceSampler
+from xloader.plan.sharding import RankRows, StepSharder
+from xloader.runtime.threads import NETWORK_WAITERS, Task, ThreadPool
 
-_LONG_ROW_BYTES = 4 << 10  # Longer bytes are best copied straight into their objects, which needs no GIL.
-
-_MOST_RESERVED_BYTES = 1 << 48  # A row count is only a claim.
+Result = TypeVar("Result")
 
 
-def placement_of(recipe: Recipe) -> Placement:
-    return ALONE if recipe.shard is None else require_placement(recipe.shard.job)
+class Steps(NamedTuple):
+    """`size` consecutive steps, from a `position` in an epoch that has so many `lanes`."""
+
+    epoch: int
+    position: int
+    lanes: int
+    size: int
 
 
-def context_for(source: Input) -> ReadContext:
-    return ReadContext(verify=source.verify, max_errors=source.max_errors, cache=source.cache)
+@dataclass(frozen=True)
+class Bundle:
+    """The batches of `steps` steps, end to end. `files` gives the file of each row that went into them."""
 
-
-def count_rows(recipe: Recipe) -> list[int]:
-    return [source.selection.count(context_for(source), recipe.threads) for source in recipe.inputs]
-
-
-def schedule_for(recipe: Recipe, placement: Placement) -> Schedule:
-    if recipe.batch is None:
-        raise UsageError("The dataset has no batch size. Add .batch(n): rows are only ever handed over in batches.")
-    rows = count_rows(recipe)
-    if recipe.mix:
-        for index in (i for i, share in enumerate(recipe.mix.shares) if share and not rows[i]):
-            raise UsageError(f"Source {index} of the mix has no rows. Leave it out, or give it the weight 0.")
-    dealer = Dealer(None if recipe.mix else rows[0], recipe.batch, recipe.remainder, *placement)
-    return Schedule(dealer, recipe.repeat, recipe.take, recipe.shard.lanes if recipe.shard else None)
-
-
-def start_of(recipe: Recipe, schedule: Schedule) -> Point:
-    if recipe.resumption is None:
-        return Point(0, 0, schedule.lanes or schedule.dealer.world_size)
-    return schedule.adopt(recipe.resumption.point)
-
-
-def _string_types(source: Input) -> tuple[pa.DataType, ...]:
-    is_short = source.layout.source.footprint(source.columns).row_bytes < _LONG_ROW_BYTES
-    return STRING_TYPES if is_short else TEXT_TYPES
+    columns: Batch
+    steps: int
+    files: NDArray[np.int32]
 
 
 class Pipeline:
-    """With `keep_arrow`, columns stay Arrow arrays unless a map needs them in NumPy.
+    """Makes the batches of one pass, on a pool of threads of its own. The numbered comments are the stages."""
 
-    With `keep_strings`, text and short bytes stay `Strings` unless a later stage works on the batch.
-    """
+    def __init__(self, stages: Stages, sharder: StepSharder, shuffles: EpochShuffles, threads: int) -> None:
+        recipe = stages.recipe
+        self._stages, self._sharder, self._shuffles, self._mix = stages, sharder, shuffles, recipe.mix
+        self._source_rows = [source.selection.rows for source in recipe.sources]
+        self._sampler = cache(partial(SourceSampler, recipe.mix.shares, recipe.mix.seed)) if recipe.mix else None
+        self._merger = Merger(recipe.sources)
+        self.pool = ThreadPool(threads, stages.processes + (NETWORK_WAITERS if recipe.is_remote else 0))
+        contexts, scratch = [source.context for source in stages.sources], stages.shuffle_space().scratch
+        self.reader = WindowReader(recipe, contexts, shuffles, sharder.world_size, self.pool, scratch)
 
-    def __init__(self, recipe: Recipe, keep_arrow: bool, keep_strings: bool) -> None:
-        self.recipe = recipe
-        self.contexts = [context_for(source) for source in recipe.inputs]
-        self.keeps_arrow = keep_arrow and not recipe.maps
-        keep_strings = keep_strings and not (recipe.maps or recipe.mix or recipe.synthetic)
-        self.decoders = [
-            Decoder(source, context, self.keeps_arrow, _string_types(source) if keep_strings else ())
-            for source, context in zip(recipe.inputs, self.contexts, strict=True)
-        ]
-        if recipe.marks_valid and any(VALID in (*decoder.specs, *decoder.schema.names) for decoder in self.decoders):
-            raise SchemaError(
-                f"The data has a column {VALID!r}, which batches need for their mask. Leave it out of columns=."
-            )
-        if recipe.mix and not any(source.maps for source in recipe.inputs):
-            for forms in zip(*(decoder.forms for decoder in self.decoders), strict=True):
-                check_agreement(list(enumerate(forms)))
-        self.mappers = [Mapper(source.maps) for source in recipe.inputs]
-        self.mappers.append(Mapper(recipe.mix.maps if recipe.mix else ()))
-        self.processes = sum(step.processes for step in recipe.maps)
-        self.decoded = [innermost(spec) for decoder in self.decoders for spec in leaves(decoder.decoded_specs)]
-        # A dimension that varies, such as the longest row's, belongs to one batch.
-        self.decodes_steps_together = all(None not in spec.shape for spec in self.decoded)
-        self._scratch: Scratch | None = None
-        self._reservation: Reservation | None = None
+    def submit(self, steps: Steps, to_facade: Callable[[list[Bundle]], Result]) -> Task[Result]:
+        """Plans `steps` on the calling thread. The task that it returns runs once their windows are read."""
+        # 1. Shard: the ranges of lanes that this rank gets.
+        rows = self._sharder.rank_rows(steps.position, steps.lanes, steps.size)
+        # 2. Mix: the source that each of those rows comes from.
+        draws = self._draw(steps, rows)
+        # 3. Read and shuffle: the windows that hold the rows. Most are in memory or on their way already.
+        slices = [self.reader.request(draw, steps.lanes) for draw in draws]
+        windows = dict.fromkeys(each.window for own in slices for each in own)
 
-    @property
-    def specs(self) -> dict[str, Spec]:
-        """The form of a batch before any map."""
-        mask: dict[str, Spec] = {VALID: DenseSpec(np.dtype(np.bool_))} if self.recipe.marks_valid else {}
-        return self.decoders[0].specs | mask
+        def run() -> Result:
+            bundles = self._build(steps, rows, draws, slices)
+            # 8. Facade: the framework's tensors, over the same memory.
+            return to_facade(bundles)
 
-    def workers(self, threads: int) -> Workers:
-        remote = any(file.remote for source in self.recipe.inputs for file in source.layout.source.files)
-        return Workers(threads, self.processes + (NETWORK_WAITERS if remote else 0))
-
-    def shuffle_space(self) -> Scratch:
-        """The scratch file and the windows' memory outlast a pass, since both are slow to fill when new."""
-        if self._reservation is None:
-            sizes = [
-                min(memory, 2 * source.selection.rows * source.selection.footprint(source.columns).row_bytes)
-                for source, memory in zip(self.recipe.inputs, memories_of(self.recipe), strict=True)
-                if source.seed is not None
-            ]
-            self._reservation = Reservation(min(sum(sizes), _MOST_RESERVED_BYTES))
-        if self._scratch is None or self._scratch.process != os.getpid():
-            self._scratch = Scratch()
-        return self._scratch
+        return self.pool.submit(run, after=windows, urgent=True)
 
     def close(self) -> None:
-        self._scratch = self._reservation = None
-        for mapper in self.mappers:
-            mapper.close()
+        self.pool.stop()
+        self.reader.close()
+
+    def _draw(self, steps: Steps, rows: RankRows) -> list[SourceDraw]:
+        if self._sampler is None:
+            return [SourceDraw(0, [(steps.epoch, each) for each in rows.lane_ranges], None)]
+        sampler = self._sampler(steps.lanes, self._shuffles.order1_rows_in(steps.epoch))
+        return sampler.draw(steps.epoch, rows.lane_ranges, self._source_rows)
+
+    def _build(
+        self, steps: Steps, rows: RankRows, draws: list[SourceDraw], slices: list[list[WindowSlice]]
+    ) -> list[Bundle]:
+        # 4. Gather: the one copy, from the windows into Arrow columns.
+        gathered = []
+        for draw, own in zip(draws, slices, strict=True):
+            valid, total = (rows.valid, rows.rows) if draw.places is None else (len(draw.places),) * 2
+            gathered.append(self._stages.sources[draw.source].gatherer.gather(own, valid, total, steps.size))
+        if steps.size == 1 or self._stages.decodes_together(gathered[0]):
+            return [self._transform(steps, draws, gathered)]
+        return [self._transform(steps._replace(size=1), draws, [step]) for step in gathered[0].split(steps.size)]
+
+    def _transform(self, steps: Steps, draws: list[SourceDraw], gathered: list[Gathered]) -> Bundle:
+        sources, moment = self._stages.sources, (steps.epoch, steps.position, self._sharder.rank)
+        # 5. Decode: nulls are filled, codecs run, and Arrow columns become NumPy arrays.
+        batches = {draw.source: sources[draw.source].decode(own) for draw, own in zip(draws, gathered, strict=True)}
+        if self._mix:
+            self._merger.align_padding(batches)
+        # 6. Map: each source's own functions.
+        batches = {source: sources[source].map(batch, moment) for source, batch in batches.items()}
+        if not self._mix:
+            return Bundle(batches[0], steps.size, gathered[0].files)
+        # 7. Merge: one batch in the order of the draw, for the maps of the mix.
+        batch, files = self._merger.merge(batches, draws, [own.files for own in gathered])
+        batch = self._stages.mix_mapper.apply(batch, key_for("mix", self._mix.seed, *moment))
+        return Bundle(batch, steps.size, files)

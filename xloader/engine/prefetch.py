@@ -1,29 +1,65 @@
-"""Keeps the batches that are made ahead within a number of bytes."""
+"""How many batches are made ahead, and in how large tasks."""
 
-from operator import length_hint
-from typing import TYPE_CHECKING, Any
+import math
+from dataclasses import dataclass
 
-import numpy as np
+from xloader.codecs import Pad
+from xloader.engine.planning import count_rows
+from xloader.engine.recipe import Recipe
+from xloader.engine.stages import Stages
+from xloader.runtime.ranks import default_threads
 
-from xloader.columns.batches import Stepwise
-from xloader.columns.strings import Strings
-from xloader.recipe import Recipe
-from xloader.values import Ragged
-
-if TYPE_CHECKING:
-    from xloader.engine.pace import Pace
+# Small batches are gathered several at a time, so that the Python around each column is paid once. A held batch pins
+# the others' memory, which keeps this small.
+_BUNDLE_BYTES = 4 << 20
+_MANY_COLUMNS = 16  # These have twice as much.
+_MAX_BUNDLED = 64
+_LARGE_BATCH_BYTES = 16 << 20  # Fewer of these are made ahead.
 
 _DEFAULT_BYTES = 128 << 20
 _MIN_TASKS = 2  # One is handed over while the next is made.
 _MIN_BUNDLES = 16  # In the limit, so that a smaller limit gives smaller bundles before it gives idle threads.
 _DECAY = 0.9  # Of the expected size, for each smaller task.
-_SAMPLED_OBJECTS = 128
-_OBJECT_BYTES = 56
+
+
+@dataclass(frozen=True)
+class PrefetchConfig:
+    """The most that a pass makes ahead: `tasks` of `bundle` steps each. `step_bytes` is an estimate for a batch."""
+
+    threads: int
+    bundle: int
+    tasks: int
+    step_bytes: int
+
+
+def prefetch_config(stages: Stages) -> PrefetchConfig:
+    recipe = stages.recipe
+    threads = recipe.threads or default_threads()
+    row_bytes = max(source.selection.footprint(source.columns).row_bytes for source in recipe.sources)
+    row_bytes += sum(spec.dtype.itemsize * math.prod(size or 1 for size in spec.shape) for spec in stages.decoded)
+    room = _BUNDLE_BYTES * (2 if len(recipe.sources[0].columns) >= _MANY_COLUMNS else 1)
+    fitting = room // max(1, row_bytes * (recipe.batch or 1))
+    only_pads = all(isinstance(codec, Pad) for codec in recipe.sources[0].decoders.values())
+    may_bundle = not recipe.maps and (stages.has_fixed_shapes or (only_pads and not recipe.mix))
+    if recipe.mix:  # Each lap of a source in a bundle is a window to be held.
+        for share, rows in zip(recipe.mix.shares, count_rows(recipe), strict=True):
+            if share:
+                fitting = min(fitting, rows * sum(recipe.mix.shares) // (share * (recipe.batch or 1)))
+    bundle = max(1, min(_MAX_BUNDLED, fitting)) if may_bundle else 1
+    step_bytes = row_bytes * (recipe.batch or 1)
+    if recipe.prefetch is None:
+        busy = max(threads, stages.processes)
+        tasks = busy + 1 if step_bytes > _LARGE_BATCH_BYTES else 2 * busy + 1
+        return PrefetchConfig(threads, bundle, tasks, step_bytes)
+    bundle = max(1, min(bundle, recipe.prefetch // (threads + 1)))
+    return PrefetchConfig(threads, bundle, (recipe.prefetch + 1) // bundle, step_bytes)
 
 
 class PrefetchLimit:
-    """Only a batch that is made shows what decoding and maps make of it. So those under way count as the largest of
-    the latest, and a loader starts with few until it has seen one.
+    """Keeps the batches that are made ahead within a number of bytes.
+
+    Only a batch that is made shows what decoding and maps make of it. So those under way count as the largest of the
+    latest, and a loader starts with few until it has seen one.
     """
 
     def __init__(self, recipe: Recipe) -> None:
@@ -33,34 +69,17 @@ class PrefetchLimit:
     def note(self, size: int, steps: int) -> None:
         self._step_bytes = max(size / steps, _DECAY * (self._step_bytes or 0), 1)
 
-    def bundle(self, pace: "Pace") -> int:
+    def bundle(self, config: PrefetchConfig) -> int:
         """The steps for the next task."""
         if self._limit is None:
-            return pace.bundle
-        step_bytes = max(self._step_bytes or 1, pace.step_bytes)
-        return max(1, min(pace.bundle, int(self._limit // _MIN_BUNDLES // step_bytes)))
+            return config.bundle
+        step_bytes = max(self._step_bytes or 1, config.step_bytes)
+        return max(1, min(config.bundle, int(self._limit // _MIN_BUNDLES // step_bytes)))
 
-    def has_room(self, pace: "Pace", tasks: int, made_bytes: int, steps_under_way: int) -> bool:
+    def has_room(self, config: PrefetchConfig, tasks: int, made_bytes: int, steps_under_way: int) -> bool:
         if self._limit is None or tasks < _MIN_TASKS:
             return True
         if self._step_bytes is None:
             return False
-        expected = (steps_under_way + self.bundle(pace)) * max(self._step_bytes, pace.step_bytes)
+        expected = (steps_under_way + self.bundle(config)) * max(self._step_bytes, config.step_bytes)
         return made_bytes + expected <= self._limit
-
-
-def size_of(value: Any) -> int:
-    """The bytes of a batch or a column. Those of many Python strings are worked out from a sample."""
-    if isinstance(value, np.ndarray):
-        if not value.dtype.hasobject or not value.size:
-            return value.nbytes
-        sample = value.reshape(-1)[:: -(-value.size // _SAMPLED_OBJECTS)]
-        lengths = sum(map(length_hint, sample.tolist()))
-        return lengths * value.size // len(sample) + _OBJECT_BYTES * value.size
-    if isinstance(value, dict):
-        return sum(map(size_of, value.values()))
-    if isinstance(value, Ragged):
-        return size_of(value.values) + value.offsets.nbytes
-    if isinstance(value, Strings):
-        return value.data.nbytes + value.offsets.nbytes
-    return value.slots.nbytes if isinstance(value, Stepwise) else value.get_total_buffer_size()

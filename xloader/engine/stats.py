@@ -6,12 +6,14 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader.engine.gathering import DAMAGED
+from xloader.engine.stages.gather import DAMAGED
 
 _BUNDLES_COUNTED_AT_ONCE = 16
 
 
 class Stats(TypedDict):
+    """What `Loader.stats` returns."""
+
     batches: int
     rows: int
     rows_per_file: dict[str, int]
@@ -21,8 +23,8 @@ class Stats(TypedDict):
     elapsed_seconds: float
 
 
-class Tally:
-    """Counting by file costs a pass over the rows, so it is put off until many are handed over or someone asks."""
+class StatsCounter:
+    """Counts batches and rows. Counting by file is slow, so it is put off until there are many or someone asks."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = urls

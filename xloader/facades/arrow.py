@@ -3,14 +3,14 @@
 import pyarrow as pa
 
 from xloader.columns import batches
-from xloader.engine.assembly import Bundle
 from xloader.engine.loader import Loader
+from xloader.engine.pipeline import Bundle
+from xloader.engine.recipe import Recipe
 from xloader.errors import SchemaError
-from xloader.recipe import Recipe
 
 
 def arrow_loader(recipe: Recipe) -> Loader[pa.RecordBatch]:
-    return Loader(recipe, _Presenter(recipe.inputs[0].schema), keep_arrow=True)
+    return Loader(recipe, _Presenter(recipe.sources[0].schema), keep_arrow=True)
 
 
 class _Presenter:

@@ -5,23 +5,23 @@ from contextlib import closing
 from typing import Any
 
 from xloader.columns import batches
-from xloader.engine.assembly import Bundle
+from xloader.columns.values import Batch
 from xloader.engine.loader import Loader
-from xloader.engine.passes import Stride
-from xloader.recipe import Recipe
-from xloader.values import Batch
+from xloader.engine.passes import StepStride
+from xloader.engine.pipeline import Bundle
+from xloader.engine.recipe import Recipe
 
 
 class _NumpyLoader(Loader[Any]):
     def __iter__(self) -> Generator[Batch, None, None]:
-        with closing(self._iterate(Stride())) as bundles:
+        with closing(self._iterate(StepStride())) as bundles:
             yield from map(next, bundles)
 
 
 def numpy_loader(recipe: Recipe) -> Loader[Batch]:
-    return _NumpyLoader(recipe, _present)
+    return _NumpyLoader(recipe, _to_items)
 
 
-def _present(bundle: Bundle) -> list[Iterator[Batch]]:
+def _to_items(bundle: Bundle) -> list[Iterator[Batch]]:
     """A bundle's steps share one iterator."""
     return [batches.each_step(bundle.columns, bundle.steps)] * bundle.steps

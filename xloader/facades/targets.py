@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xloader.arguments import column_names
+from xloader.engine.recipe import VALID
 from xloader.errors import UsageError, unknown_column
-from xloader.recipe import VALID
+from xloader.utils.arguments import column_names
 
 Names = str | Sequence[str]
 

@@ -1,1 +1,1 @@
-"""File formats: each gives a `Source`, which has a schema, row counts, and rows as Arrow."""
+"""File formats: each gives a `FormatReader`, which has a schema, row counts, and rows as Arrow."""

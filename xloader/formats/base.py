@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader.context import ReadContext
-from xloader.ranges import Ranges as Ranges
 from xloader.storage import File
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges
 
 # What one chunk of a read should come to, both as stored and as decoded: small enough to stay in the caches and to
 # keep an open read cheap, large enough that the Python around it does not count.
@@ -20,7 +20,7 @@ CHUNK_BYTES = 2 << 20
 
 @dataclass(frozen=True)
 class Units:
-    """The stretches of rows that can be read on their own, in stored order: row groups, or whole record files.
+    """The parts of the files that can be read on their own, in stored order: row groups, or whole record files.
 
     A `seekable` unit was cut into blocks by order 1, and still is by the digest of a filter's matches.
     """
@@ -30,7 +30,7 @@ class Units:
     seekable: NDArray[np.bool_]
 
 
-def most_seek_points(size: int) -> int:
+def max_seek_points(size: int) -> int:
     """At how many rows a seekable file of `size` bytes may be cut into blocks.
 
     They are the multiples of the least power of two that has no more. Stored states depend on this.
@@ -52,38 +52,38 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Lost:
+class LostRows:
     """Stands in a read for rows that are damaged, and that `max_errors` lets pass."""
 
     num_rows: int
 
 
-Chunks = Generator[pa.RecordBatch | Lost, None, None]
+Chunks = Generator[pa.RecordBatch | LostRows, None, None]
 
 
 @dataclass(frozen=True)
-class Variant:
+class SchemaVariant:
     """A schema as some files store it, before it is unified with the others'."""
 
     schema: pa.Schema
     files: list[File]
 
 
-class Source(ABC):
+class FormatReader(ABC):
     """Files with one schema and known row counts. Picklable, holds nothing open, and is read from many threads."""
 
     format: str
     files: Sequence[File]
     schema: pa.Schema
     units: Units
-    variants: Sequence[Variant] = ()  # Empty if the schema was declared.
+    variants: Sequence[SchemaVariant] = ()  # Empty if the schema was declared.
 
     @abstractmethod
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
         """Yields exactly the unit's rows from `start` to `stop`, in chunks of about `CHUNK_BYTES`.
 
         A chunk has `columns`, in that order, with their types in `schema`. The generator may be resumed on another
-        thread, or closed early. Damage goes to `context.tolerate`, and then a `Lost` takes the rows' place.
+        thread, or closed early. Damage goes to `context.tolerate`, and then a `LostRows` takes the rows' place.
         """
 
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:

@@ -4,16 +4,17 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from xloader.context import ReadContext
 from xloader.errors import DataError, PathError, UsageError, did_you_mean
 from xloader.formats import tfrecord
 from xloader.formats.foreign import refuse_compressed, refuse_foreign
 from xloader.formats.parquet.footers import ENCRYPTED_MAGIC, MAGIC
 from xloader.formats.tfrecord.compression import HEAD_BYTES
 from xloader.storage import File, map_files
+from xloader.storage.context import ReadContext
 from xloader.storage.copies import refuse_copies
 
 FORMATS = ("parquet", "tfrecord", "records")
+FORMAT_TITLES = {"parquet": "Parquet", "tfrecord": "TFRecord", "records": "TFRecord (unparsed)"}
 
 _TITLES = {"parquet": "Parquet", "tfrecord": "TFRecord"}
 _EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "pq": "parquet"} | dict.fromkeys(

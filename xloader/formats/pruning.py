@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 # For some columns, cases of which one holds in each row: within a range, null, or NaN.
 Bounds: TypeAlias = dict[str, list[pc.Expression]]
 
-_MOST_CASES = 27
+_MAX_CASES = 27
 _AT_ONCE = 1024
 
 
@@ -64,6 +64,6 @@ def prune(schema: pa.Schema, condition: pc.Expression, bounds: Iterable[Bounds])
 def _cases(bounds: Bounds) -> list[pc.Expression]:
     used, count = [], 1
     for cases in sorted(bounds.values(), key=len):
-        if (count := count * len(cases)) <= _MOST_CASES:
+        if (count := count * len(cases)) <= _MAX_CASES:
             used.append(cases)
     return [reduce(operator.and_, choice, pc.scalar(True)) for choice in product(*used)]

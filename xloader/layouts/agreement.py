@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from xloader.errors import SchemaError
-from xloader.formats.base import Source
+from xloader.formats.base import FormatReader
 from xloader.formats.unify import field_paths
 from xloader.layouts.base import Absence
 from xloader.storage import File
@@ -14,18 +14,18 @@ Path = tuple[str, ...]  # A column's name, then those of the struct fields insid
 
 
 def check_agreement(
-    source: Source, selected: Collection[str], accepted: Collection[str], supplied: Collection[str]
+    reader: FormatReader, selected: Collection[str], accepted: Collection[str], supplied: Collection[str]
 ) -> dict[str, Absence]:
     """For each column that some files lack, wholly or in part, which files those are.
 
     The user knows that files may lack the `accepted` columns. The `supplied` ones need not be stored.
     """
-    if len(source.variants) < 2:
+    if len(reader.variants) < 2:
         return {}
-    numbers = {source.files[number]: number for number in np.unique(source.units.file).tolist()}
+    numbers = {reader.files[number]: number for number in np.unique(reader.units.file).tolist()}
     tables: dict[frozenset[Path], list[File]] = {}
     holders: dict[Path, File] = {}
-    for variant in source.variants:
+    for variant in reader.variants:
         fields = [field for field in variant.schema if field.name not in supplied]
         paths = frozenset((field.name, *path) for field in fields for path in [(), *field_paths(field.type)])
         holders |= dict.fromkeys(paths - holders.keys(), variant.files[0])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xloader.codecs.base import Codec
 from xloader.errors import Error, LoaderWarning, SchemaError
-from xloader.formats.base import Source
+from xloader.formats.base import FormatReader
 
 # What walking JSON of an unexpected form raises.
 MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
@@ -42,7 +42,7 @@ class Layout:
     """Picklable, and holds nothing open."""
 
     name: str | None  # "tfds", "huggingface", "spark", "petastorm", "pandas", "ray" or "xloader".
-    source: Source  # Its schema has every column that can be selected, with the types that the writer meant.
+    reader: FormatReader  # Its schema has every column that can be selected, with the types that the writer meant.
     default_columns: tuple[str, ...]
     codecs: Mapping[str, Codec] = field(default_factory=dict)  # Applied unless `decode` names the column.
     splits: tuple[str, ...] = ()  # All that the folder holds, whichever was chosen.
@@ -54,11 +54,11 @@ class Layout:
 
     def refuse_absent(self, column: str, units: NDArray[np.int64]) -> None:
         """A tensor cannot tell a column that a file lacks from one that is NaN or empty in each of its rows."""
-        absence, read = self.absences[column], self.source.units.file[units]
+        absence, read = self.absences[column], self.reader.units.file[units]
         for files, name in zip(absence.files, absence.names, strict=True):
             for number in np.intersect1d(files, read)[:1]:
                 raise SchemaError(
-                    f"{self.source.files[number].url} lacks the column {name!r}, which other files have. If it is no "
+                    f"{self.reader.files[number].url} lacks the column {name!r}, which other files have. If it is no "
                     "part of this table, leave it out of the paths. Otherwise give its rows a value with "
                     f".fill_nulls({{{column!r}: value}}), name the column in schema= to read them as nulls, or leave "
                     "the column out with columns=."
@@ -89,9 +89,9 @@ class Declaration:
     fields: tuple[DeclaredField, ...] = ()
 
 
-def from_footer(source: Source, key: str, declare: Callable[[Any], Declaration]) -> Declaration | None:
+def from_footer(reader: FormatReader, key: str, declare: Callable[[Any], Declaration]) -> Declaration | None:
     """Passes the JSON under a footer's `key` to `declare`. The data can still be read without it, so a fault warns."""
-    stored = (source.schema.metadata or {}).get(key.encode())
+    stored = (reader.schema.metadata or {}).get(key.encode())
     if stored is None:
         return None
     try:
@@ -99,6 +99,6 @@ def from_footer(source: Source, key: str, declare: Callable[[Any], Declaration])
     except MALFORMED as error:
         if isinstance(error, Error):
             raise
-        message = f"The {key!r} metadata of {source.files[0].url} makes no sense ({error!r})."
+        message = f"The {key!r} metadata of {reader.files[0].url} makes no sense ({error!r})."
         warnings.warn(f"{message} Its columns are read as they are stored.", LoaderWarning, stacklevel=2)
         return None

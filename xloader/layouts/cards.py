@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from xloader.context import ReadContext
 from xloader.errors import DataError, PathError, UsageError, did_you_mean, printable
 from xloader.layouts.base import MALFORMED
 from xloader.layouts.sides import find_side_file
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 from xloader.storage.globs import expand_pattern, is_pattern, matches
 from xloader.storage.names import natural_key
 from xloader.storage.shards import missing_matches
@@ -23,8 +23,8 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---[ \t]*(\n|$)", re.DOTALL)
 _CONFIGS_KEY = re.compile(r"""^\W*configs["']?[ \t]*:""", re.MULTILINE)
 _UNHONOURED = ("columns", "filters")
 _WAY_ROUND = "To go by the files' names instead, open a folder inside, or a glob."
-_MOST_BYTES = 16 << 20
-_MOST_PATTERNS = 1_000_000
+_MAX_BYTES = 16 << 20
+_MAX_PATTERNS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _read_configs(card: File, context: ReadContext) -> list[_Config]:
 
 
 def _text(file: File, context: ReadContext) -> str:
-    stored = file.read(context, 0, _MOST_BYTES)
+    stored = file.read(context, 0, _MAX_BYTES)
     encoding = "utf-16" if stored.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     return re.sub(r"\r\n?", "\n", stored.decode(encoding, errors="replace"))
 
@@ -108,7 +108,7 @@ def _parse(entries: Any, card: File) -> Iterator[_Config]:
     if not isinstance(entries, list):
         raise TypeError("`configs` must be a list")
     names: set[str] = set()
-    budget = iter(range(_MOST_PATTERNS))  # YAML's aliases can repeat a list any number of times.
+    budget = iter(range(_MAX_PATTERNS))  # YAML's aliases can repeat a list any number of times.
     for entry in entries:
         if isinstance(entry, str):  # Early cards only name the folders.
             if (found := card.store.peek(posixpath.join(posixpath.dirname(card.path), entry))) and found.is_folder:
@@ -123,7 +123,7 @@ def _parse(entries: Any, card: File) -> Iterator[_Config]:
             for path in _listed(paths):
                 patterns.setdefault(_string(split), []).append(_string(path))
                 if next(budget, None) is None:
-                    raise ValueError(f"they list over {_MOST_PATTERNS:,} paths")
+                    raise ValueError(f"they list over {_MAX_PATTERNS:,} paths")
         is_default = name == "default" or _string(entry.get("default") or "").lower() in ("true", "yes", "on", "1")
         unhonoured = [key for key in _UNHONOURED if entry.get(key)]
         yield _Config(name, is_default, _string(entry.get("data_dir") or ""), patterns or None, unhonoured)

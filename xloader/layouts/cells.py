@@ -12,16 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader import arrays
 from xloader.codecs import columns
 from xloader.codecs.base import Codec
 from xloader.codecs.image import Image
+from xloader.columns import arrays
 from xloader.columns.tensors import UnfitValueError
+from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 from xloader.errors import BadRowError, printable
 from xloader.layouts import containers
 from xloader.layouts.shapes import Shape, levels
 from xloader.limits import limits
-from xloader.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 

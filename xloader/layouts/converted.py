@@ -13,19 +13,19 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.codecs import Codec
-from xloader.context import ReadContext
 from xloader.errors import DataError, Error, printable
-from xloader.formats.base import Source
+from xloader.formats.base import FormatReader
 from xloader.formats.parquet import open_parquet
 from xloader.formats.tfrecord import open_tfrecords
+from xloader.formats.tfrecord.example_encoding import Spelling, spelling_of
 from xloader.formats.unify import is_bytes, is_list
 from xloader.layouts.base import MALFORMED, Column, Declaration
 from xloader.layouts.cells import StoredArray, StoredImage
-from xloader.layouts.restoring import RestoredSource
+from xloader.layouts.restoring import RestoringReader
 from xloader.layouts.shapes import parse_shape
 from xloader.layouts.sides import find_side_file
-from xloader.layouts.spelling import Spelling, spelling_of
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 
 VERSION = 1
 # Spark, pyarrow and xloader all pass over a name that starts with an underscore.
@@ -86,7 +86,7 @@ def read_manifest(side: File, context: ReadContext) -> Manifest:
         ) from None
 
 
-def open_converted(files: Sequence[File], kind: str, context: ReadContext) -> tuple[Source, Declaration] | None:
+def open_converted(files: Sequence[File], kind: str, context: ReadContext) -> tuple[FormatReader, Declaration] | None:
     """None unless `xloader convert` wrote these files."""
     folders: dict[tuple[object, str], Manifest | None] = {}
 
@@ -116,16 +116,16 @@ def open_converted(files: Sequence[File], kind: str, context: ReadContext) -> tu
         features |= manifest.features
 
     if kind == "parquet":
-        source: Source = open_parquet(files, context=context)
-        if source.schema.names != first.schema.names:  # Another tool has written them again.
+        reader: FormatReader = open_parquet(files, context=context)
+        if reader.schema.names != first.schema.names:  # Another tool has written them again.
             return None
         columns = [Column(field, (field.name,)) for field in first.schema]
     else:
         columns, stored = _spelled_columns(first.schema, features)
-        source = open_tfrecords(files, context=context, schema=stored, row_counts=rows)
-    if source.schema != first.schema or any(column.rebuild for column in columns):
-        source = RestoredSource(source, columns, {})
-    return source, first.declared
+        reader = open_tfrecords(files, context=context, schema=stored, row_counts=rows)
+    if reader.schema != first.schema or any(column.rebuild for column in columns):
+        reader = RestoringReader(reader, columns, {})
+    return reader, first.declared
 
 
 def _spelled_columns(schema: pa.Schema, features: Mapping[str, pa.DataType]) -> tuple[list[Column], pa.Schema]:

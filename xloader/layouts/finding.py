@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from xloader.context import ReadContext
 from xloader.errors import DataError
 from xloader.formats.detect import detect
 from xloader.formats.parquet import read_footer
@@ -11,6 +10,7 @@ from xloader.layouts import cards, huggingface, tfds
 from xloader.layouts.split_names import is_training, splits_by_name
 from xloader.layouts.tables import refuse_managed_tables
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import DataError, SchemaError
-from xloader.formats.base import Source, Variant
+from xloader.formats.base import FormatReader, SchemaVariant
 from xloader.formats.parquet import read_footer
 from xloader.formats.unify import is_list, parts_of, storage_type
 from xloader.layouts.base import MALFORMED, Column, Declaration, from_footer
 from xloader.layouts.shapes import parse_shape, shaped_type
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 
 KEY = "huggingface"
 
 _ARRAYS = ("Array2D", "Array3D", "Array4D", "Array5D")
 
 
-def declare(source: Source) -> Declaration | None:
-    return from_footer(source, KEY, lambda stored: _declare(source.schema, stored.get("info", {}).get("features")))
+def declare(reader: FormatReader) -> Declaration | None:
+    return from_footer(reader, KEY, lambda stored: _declare(reader.schema, stored.get("info", {}).get("features")))
 
 
-def refuse_other_classes(variants: Sequence[Variant], columns: Collection[str]) -> None:
+def refuse_other_classes(variants: Sequence[SchemaVariant], columns: Collection[str]) -> None:
     """A label is stored as its place among the names, so files with other names mean other classes by one number."""
     seen: dict[str, tuple[tuple[str, ...], str]] = {}
     for variant in variants if len(variants) > 1 else ():
@@ -44,10 +44,10 @@ def refuse_other_classes(variants: Sequence[Variant], columns: Collection[str]) 
             seen[path] = (names, variant.files[0].url) if len(names) > len(known) else (known, url)
 
 
-def variant_of(file: File | None, context: ReadContext) -> list[Variant]:
+def variant_of(file: File | None, context: ReadContext) -> list[SchemaVariant]:
     """A fault in a split that is not read is no reason to refuse the one that is."""
     try:
-        return [Variant(read_footer(file, context).schema, [file])] if file else []
+        return [SchemaVariant(read_footer(file, context).schema, [file])] if file else []
     except (DataError, SchemaError):
         return []
 

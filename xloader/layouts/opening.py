@@ -6,9 +6,8 @@ from itertools import chain
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import SchemaError, printable, unknown_column
-from xloader.formats.base import Source
+from xloader.formats.base import FormatReader
 from xloader.formats.detect import check_contents
 from xloader.formats.parquet import open_parquet
 from xloader.formats.tfrecord import open_tfrecords
@@ -18,9 +17,10 @@ from xloader.layouts.agreement import check_agreement
 from xloader.layouts.base import Absence, Column, Declaration, Layout
 from xloader.layouts.finding import Found, find_splits
 from xloader.layouts.partitions import Gaps, files_without, partition_columns, partition_texts
-from xloader.layouts.restoring import RestoredSource
+from xloader.layouts.restoring import RestoringReader
 from xloader.layouts.splits import Split, choose_split
 from xloader.storage import File, Paths, check_shard_sets, resolve
+from xloader.storage.context import ReadContext
 
 
 def open_layout(
@@ -56,21 +56,21 @@ def open_found(
     texts = partition_texts(files, wanted or ())
 
     if parse and (opened := converted.open_converted(files, found.kind, context)):
-        source, declared = opened
+        reader, declared = opened
     elif found.kind == "parquet":
-        source, declared = _open_parquet(files, overrides, wanted, context, others)
+        reader, declared = _open_parquet(files, overrides, wanted, context, others)
     else:
         in_files = pa.schema([field for field in overrides if field.name not in texts])
-        source, declared = _open_tfrecords(files, found.shards, in_files, parse, context, other_splits)
+        reader, declared = _open_tfrecords(files, found.shards, in_files, parse, context, other_splits)
 
-    columns = _columns(source.schema, declared, overrides)
+    columns = _columns(reader.schema, declared, overrides)
     stored_names = [column.field.name for column in columns]
     selected = wanted or [name for name in stored_names if name not in declared.hidden]
     made = [name for column in declared.columns for name in column.stored] if declared.name == "tfds" else []
-    supplied = {*texts, *made, *([source.name] if isinstance(source, pandas.RangeIndexed) else ())}
-    absences = check_agreement(source, selected, overrides.names, supplied | (set(declared.hidden) - set(selected)))
+    supplied = {*texts, *made, *([reader.name] if isinstance(reader, pandas.RangeIndexed) else ())}
+    absences = check_agreement(reader, selected, overrides.names, supplied | (set(declared.hidden) - set(selected)))
     trained = huggingface.variant_of(training, context) if found.kind == "parquet" and declared.class_names else []
-    huggingface.refuse_other_classes([*trained, *source.variants], set(selected) - set(overrides.names))
+    huggingface.refuse_other_classes([*trained, *reader.variants], set(selected) - set(overrides.names))
 
     # Some writers keep a partition's column in the files too, and there it has its true type.
     gaps = Gaps(files, found.kind, {key: texts.pop(key) for key in stored_names if key in texts})
@@ -84,12 +84,12 @@ def open_found(
     for name in overrides.names:
         if name not in names:
             raise unknown_column(name, names, "schema")
-    is_plain = columns == [Column(field, (field.name,)) for field in source.schema]
-    if partitions or gaps.texts or not is_plain or isinstance(source, pandas.RangeIndexed):
-        source = RestoredSource(source, columns, partitions, gaps)
+    is_plain = columns == [Column(field, (field.name,)) for field in reader.schema]
+    if partitions or gaps.texts or not is_plain or isinstance(reader, pandas.RangeIndexed):
+        reader = RestoringReader(reader, columns, partitions, gaps)
     return Layout(
         name=declared.name,
-        source=source,
+        reader=reader,
         default_columns=tuple([name for name in names if name not in declared.hidden] or names),
         codecs={name: codec for name, codec in declared.codecs.items() if name not in overrides.names},
         partitions=tuple(partitions),
@@ -106,17 +106,17 @@ def _open_parquet(
     wanted: Sequence[str] | None,
     context: ReadContext,
     other_splits: Sequence[File],
-) -> tuple[Source, Declaration]:
-    source = open_parquet(files, context=context, schema=overrides, wanted=wanted, other_splits=other_splits)
+) -> tuple[FormatReader, Declaration]:
+    reader = open_parquet(files, context=context, schema=overrides, wanted=wanted, other_splits=other_splits)
     declared = (
-        petastorm.declare(source, context)
-        or huggingface.declare(source)
-        or spark.declare(source, context)
-        or ray.declare(source)
+        petastorm.declare(reader, context)
+        or huggingface.declare(reader)
+        or spark.declare(reader, context)
+        or ray.declare(reader)
     )
-    if (frame := pandas.declare(source)) and declared:
+    if (frame := pandas.declare(reader)) and declared:
         declared.hidden += frame.hidden
-    return pandas.with_range_index(source, context), declared or frame or Declaration()
+    return pandas.with_range_index(reader, context), declared or frame or Declaration()
 
 
 def _open_tfrecords(
@@ -126,7 +126,7 @@ def _open_tfrecords(
     parse: bool,
     context: ReadContext,
     other_splits: Sequence[Sequence[File]],
-) -> tuple[Source, Declaration]:
+) -> tuple[FormatReader, Declaration]:
     declared, stored, counts = Declaration("tfds" if shards else None), overrides, None
     listed = next(filter(None, shards or ()), None)
     features = tfds.read_features(files[0], listed.folder, context) if listed and parse else None
@@ -137,10 +137,10 @@ def _open_tfrecords(
     if shards and (not parse or (features and features.complete)):
         counts = [shard.rows for shard in shards if shard and shard.rows is not None]
     counts = counts if counts and len(counts) == len(files) else None
-    source = open_tfrecords(
+    reader = open_tfrecords(
         files, context=context, parse=parse, schema=stored or None, row_counts=counts, other_splits=other_splits
     )
-    return source, declared
+    return reader, declared
 
 
 def _columns(stored: pa.Schema, declared: Declaration, overrides: pa.Schema) -> list[Column]:

@@ -9,29 +9,30 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xloader.context import ReadContext
-from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, Lost, Ranges, Source
-from xloader.formats.parquet import ParquetSource, read_footer
+from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows
+from xloader.formats.parquet import ParquetReader, read_footer
 from xloader.formats.pruning import Bounds
 from xloader.formats.unify import convert
 from xloader.layouts.base import MALFORMED, Declaration
 from xloader.storage import File, map_files
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges
 
 _KEY = "pandas"
 _UNNAMED_INDEX = re.compile(r"__index_level_[0-9]+__|__null_dask_index__")
 
 
-def declare(source: Source) -> Declaration | None:
+def declare(reader: FormatReader) -> Declaration | None:
     """An index with a name is a column like any other. One without only numbers the rows."""
-    hidden = list(filter(_UNNAMED_INDEX.fullmatch, source.schema.names))
-    return Declaration("pandas", hidden=hidden) if _KEY.encode() in (source.schema.metadata or {}) else None
+    hidden = list(filter(_UNNAMED_INDEX.fullmatch, reader.schema.names))
+    return Declaration("pandas", hidden=hidden) if _KEY.encode() in (reader.schema.metadata or {}) else None
 
 
-def with_range_index(source: ParquetSource, context: ReadContext) -> "ParquetSource | RangeIndexed":
+def with_range_index(reader: ParquetReader, context: ReadContext) -> "ParquetReader | RangeIndexed":
     """pandas stores an index of evenly spaced integers only as its start, stop and step, even if it has a name."""
-    names = {name for variant in source.variants for name in _index_of(variant.schema)}
-    if len(names) != 1 or all(names <= set(variant.schema.names) for variant in source.variants):
-        return source
+    names = {name for variant in reader.variants for name in _index_of(variant.schema)}
+    if len(names) != 1 or all(names <= set(variant.schema.names) for variant in reader.variants):
+        return reader
     (name,) = names
 
     def range_of(file: File) -> range | None:
@@ -40,9 +41,9 @@ def with_range_index(source: ParquetSource, context: ReadContext) -> "ParquetSou
         # Other tools carry the metadata along while they change the rows. pandas then drops the index too.
         return index if index and len(index) == sum(rows for rows, _ in footer.groups) else None
 
-    with closing(map_files(range_of, source.files)) as found:
+    with closing(map_files(range_of, reader.files)) as found:
         ranges = {number: index for number, index in enumerate(found) if index}
-    return RangeIndexed(source, name, ranges) if ranges else source
+    return RangeIndexed(reader, name, ranges) if ranges else reader
 
 
 def _index_of(schema: pa.Schema) -> dict[str, range | None]:
@@ -59,10 +60,10 @@ def _index_of(schema: pa.Schema) -> dict[str, range | None]:
     return {name: index for name, index in levels.items() if not _UNNAMED_INDEX.fullmatch(name)}
 
 
-class RangeIndexed(Source):
+class RangeIndexed(FormatReader):
     """Parquet files, with a column whose values are `ranges` in the files that have those numbers."""
 
-    def __init__(self, stored: ParquetSource, name: str, ranges: Mapping[int, range]) -> None:
+    def __init__(self, stored: ParquetReader, name: str, ranges: Mapping[int, range]) -> None:
         self.format, self.files, self.units = stored.format, stored.files, stored.units
         self.variants, self.name = stored.variants, name
         self._stored, self._ranges = stored, ranges
@@ -98,7 +99,7 @@ class RangeIndexed(Source):
         with closing(self._stored.read_ranges(unit, ranges, others, context) if others else _blank(ends[-1])) as chunks:
             for chunk in chunks:
                 places = np.arange(done, done := done + chunk.num_rows)
-                if isinstance(chunk, Lost):
+                if isinstance(chunk, LostRows):
                     yield chunk
                     continue
                 rows = places + (ranges[:, 1] - ends)[ends.searchsorted(places, "right")] + self._first_rows[unit]

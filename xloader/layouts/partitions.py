@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.columns.nesting import null_mask
-from xloader.context import ReadContext
 from xloader.errors import DataError, SchemaError, printable
 from xloader.formats.parquet import read_footer
 from xloader.formats.unify import convert, is_bytes
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _SQL_NULL = "NULL"

@@ -8,9 +8,8 @@ from functools import partial
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import DataError, MissingShardError, printable
-from xloader.formats.base import Source
+from xloader.formats.base import FormatReader
 from xloader.formats.parquet import read_footer
 from xloader.formats.unify import is_bytes, is_list
 from xloader.layouts.base import MALFORMED, Column, Declaration, DeclaredField
@@ -21,32 +20,33 @@ from xloader.layouts.shapes import reshape, shaped_type
 from xloader.layouts.sides import find_side_file
 from xloader.layouts.unischema import read_unischema
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 
 _KEY = b"dataset-toolkit.unischema.v1"
 _FILES_KEY = b"dataset-toolkit.num_row_groups_per_file.v1"
 
 
-def declare(source: Source, context: ReadContext) -> Declaration | None:
-    fields = _read_fields(source, context)
+def declare(reader: FormatReader, context: ReadContext) -> Declaration | None:
+    fields = _read_fields(reader, context)
     if fields is None:
         return None
     declared = Declaration("petastorm", fields=fields)
     for field in fields:
-        if field.name in source.schema.names:
-            declared.columns.append(_declare_column(declared, field, source.schema.field(field.name)))
+        if field.name in reader.schema.names:
+            declared.columns.append(_declare_column(declared, field, reader.schema.field(field.name)))
         elif (kind := _arrow_type(field)) is not None:
             declared.partition_types[field.name] = kind
     return declared
 
 
-def _read_fields(source: Source, context: ReadContext) -> tuple[DeclaredField, ...] | None:
-    first = source.files[0]
+def _read_fields(reader: FormatReader, context: ReadContext) -> tuple[DeclaredField, ...] | None:
+    first = reader.files[0]
     # One file on its own is no partition of anything, so the folders above it do not speak for it.
-    folder = None if first.named and len(source.files) == 1 else table_folder(posixpath.dirname(first.path))
+    folder = None if first.named and len(reader.files) == 1 else table_folder(posixpath.dirname(first.path))
     side = find_side_file(first, "_common_metadata", folder)
     if side is None or (pickled := (stated := read_metadata(side, context)).get(_KEY)) is None:
         return None
-    _refuse_missing(side, listed_files(side, stated), source.files)
+    _refuse_missing(side, listed_files(side, stated), reader.files)
     remedy = "To read the columns as they are stored, move that file away."
     try:
         return read_unischema(pickled)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from xloader.columns.nesting import assemble, take_apart, with_child_types
 from xloader.errors import SchemaError, printable
-from xloader.formats.base import Source
+from xloader.formats.base import FormatReader
 from xloader.formats.unify import is_list, storage, storage_type
 from xloader.layouts.base import MALFORMED, Column, Declaration
 from xloader.layouts.shapes import Shape, parse_shape, reshape, shaped_type
@@ -18,14 +18,14 @@ _PICKLED_SIZES = ("BININT", "BININT1", "BININT2")
 _PICKLED_FRAMING = ("PROTO", "FRAME", "MARK", "MEMOIZE", "BINPUT", "STOP", "EMPTY_TUPLE")
 
 
-def declare(source: Source) -> Declaration | None:
+def declare(reader: FormatReader) -> Declaration | None:
     columns: dict[str, tuple[Column, str]] = {}
-    for variant in source.variants:
+    for variant in reader.variants:
         url = variant.files[0].url
         for field in filter(_holds_tensor, variant.schema):
             try:
                 shapes = _shapes(field)
-                kind = _restored_type(source.schema.field(field.name).type, shapes)
+                kind = _restored_type(reader.schema.field(field.name).type, shapes)
             except MALFORMED as error:
                 raise SchemaError(
                     f"{url} gives the Ray tensor {field.name!r} a shape that makes no sense ({printable(error)}). "

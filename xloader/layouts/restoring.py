@@ -1,4 +1,4 @@
-"""A `Source` whose columns are made from another's, and from its folders' names."""
+"""A `FormatReader` whose columns are made from another's, and from its folders' names."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -8,25 +8,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader.context import ReadContext
 from xloader.errors import DataError, SchemaError, printable
-from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, Lost, Source
-from xloader.formats.parquet import ParquetSource
+from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows
+from xloader.formats.parquet import ParquetReader
 from xloader.formats.pruning import Bounds, bounded, mentioned, prune
 from xloader.formats.unify import convert
 from xloader.layouts.base import Column
 from xloader.layouts.pandas import RangeIndexed
 from xloader.layouts.partitions import Gaps
-from xloader.ranges import Ranges, bounds_of, lengths_of, one_range
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges, bounds_of, lengths_of, one_range
 
 
 class _UnfitError(Exception):
     """Holds the column, and why a value of it cannot be restored."""
 
 
-class RestoredSource(Source):
+class RestoringReader(FormatReader):
     def __init__(
-        self, stored: Source, columns: Sequence[Column], partitions: Mapping[str, pa.Array], gaps: Gaps | None = None
+        self,
+        stored: FormatReader,
+        columns: Sequence[Column],
+        partitions: Mapping[str, pa.Array],
+        gaps: Gaps | None = None,
     ) -> None:
         """`partitions` has a value for each file."""
         self.format, self.files, self.units = stored.format, stored.files, stored.units
@@ -67,7 +71,7 @@ class RestoredSource(Source):
         done = 0
         with closing(self.stored.read_ranges(unit, ranges, names, context)) as chunks:
             for chunk in chunks:
-                if isinstance(chunk, Lost):
+                if isinstance(chunk, LostRows):
                     yield chunk
                 else:
                     for first in range(0, chunk.num_rows, step):
@@ -86,7 +90,7 @@ class RestoredSource(Source):
         # Folders first, so that no footer is fetched from those that they rule out.
         possible = prune(self.schema, condition, map(of_file, range(len(self.files))))[self.units.file]
         unchanged = [name for name in bounded(condition, self.schema) if self._is_unchanged(name)]
-        if unchanged and isinstance(self.stored, ParquetSource | RangeIndexed):
+        if unchanged and isinstance(self.stored, ParquetReader | RangeIndexed):
             units = np.flatnonzero(possible).tolist()
             found = zip(units, self.stored.bounds(units, unchanged), strict=True)
             numbered = ((int(self.units.file[unit]), bounds) for unit, bounds in found)
@@ -122,7 +126,7 @@ class RestoredSource(Source):
         row: int,
         place: Callable[[int], str],
         context: ReadContext,
-    ) -> Iterator[pa.RecordBatch | Lost]:
+    ) -> Iterator[pa.RecordBatch | LostRows]:
         """Restores a chunk, halving it until each row that does not fit stands alone."""
         try:
             restored = self._restore(chunk, schema, unit, context)
@@ -140,7 +144,7 @@ class RestoredSource(Source):
             "Pass a schema= with a type that holds every value, or max_errors= to go on without such rows."
         )
         context.tolerate(error, place(row))
-        yield Lost(1)
+        yield LostRows(1)
 
     def _restore(self, chunk: pa.RecordBatch, schema: pa.Schema, unit: int, context: ReadContext) -> pa.RecordBatch:
         arrays = []

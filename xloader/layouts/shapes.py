@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.codecs.columns import offsets_of
 from xloader.columns.nesting import list_parts
 from xloader.formats.unify import keeping_nulls
 from xloader.limits import limits
+from xloader.utils.ranges import bounds_of
 
 Shape: TypeAlias = tuple[int | None, ...]
 
@@ -34,7 +34,7 @@ def shaped_type(item: pa.DataType, shape: Shape) -> pa.DataType:
 def levels(shapes: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
     """From each row's shape, the offsets of each level of lists, innermost first."""
     for axis in reversed(range(shapes.shape[1])):
-        yield offsets_of(np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)))
+        yield bounds_of(np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)))
 
 
 def reshape(lists: pa.Array, shape: Shape) -> pa.Array:
@@ -49,7 +49,7 @@ def reshape(lists: pa.Array, shape: Shape) -> pa.Array:
         for axis in reversed(range(len(shape))):
             outer = math.prod(size for size in shape[:axis] if size is not None)
             if (size := shape[axis]) is None:
-                values = pa.LargeListArray.from_arrays(offsets_of(np.repeat(unknown, outer)), values)
+                values = pa.LargeListArray.from_arrays(bounds_of(np.repeat(unknown, outer)), values)
             else:
                 count = outer * (int(unknown.sum()) if None in shape[:axis] else len(lists))
                 values = pa.Array.from_buffers(pa.list_(values.type, size), count, [None], children=[values])

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xloader.codecs.columns import offsets_of
 from xloader.columns.nesting import assemble, list_parts, take_apart, with_child_types
-from xloader.context import ReadContext
 from xloader.errors import DataError
-from xloader.formats.base import Lost, Source
+from xloader.formats.base import FormatReader, LostRows
 from xloader.formats.unify import is_list, keeping_nulls
 from xloader.layouts.base import Column, Declaration, from_footer
 from xloader.limits import limits
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import bounds_of
 
 Route = tuple[int, ...]  # Which child to take, at each level of a nested type.
 
@@ -24,22 +24,22 @@ _VECTOR_FIELDS = ["type", "size", "indices", "values"]
 _SEARCHED_UNITS = 16
 
 
-def declare(source: Source, context: ReadContext) -> Declaration | None:
+def declare(reader: FormatReader, context: ReadContext) -> Declaration | None:
     def find_vectors(stored: Any) -> Declaration:
         types = {field["name"]: field["type"] for field in stored["fields"]}
         declared = Declaration("spark")
-        for field in source.schema:
+        for field in reader.schema:
             if routes := list(_routes(field.type, types.get(field.name))):
                 kind, growth = field.type, 0
                 for route in routes:
-                    size, in_a_row = _sample(source, field.name, route, context)
+                    size, in_a_row = _sample(reader, field.name, route, context)
                     kind = _replaced(kind, route, pa.list_(pa.float64(), size or -1))
                     growth += 8 * size * in_a_row
                 rebuild = partial(_densify_all, routes)
                 declared.columns.append(Column(pa.field(field.name, kind), (field.name,), rebuild, growth))
         return declared
 
-    return from_footer(source, "org.apache.spark.sql.parquet.row.metadata", find_vectors)
+    return from_footer(reader, "org.apache.spark.sql.parquet.row.metadata", find_vectors)
 
 
 def _routes(kind: pa.DataType, node: Any) -> Iterator[Route]:
@@ -67,15 +67,15 @@ def _replaced(kind: pa.DataType, route: Route, new: pa.DataType) -> pa.DataType:
     return with_child_types(kind, children)
 
 
-def _sample(source: Source, name: str, route: Route, context: ReadContext) -> tuple[int, int]:
+def _sample(reader: FormatReader, name: str, route: Route, context: ReadContext) -> tuple[int, int]:
     """The size of the first vector, and about how many a row has. Zeros if none is found.
 
     Spark does not record the size, but its models need all vectors to have one.
     """
-    for unit, rows in enumerate(source.units.rows[:_SEARCHED_UNITS].tolist()):
-        with closing(source.read(unit, 0, rows, [name], context)) as chunks:
+    for unit, rows in enumerate(reader.units.rows[:_SEARCHED_UNITS].tolist()):
+        with closing(reader.read(unit, 0, rows, [name], context)) as chunks:
             for chunk in chunks:
-                if isinstance(chunk, Lost):
+                if isinstance(chunk, LostRows):
                     continue
                 vectors = reduce(lambda array, place: take_apart(array)[0][place], route, chunk.column(0))
                 if len(vectors := vectors.drop_null()):
@@ -83,7 +83,7 @@ def _sample(source: Source, name: str, route: Route, context: ReadContext) -> tu
                     size = len(first["values"] or ()) if first["type"] else first["size"] or 0
                     if 8 * size > limits.decompressed_bytes:
                         raise DataError(
-                            f"{source.files[source.units.file[unit]].url}: a vector in column {name!r} takes "
+                            f"{reader.files[reader.units.file[unit]].url}: a vector in column {name!r} takes "
                             f"{8 * size:,} bytes when dense, {limits.refusal('decompressed_bytes')}"
                         )
                     return max(0, size), -(-len(vectors) // chunk.num_rows)
@@ -114,7 +114,7 @@ def _densify(vectors: pa.Array) -> pa.Array:
     places, place_offsets = list_parts(indices)
     if lengths.min() < 0 or places.null_count or not np.array_equal(np.diff(place_offsets), counts * sparse):
         raise ValueError("its size, indices and values do not make a vector")
-    starts = offsets_of(lengths)
+    starts = bounds_of(lengths)
     if 8 * starts[-1] > limits.decompressed_bytes:
         raise ValueError(f"it takes {8 * starts[-1]:,} bytes when dense, {limits.refusal('decompressed_bytes')}")
     within = np.arange(len(numbers)) - np.repeat(offsets[:-1], counts)

@@ -8,17 +8,17 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from xloader.context import ReadContext
 from xloader.errors import DataError
 from xloader.layouts.base import MALFORMED
 from xloader.layouts.partitions import table_folder
 from xloader.storage import File, Store
 from xloader.storage.base import Entry, suppress_refusals
+from xloader.storage.context import ReadContext
 from xloader.storage.names import natural_key
 
 _DELTA, _HUDI, _ICEBERG = "a Delta Lake", "a Hudi", "an Iceberg"
 _LOGS = {"_delta_log": _DELTA, ".hoodie": _HUDI}
-_MOST_REMOTE_FOLDERS = 8
+_MAX_REMOTE_FOLDERS = 8
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DELTA_OR_HUDI_DELETES = re.compile(r"deletion_vector_.*\.bin|\..*\.log\.[0-9].*")
 
@@ -50,7 +50,7 @@ def _tables_of(files: Iterable[File]) -> Iterator[tuple[Store, str, str]]:
         (store, table_folder(folder)) for store, root, parent in listed for folder in (root or parent, parent)
     )
     remote = any(store.remote for store, _ in folders)
-    for store, folder in islice(folders, _MOST_REMOTE_FOLDERS if remote else None):
+    for store, folder in islice(folders, _MAX_REMOTE_FOLDERS if remote else None):
         found = None
         # These places may lie outside what the user named, and so outside what they may read.
         with suppress_refusals():

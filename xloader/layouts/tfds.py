@@ -13,9 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from xloader.codecs.columns import offsets_of
 from xloader.columns.nesting import list_parts
-from xloader.context import ReadContext
 from xloader.errors import DataError, Error, LoaderWarning, UsageError, printable
 from xloader.formats.unify import is_list
 from xloader.layouts.base import MALFORMED, Column, Declaration
@@ -25,6 +23,8 @@ from xloader.layouts.sides import find_side_file
 from xloader.layouts.tfds_features import Leaf, leaves
 from xloader.storage import File
 from xloader.storage.base import suppress_refusals
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import bounds_of
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,7 @@ _INFO = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _FORMATS = ("tfrecord", "parquet", "array_record", "riegeli")
 _NAME = re.compile(r"\.tfrecord-[0-9]{5}")
-_MOST_TEMPLATE_FOLDERS = 3
+_MAX_TEMPLATE_FOLDERS = 3
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
 
 
@@ -114,7 +114,7 @@ def listed_shards(file: File, context: ReadContext) -> dict[str, Shard]:
     folder = posixpath.dirname(file.path)
     if listed := listed_in(folder):
         return listed
-    for _ in range(_MOST_TEMPLATE_FOLDERS):
+    for _ in range(_MAX_TEMPLATE_FOLDERS):
         # Each look may be a request, so it leaves the folder that was opened only for a name like TFDS's.
         if len(folder := posixpath.dirname(folder)) < len(file.root or file.path) and not _NAME.search(file.name):
             break
@@ -251,7 +251,7 @@ def _nest(flat: pa.Array, *lengths: pa.Array, sequences: Shape, shape: Shape, un
     items, bounds = list_parts(reshape(flat, (None, *shape)))
     for level in reversed(lengths):
         counts, inner_bounds = list_parts(level)
-        offsets = offsets_of(counts.to_numpy())
+        offsets = bounds_of(counts.to_numpy())
         if (np.diff(offsets) < 0).any() or offsets.min() < 0 or not np.array_equal(offsets[inner_bounds], bounds):
             raise ValueError("its row lengths do not add up to its values")
         items, bounds = pa.LargeListArray.from_arrays(offsets, items), inner_bounds

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader import arrays
 from xloader.codecs.columns import is_any_list
+from xloader.columns import arrays
 from xloader.columns.plain import plain_type, recast
 from xloader.columns.strings import TEXT_TYPES
 from xloader.errors import BadRowError, SchemaError, import_extra

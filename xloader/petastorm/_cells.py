@@ -19,7 +19,7 @@ from xloader.petastorm.unischema import UnischemaField
 
 Cells = Callable[[pa.Array], list[Any]]
 
-_MOST_KNOWN_HEADERS = 1024
+_MAX_KNOWN_HEADERS = 1024
 
 
 def cells_for(field: UnischemaField) -> Cells:
@@ -91,7 +91,7 @@ class _SeparateArrays(StoredArray):
                 yield np.ndarray(shape, dtype, data, len(header), strides).copy()
                 continue
             cell = self._cell(data, None)
-            if len(known) >= _MOST_KNOWN_HEADERS:
+            if len(known) >= _MAX_KNOWN_HEADERS:
                 known.clear()
             known[len(data)] = data[: len(data) - cell.nbytes], cell.shape, cell.dtype, cell.strides
             yield cell.copy()

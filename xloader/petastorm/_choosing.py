@@ -11,11 +11,11 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from xloader.arguments import whole_number
 from xloader.errors import UsageError
 from xloader.petastorm._store import Piece, Store
 from xloader.petastorm.errors import NoDataAvailableError
 from xloader.plan.keys import key_for, row_keys
+from xloader.utils.arguments import whole_number
 
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,

@@ -11,7 +11,7 @@ from xloader.codecs.pictures import Picture, require_decoders
 from xloader.errors import BadRowError
 from xloader.limits import limits
 from xloader.petastorm.unischema import UnischemaField
-from xloader.waiting import check_stopped
+from xloader.runtime.blocking import check_stopped
 
 
 class SeparateImages:

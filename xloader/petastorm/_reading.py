@@ -19,12 +19,12 @@ from xloader.petastorm._store import Piece, Store
 from xloader.petastorm.predicates import PredicateBase
 from xloader.petastorm.transform import TransformSpec, transform_schema
 from xloader.petastorm.unischema import Unischema
-from xloader.workers import Workers
+from xloader.runtime.threads import ThreadPool
 
 Result = TypeVar("Result")
 
-_MOST_DECODED_ROWS = 1024
-_MOST_DECODED_BYTES = 6 << 20
+_MAX_DECODED_ROWS = 1024
+_MAX_DECODED_BYTES = 6 << 20
 _ASSUMED_COMPRESSION = 8  # Of an image or array whose shape varies.
 
 
@@ -74,7 +74,7 @@ class Reading:
         self._names = list((selected if self._transform.func else self.schema).fields)
         self._row_type = self.schema._get_namedtuple()
         fields = [store.schema.fields[name] for name in (*self._names, *self._judged)]
-        for name in {field.name for field in fields}.difference(store.source.schema.names):
+        for name in {field.name for field in fields}.difference(store.reader.schema.names):
             raise SchemaError(
                 f"The store declares {name!r}, but its files have no such column. If it is a partition, open the "
                 "folder above and pass filters=. Otherwise leave it out of schema_fields."
@@ -88,7 +88,7 @@ class Reading:
         return bool(self._judge_rows(_Rows(group.unit, np.zeros(1, np.int64), self._store.partition_of(group)))[0])
 
     def run(
-        self, visits: Iterable[tuple[Piece, int]], workers: Workers, threads: int, waiters: int
+        self, visits: Iterable[tuple[Piece, int]], workers: ThreadPool, threads: int, waiters: int
     ) -> Generator[list[Any], None, None]:
         """The reader's items, some at a time and in order. Stops `workers` when it ends or is dropped."""
         try:
@@ -148,7 +148,7 @@ class Reading:
                 row_bytes += _ASSUMED_COMPRESSION * column.nbytes / len(column)
             else:
                 row_bytes += math.prod(filter(None, field.shape)) * np.dtype(field.numpy_dtype).itemsize
-        step = min(_MOST_DECODED_ROWS, math.ceil(_MOST_DECODED_BYTES / row_bytes))
+        step = min(_MAX_DECODED_ROWS, math.ceil(_MAX_DECODED_BYTES / row_bytes))
         return (rows[start : start + step] for start in range(0, len(rows.numbers), step))
 
     def _make_rows(self, rows: _Rows) -> list[Any]:
@@ -207,6 +207,6 @@ class Reading:
             try:
                 columns.append(convert(name, column))
             except BadRowError as error:
-                place = self._store.source.place(rows.unit, int(rows.numbers[error.row]))
+                place = self._store.reader.place(rows.unit, int(rows.numbers[error.row]))
                 raise DataError(f"{place}, column {name!r}: {error.problem}") from None
         return columns

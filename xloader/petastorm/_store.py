@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.columns.plain import plain_schema, recast_batch
-from xloader.context import ReadContext
 from xloader.formats.parquet import read_footer
 from xloader.layouts import open_layout
 from xloader.layouts.base import DeclaredField
 from xloader.layouts.partitions import partition_texts
 from xloader.petastorm import codecs
 from xloader.petastorm.unischema import Unischema, UnischemaField
+from xloader.storage.context import ReadContext
 from xloader.storage.locate import connect_fsspec
 
 _CODECS = {
@@ -53,17 +53,17 @@ class Store:
         opened = partial(open_layout, urls, format="parquet", split="all", filesystem=filesystem, context=context)
         layout = opened()
         # Petastorm takes a partition for text, unless it is declared or all its values are whole numbers.
-        kinds = {name: layout.source.schema.field(name).type for name in layout.partitions}
+        kinds = {name: layout.reader.schema.field(name).type for name in layout.partitions}
         as_text = {name: pa.string() for name, kind in kinds.items() if kind not in (pa.int64(), pa.string())}
         if as_text and not layout.fields:
             layout = opened(schema=pa.schema(as_text))
-        self.layout, self.source, self._context = layout, layout.source, context
-        self._plain = plain_schema(self.source.schema)
-        self.groups = [Piece(unit, 0, rows) for unit, rows in enumerate(self.source.units.rows.tolist())]
+        self.layout, self.reader, self._context = layout, layout.reader, context
+        self._plain = plain_schema(self.reader.schema)
+        self.groups = [Piece(unit, 0, rows) for unit, rows in enumerate(self.reader.units.rows.tolist())]
         if layout.fields or not listed:
-            self.groups.sort(key=lambda group: self.source.files[self.source.units.file[group.unit]].path)
-        self.folders = partition_texts(self.source.files)
-        footer = read_footer(self.source.files[0], context)
+            self.groups.sort(key=lambda group: self.reader.files[self.reader.units.file[group.unit]].path)
+        self.folders = partition_texts(self.reader.files)
+        footer = read_footer(self.reader.files[0], context)
         leaves = footer.metadata.schema.column
         self.int96 = [name for name, (at, *_) in footer.leaves.items() if leaves(at).physical_type == "INT96"]
         self.left_out: list[str] = []
@@ -72,7 +72,7 @@ class Store:
 
     def read(self, piece: Piece, names: Sequence[str]) -> pa.Table:
         schema = pa.schema([self._plain.field(name) for name in names])
-        with closing(self.source.read(*piece, names, self._context)) as chunks:
+        with closing(self.reader.read(*piece, names, self._context)) as chunks:
             return pa.Table.from_batches([recast_batch(chunk, schema) for chunk in chunks], schema)
 
     def partition_of(self, group: Piece) -> pa.Table:
@@ -81,7 +81,7 @@ class Store:
 
     def folders_of(self, group: Piece) -> dict[str, Any]:
         """Like `partition_of`, but with the text of those partitions that are stored as columns too."""
-        texts = {name: texts[self.source.units.file[group.unit]] for name, texts in self.folders.items()}
+        texts = {name: texts[self.reader.units.file[group.unit]] for name, texts in self.folders.items()}
         return texts | (self.partition_of(group).to_pylist()[0] if self.layout.partitions else {})
 
     def _declared(self, field: DeclaredField) -> UnischemaField:
@@ -90,9 +90,9 @@ class Store:
 
     def _inferred(self, first: pa.Schema) -> list[UnischemaField]:
         """Petastorm goes by the `first` file, and sees no partitions in a list of files."""
-        hidden = self.layout.partitions if all(file.named for file in self.source.files) else ()
+        hidden = self.layout.partitions if all(file.named for file in self.reader.files) else ()
         fields = []
-        for stored in sorted(self.source.schema, key=lambda field: field.name not in self.layout.partitions):
+        for stored in sorted(self.reader.schema, key=lambda field: field.name not in self.layout.partitions):
             is_read = stored.name in first.names and _element_type(first.field(stored.name).type) is not None
             if (kind := _element_type(_small(stored.type) if is_read else stored.type)) is None:
                 self.left_out.append(stored.name)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from xloader.arguments import whole_number
 from xloader.errors import UsageError
+from xloader.utils.arguments import whole_number
 
 _BUCKETS = 2**63 - 1
 

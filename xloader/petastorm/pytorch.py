@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from xloader.arguments import whole_number
 from xloader.errors import DataError, UsageError, import_extra
 from xloader.petastorm.reader import Reader
+from xloader.utils.arguments import whole_number
 
 if TYPE_CHECKING:
     import torch

@@ -16,8 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from xloader.arguments import parse_size, whole_number
-from xloader.context import CacheSettings, ReadContext
 from xloader.errors import LoaderWarning, SchemaError, UsageError
 from xloader.petastorm import _choosing
 from xloader.petastorm._reading import Reading
@@ -25,9 +23,11 @@ from xloader.petastorm._store import Store
 from xloader.petastorm.predicates import PredicateBase, _checked
 from xloader.petastorm.transform import TransformSpec
 from xloader.petastorm.unischema import Unischema, UnischemaField
-from xloader.ranks import default_threads
+from xloader.runtime.ranks import default_threads
+from xloader.runtime.threads import ThreadPool
 from xloader.storage import Paths
-from xloader.workers import Workers
+from xloader.storage.context import CacheSettings, ReadContext
+from xloader.utils.arguments import parse_size, whole_number
 
 
 def make_reader(
@@ -135,11 +135,11 @@ class Reader:
             warnings.warn("No row group is left to read, so the reader is empty.", LoaderWarning, stacklevel=3)
         self._pieces = _choosing.cut(groups, parts)
         # As many row groups are fetched at once as Petastorm would fetch.
-        self._waiters = workers if any(file.remote for file in store.source.files) and workers > 1 else 0
+        self._waiters = workers if any(file.remote for file in store.reader.files) and workers > 1 else 0
 
         self._epochs = itertools.count()
         self._lock = threading.Lock()
-        self._workers: Workers | None = None
+        self._workers: ThreadPool | None = None
         self._items: Iterator[Any] = iter(())
         self._failure: BaseException | None = None
         self.stopped = self.last_row_consumed = False
@@ -200,7 +200,7 @@ class Reader:
         self.cleanup_cache()
 
     def _start(self) -> None:
-        self._workers = Workers(self._threads, self._waiters)
+        self._workers = ThreadPool(self._threads, self._waiters)
         visits = _choosing.visits(self._pieces, itertools.islice(self._epochs, self.num_epochs), self._group_seed)
         made = self._reading.run(visits, self._workers, self._threads, self._waiters)
         self._items = itertools.chain.from_iterable(made)

@@ -18,7 +18,7 @@ else:
 
 _WIDER: dict[np.dtype[Any], type] = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
 _EVERY_DIGIT = Context(prec=MAX_PREC)
-_MOST_SECONDS = 2**63 // 10**9
+_MAX_SECONDS = 2**63 // 10**9
 
 
 def make_petastorm_dataset(reader: Reader) -> tf.data.Dataset:
@@ -100,7 +100,7 @@ def _array(value: Any, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise DataError(f"Field {name!r} holds a null, which TensorFlow lacks. Use a predicate or a TransformSpec.")
     # Petastorm counts an array's times in nanoseconds, but a single one in its own unit.
     if array.dtype.kind == "M" and not isinstance(value, np.datetime64):
-        if (np.abs(array.astype("datetime64[s]").astype(np.int64)) >= _MOST_SECONDS).any():
+        if (np.abs(array.astype("datetime64[s]").astype(np.int64)) >= _MAX_SECONDS).any():
             raise DataError(
                 f"Field {name!r} holds a time that int64 nanoseconds cannot. Convert it in a TransformSpec."
             )

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader.ranges import Ranges
+from xloader.utils.ranges import Ranges
 
-MOST_WINDOW_ROWS = 1 << 30
+MAX_WINDOW_ROWS = 1 << 30
 
 
 def lane_rows(positions: int, lane: int, lanes: int) -> int:
@@ -29,8 +29,8 @@ def power_of_two_below(number: int) -> int:
     return 1 << (max(1, number).bit_length() - 1)
 
 
-class Pieces(NamedTuple):
-    """Ranges of rows in no particular order, and the window that each goes to."""
+class Blocks(NamedTuple):
+    """Blocks of rows in no particular order, and the window that each goes to."""
 
     ranges: Ranges
     windows: NDArray[np.int64]
@@ -62,8 +62,9 @@ class StoredLane(Lane):
 
 
 class ShuffledLane(Lane):
-    """A window takes a block of about `block_rows` from each of many streams, and permutes those rows.
+    """A lane in shuffled order.
 
+    A window takes a block of about `block_rows` from each of many streams, and permutes those rows.
     A stream's blocks for up to `run_blocks` windows in a row lie side by side.
     """
 
@@ -71,11 +72,11 @@ class ShuffledLane(Lane):
     run_blocks: int
 
     @abstractmethod
-    def pieces(self, first: int, stop: int) -> Pieces:
+    def blocks(self, first: int, stop: int) -> Blocks:
         """The rows of the windows from `first` to `stop`."""
 
     @abstractmethod
-    def pieces_due(self, window: int, depth: int, is_first: bool) -> Pieces:
+    def blocks_due(self, window: int, depth: int, is_first: bool) -> Blocks:
         """What to read for `window` and those after it, if each stream is read `depth` blocks at a time.
 
         `depth` is a power of two. Asked for each window from a first one on, this names every row once, and in time.

@@ -9,28 +9,29 @@ from numpy.typing import NDArray
 
 from xloader._native.rows import permutation
 from xloader.plan.keys import key_for, row_keys
-from xloader.plan.order import MOST_WINDOW_ROWS, Pieces, ShuffledLane, power_of_two_below
-from xloader.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, merged, one_range, ranges_of
+from xloader.plan.order import MAX_WINDOW_ROWS, Blocks, ShuffledLane, power_of_two_below
+from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, merged, one_range, ranges_of
 
 DEFAULT_MEMORY = 640 << 20
-MOST_PLACES = 1024
+MAX_PLACES = 1024
 BOOKKEEPING_BYTES = 8  # For each row of a window: its place in the permutation, and the file that it came from.
 
-_LEAST_SOURCE_PLACES = 32
-_LEAST_LANE_PLACES = 256
+_MIN_SOURCE_PLACES = 32
+_MIN_LANE_PLACES = 256
 _RUN_BYTES = 16 << 20
 # The default window is divided among this many lanes at most, so that a rank can hold several of them.
-_MOST_SHARING_LANES = 32
+_MAX_SHARING_LANES = 32
 # Each share of a part costs its lane a seek. So there are few, unless they are as long as several runs.
-_LEAST_PARTS = 16
-_LEAST_SHARES = 512
+_MIN_PARTS = 16
+_MIN_SHARES = 512
 _RUNS_IN_A_SHARE = 8
 
 
 @dataclass(frozen=True)
-class Shuffle:
-    """A window has about `window_rows` from `places` places, and a stream jumps elsewhere after `run_rows` at most.
+class ShuffleSpec:
+    """The settings of a shuffle, which a state records.
 
+    A window has about `window_rows` from `places` places, and a stream jumps elsewhere after `run_rows` at most.
     `memory` is what the user asked for, `None` by default.
     """
 
@@ -41,17 +42,19 @@ class Shuffle:
     run_rows: int
 
     @classmethod
-    def fitted(cls, seed: int, memory: int | None, held: int, row_bytes: int, places: int = MOST_PLACES) -> "Shuffle":
+    def fitted(
+        cls, seed: int, memory: int | None, held: int, row_bytes: int, places: int = MAX_PLACES
+    ) -> "ShuffleSpec":
         """Two windows share the `held` bytes, since one fills while the other is handed out."""
-        window_rows = min(max(1, held // 2 // (row_bytes + BOOKKEEPING_BYTES)), MOST_WINDOW_ROWS)
+        window_rows = min(max(1, held // 2 // (row_bytes + BOOKKEEPING_BYTES)), MAX_WINDOW_ROWS)
         run_rows = max(1, _RUN_BYTES // max(1, row_bytes))
-        return cls(seed, memory, window_rows, max(places, _LEAST_SOURCE_PLACES), run_rows)
+        return cls(seed, memory, window_rows, max(places, _MIN_SOURCE_PLACES), run_rows)
 
     def lane_window_rows(self, lanes: int) -> int:
-        return -(-self.window_rows // (min(lanes, _MOST_SHARING_LANES) if self.memory is None else 1))
+        return -(-self.window_rows // (min(lanes, _MAX_SHARING_LANES) if self.memory is None else 1))
 
     def lane_places(self, lanes: int) -> int:
-        return max(min(self.places, _LEAST_LANE_PLACES), self.places // lanes)
+        return max(min(self.places, _MIN_LANE_PLACES), self.places // lanes)
 
     def lane(self, rows: int, epoch: int, lane: int, lanes: int) -> "SpreadLane":
         shares = self._dealt(rows, key_for("deal", self.seed, epoch), lane, lanes)
@@ -63,7 +66,7 @@ class Shuffle:
         each, extra = divmod(rows, lanes)
         shares = one_range(each * lanes + lane, each * lanes + lane + 1)[: int(lane < extra)]
         if each:
-            parts = max(each // (_RUNS_IN_A_SHARE * self.run_rows), _LEAST_PARTS, _LEAST_SHARES // lanes)
+            parts = max(each // (_RUNS_IN_A_SHARE * self.run_rows), _MIN_PARTS, _MIN_SHARES // lanes)
             parts = min(parts, self.lane_places(lanes), each) if lanes > 1 else 1
             numbers = np.arange(parts + 1)
             edges = each // parts * numbers + each % parts * numbers // parts
@@ -77,8 +80,9 @@ class Shuffle:
 
 
 class SpreadLane(ShuffledLane):
-    """The lane's shares lie end to end, and are cut into equal streams with a block for each window.
+    """A shuffled lane of order 2.
 
+    The lane's shares lie end to end, and are cut into equal streams with a block for each window.
     So a window's places are evenly spread. Each stream starts at a random block, or files that are sorted alike would
     move in step, and each epoch would repeat the last. The blocks that are left over go to the first windows.
     """
@@ -102,22 +106,22 @@ class SpreadLane(ShuffledLane):
             return self.rows
         return self.block_rows * (window * self.streams + min(window, self._extra))
 
-    def pieces(self, first: int, stop: int) -> Pieces:
-        return self._pieces(first, np.full(self.streams, stop - first), stop)
+    def blocks(self, first: int, stop: int) -> Blocks:
+        return self._blocks(first, np.full(self.streams, stop - first), stop)
 
-    def pieces_due(self, window: int, depth: int, is_first: bool) -> Pieces:
+    def blocks_due(self, window: int, depth: int, is_first: bool) -> Blocks:
         turns = (window + self._phases) % self.windows
         counts = np.minimum(depth - turns % depth, self.windows - np.maximum(turns, window))
         if not is_first:
             counts[turns % depth > 0] = 0
         left_over_stop = window + depth - window % depth if is_first or window % depth == 0 else window
-        return self._pieces(window, counts, min(left_over_stop, self.windows))
+        return self._blocks(window, counts, min(left_over_stop, self.windows))
 
     def shuffle(self, window: int) -> NDArray[np.uint32]:
         rows = self.window_start(window + 1) - self.window_start(window)
         return permutation(rows, key_for("window", self._key, window))
 
-    def _pieces(self, first: int, counts: NDArray[np.int64], left_over_stop: int) -> Pieces:
+    def _blocks(self, first: int, counts: NDArray[np.int64], left_over_stop: int) -> Blocks:
         """`counts` blocks of each stream from window `first` on, and what is left over for the windows up to a stop."""
         streams = np.repeat(np.arange(self.streams), counts)
         windows = counting_up(np.full(self.streams, first), counts)
@@ -132,7 +136,7 @@ class SpreadLane(ShuffledLane):
             ranges = np.concatenate([ranges, one_range(self.rows - tail, self.rows)])
             windows = np.append(windows, self.windows - 1)
         ranges, origin, share = cut(ranges, self._bounds)
-        return Pieces(ranges + (self._shares[share, 0] - self._bounds[share])[:, None], windows[origin])
+        return Blocks(ranges + (self._shares[share, 0] - self._bounds[share])[:, None], windows[origin])
 
 
 def _spreading_step(count: int) -> int:

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from xloader.errors import StateError
-from xloader.plan.blend import SOURCE_EPOCHS
-from xloader.plan.mixings import FOR_EVER, Cycled, Era, Mixings
-from xloader.plan.order import MOST_WINDOW_ROWS
-from xloader.plan.order1 import MOST_STREAMS, BlockShuffle
-from xloader.plan.schedule import Point
-from xloader.plan.shuffle import MOST_PLACES, Shuffle
+from xloader.plan.epoch_shuffles import FOREVER, EpochShuffles, Order1Prefix, ShufflePeriod
+from xloader.plan.mix import SOURCE_EPOCHS
+from xloader.plan.order import MAX_WINDOW_ROWS
+from xloader.plan.order1 import MAX_STREAMS, Order1Shuffle
+from xloader.plan.schedule import ResumePoint
+from xloader.plan.shuffle import MAX_PLACES, ShuffleSpec
 
 STATE_VERSION = 1
 ORDER_VERSION = 2
-MOST_LANES = 1 << 20
-_MOST_COUNTED = 1 << 62
+MAX_LANES = 1 << 20
+_MAX_COUNTED = 1 << 62
 
 _SOURCE_FACTS = {
     "seed": "the shuffle's seed",
@@ -31,7 +31,7 @@ _REMEDY = "Resume with the files and verbs that the state was taken with, or sta
 
 
 @dataclass(frozen=True)
-class Identity:
+class Fingerprint:
     """What must be equal for a state to hold: the `_SOURCE_FACTS` of each source, and the `_MIX_FACTS` of a mix."""
 
     sources: tuple[dict[str, Any], ...]
@@ -39,30 +39,31 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Resumption:
+class SavedState:
     """A checked state."""
 
-    point: Point
-    mixings: Mixings
+    point: ResumePoint
+    shuffles: EpochShuffles
 
 
-def write_state(identity: Identity, point: Point, mixings: Mixings) -> dict[str, Any]:
-    epoch = point.epoch * (SOURCE_EPOCHS if identity.mix else 1)
+def write_state(fingerprint: Fingerprint, point: ResumePoint, shuffles: EpochShuffles) -> dict[str, Any]:
+    epoch = point.epoch * (SOURCE_EPOCHS if fingerprint.mix else 1)
     sources = [
-        _copied(facts) | _written(eras, epoch) for facts, eras in zip(identity.sources, mixings.eras, strict=True)
+        _copied(facts) | _written(periods, epoch)
+        for facts, periods in zip(fingerprint.sources, shuffles.periods, strict=True)
     ]
-    is_finishing = not identity.mix and isinstance(mixings.shuffle_in(0, epoch), BlockShuffle)
+    is_finishing = not fingerprint.mix and isinstance(shuffles.shuffle_in(0, epoch), Order1Shuffle)
     state: dict[str, Any] = {"version": STATE_VERSION, "order": 1 if is_finishing else ORDER_VERSION}
     state |= {"epoch": point.epoch, "position": point.position, "lanes": point.lanes, "sources": sources}
-    if identity.mix:
-        cycled = mixings.cycled_in(point.epoch)
-        state["mix"] = _copied(identity.mix) | ({"cycled": cycled} if cycled else {})
+    if fingerprint.mix:
+        order1_prefix = shuffles.order1_rows_in(point.epoch)
+        state["mix"] = _copied(fingerprint.mix) | ({"cycled": order1_prefix} if order1_prefix else {})
     if point.passes or point.epochs_in_pass or point.steps_in_pass:
         state["pass"] = {"number": point.passes, "epochs": point.epochs_in_pass, "steps": point.steps_in_pass}
     return state
 
 
-def read_state(identity: Identity, state: object) -> Resumption:
+def read_state(fingerprint: Fingerprint, state: object) -> SavedState:
     fields = _mapping(state, "The state")
     for name, newest in (("version", STATE_VERSION), ("order", ORDER_VERSION)):
         if _number(fields, name, 1) > newest:
@@ -73,71 +74,75 @@ def read_state(identity: Identity, state: object) -> Resumption:
     if not isinstance(listed, list | tuple):
         raise _malformed("'sources' is not a list")
     sources = [_mapping(source, "Each of the state's sources") for source in listed]
-    differences = _differences(identity, sources, fields.get("mix"))
+    differences = _differences(fingerprint, sources, fields.get("mix"))
     if differences:
         raise StateError(f"The state is for other data: {'; '.join(differences)}. {_REMEDY}")
 
-    last_position = _MOST_COUNTED if identity.mix else max(0, identity.sources[0]["rows"] - 1)
+    last_position = _MAX_COUNTED if fingerprint.mix else max(0, fingerprint.sources[0]["rows"] - 1)
     progress = _mapping(fields.get("pass", {"number": 0, "epochs": 0, "steps": 0}), "The state's 'pass'")
-    point = Point(
+    point = ResumePoint(
         _number(fields, "epoch", 0),
         _number(fields, "position", 0, last_position),
-        _number(fields, "lanes", 1, MOST_LANES),
+        _number(fields, "lanes", 1, MAX_LANES),
         *(_number(progress, name, 0) for name in ("number", "epochs", "steps")),
     )
-    eras = tuple(_read_eras(saved, facts["seed"]) for facts, saved in zip(identity.sources, sources, strict=True))
-    cycled = None
-    if identity.mix:
-        rows = FOR_EVER if fields["order"] == 1 else _number({"cycled": 0, **fields["mix"]}, "cycled", 0)
-        cycled = Cycled(point.epoch, rows) if rows else None
-    return Resumption(point, Mixings(eras, cycled))
+    periods = tuple(
+        _read_periods(saved, facts["seed"]) for facts, saved in zip(fingerprint.sources, sources, strict=True)
+    )
+    order1_prefix = None
+    if fingerprint.mix:
+        rows = FOREVER if fields["order"] == 1 else _number({"cycled": 0, **fields["mix"]}, "cycled", 0)
+        order1_prefix = Order1Prefix(point.epoch, rows) if rows else None
+    return SavedState(point, EpochShuffles(periods, order1_prefix))
 
 
-def _written(eras: Sequence[Era], epoch: int) -> dict[str, Any]:
+def _written(periods: Sequence[ShufflePeriod], epoch: int) -> dict[str, Any]:
     """The shuffle that holds in `epoch`, and under "then" those that follow it."""
-    if not eras:
+    if not periods:
         return {}
-    now = [era.shuffle for era in eras if era.first_epoch <= epoch][-1]
-    later = [{"from": era.first_epoch} | _settings(era.shuffle) for era in eras if era.first_epoch > epoch]
+    now = [period.shuffle for period in periods if period.first_epoch <= epoch][-1]
+    later = [
+        {"from": period.first_epoch} | _settings(period.shuffle) for period in periods if period.first_epoch > epoch
+    ]
     return _settings(now) | ({"then": later} if later else {})
 
 
-def _settings(shuffle: Shuffle | BlockShuffle) -> dict[str, Any]:
-    if isinstance(shuffle, BlockShuffle):
+def _settings(shuffle: ShuffleSpec | Order1Shuffle) -> dict[str, Any]:
+    if isinstance(shuffle, Order1Shuffle):
         return {"window": shuffle.window_rows, "streams": shuffle.streams}
     return {"memory": shuffle.memory, "window": shuffle.window_rows, "places": shuffle.places, "run": shuffle.run_rows}
 
 
-def _read_eras(source: Mapping[str, Any], seed: int | None) -> tuple[Era, ...]:
+def _read_periods(source: Mapping[str, Any], seed: int | None) -> tuple[ShufflePeriod, ...]:
     if seed is None:
         return ()
-    eras, later = [Era(0, _read_shuffle(source, seed))], source.get("then", [])
+    periods, later = [ShufflePeriod(0, _read_shuffle(source, seed))], source.get("then", [])
     if not isinstance(later, list | tuple):
         raise _malformed("'then' is not a list")
     for listed in later:
         saved = _mapping(listed, "Each entry of 'then'")
-        first_epoch = _number(saved, "from", eras[-1].first_epoch + 1, _MOST_COUNTED * SOURCE_EPOCHS)
-        eras.append(Era(first_epoch, _read_shuffle(saved, seed)))
-    return tuple(eras)
+        first_epoch = _number(saved, "from", periods[-1].first_epoch + 1, _MAX_COUNTED * SOURCE_EPOCHS)
+        periods.append(ShufflePeriod(first_epoch, _read_shuffle(saved, seed)))
+    return tuple(periods)
 
 
-def _read_shuffle(saved: Mapping[str, Any], seed: int) -> Shuffle | BlockShuffle:
-    window = _number(saved, "window", 1, MOST_WINDOW_ROWS)
+def _read_shuffle(saved: Mapping[str, Any], seed: int) -> ShuffleSpec | Order1Shuffle:
+    window = _number(saved, "window", 1, MAX_WINDOW_ROWS)
     if "streams" in saved:
-        return BlockShuffle(seed, window, _number(saved, "streams", 1, MOST_STREAMS))
+        return Order1Shuffle(seed, window, _number(saved, "streams", 1, MAX_STREAMS))
     memory = None if saved.get("memory", 0) is None else _number(saved, "memory", 0)
-    return Shuffle(seed, memory, window, _number(saved, "places", 1, MOST_PLACES), _number(saved, "run", 1))
+    return ShuffleSpec(seed, memory, window, _number(saved, "places", 1, MAX_PLACES), _number(saved, "run", 1))
 
 
-def _differences(identity: Identity, sources: list[Mapping[str, Any]], mix: object) -> list[str]:
-    if len(sources) != len(identity.sources) or (mix is None) != (identity.mix is None):
-        return [f"it is for {_kind(len(sources), mix)}, and this is {_kind(len(identity.sources), identity.mix)}"]
+def _differences(fingerprint: Fingerprint, sources: list[Mapping[str, Any]], mix: object) -> list[str]:
+    if len(sources) != len(fingerprint.sources) or (mix is None) != (fingerprint.mix is None):
+        return [f"it is for {_kind(len(sources), mix)}, and this is {_kind(len(fingerprint.sources), fingerprint.mix)}"]
     groups = [
-        (f"in source {index}, " if identity.mix else "", _SOURCE_FACTS, saved, facts)
-        for index, (saved, facts) in enumerate(zip(sources, identity.sources, strict=True))
+        (f"in source {index}, " if fingerprint.mix else "", _SOURCE_FACTS, saved, facts)
+        for index, (saved, facts) in enumerate(zip(sources, fingerprint.sources, strict=True))
     ]
-    if identity.mix:
-        groups.append(("", _MIX_FACTS, _mapping(mix, "The state's 'mix'"), identity.mix))
+    if fingerprint.mix:
+        groups.append(("", _MIX_FACTS, _mapping(mix, "The state's 'mix'"), fingerprint.mix))
     return [
         f"{where}{meaning} is {saved.get(name)!r} in the state and {facts[name]!r} here"
         for where, meanings, saved, facts in groups
@@ -162,7 +167,7 @@ def _mapping(value: object, subject: str) -> Mapping[str, Any]:
     return value
 
 
-def _number(fields: Mapping[str, Any], name: str, least: int, most: int = _MOST_COUNTED) -> int:
+def _number(fields: Mapping[str, Any], name: str, least: int, most: int = _MAX_COUNTED) -> int:
     if name not in fields:
         raise _malformed(f"it has no {name!r}")
     value = fields[name]

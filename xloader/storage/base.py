@@ -10,8 +10,8 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import PathError, StorageError
+from xloader.storage.context import ReadContext
 
 Ranges = Sequence[tuple[int, int]]
 

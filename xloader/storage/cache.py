@@ -17,9 +17,9 @@ from weakref import WeakKeyDictionary
 
 from zlib_ng import zlib_ng
 
-from xloader.context import CacheSettings, ReadContext
 from xloader.errors import printable
 from xloader.storage.blocks import Bytes, Fetch, gather
+from xloader.storage.context import CacheSettings, ReadContext
 from xloader.storage.stretches import Region, Stretch, journal_of, stretches_in, touch
 
 logger = logging.getLogger("xloader")

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
 
-from xloader.context import ReadContext
 from xloader.errors import DataError
 from xloader.storage.base import File, Store
+from xloader.storage.context import ReadContext
 
 Pair = tuple[File, File]  # A copy, and its original.
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from weakref import WeakKeyDictionary
 
-from xloader.context import ReadContext
+from xloader.runtime.blocking import register_thread
 from xloader.storage.blocks import BLOCK_BYTES, Bytes
+from xloader.storage.context import ReadContext
 from xloader.storage.parallel import REMOTE_THREADS, fulfil
-from xloader.waiting import enrol
 
 # Nothing is fetched ahead while one loader's open files hold this much, or one file holds the second.
 LOADER_BYTES = 96 << 20
@@ -58,7 +58,7 @@ class Downloads:
                     return
                 future, fetch, closed = self._queue.popleft()
             if future.set_running_or_notify_cancel():
-                enrol(None, closed)
+                register_thread(None, closed)
                 fulfil(future, fetch)
 
 

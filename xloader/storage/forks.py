@@ -10,7 +10,7 @@ from typing import TypeVar
 import pyarrow.fs as pafs
 
 from xloader.errors import StorageError
-from xloader.storage import patience
+from xloader.storage import retry
 
 Result = TypeVar("Result")
 
@@ -47,7 +47,7 @@ class _Calls:
         with self._changed:
             self._forks += 1
             if self._running:
-                self._changed.wait_for(lambda: not self._running, 2 * patience.silence_seconds())
+                self._changed.wait_for(lambda: not self._running, 2 * retry.silence_seconds())
 
     def release(self) -> None:
         with self._changed:

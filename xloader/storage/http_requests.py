@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, urljoin, urlsplit
 
 from xloader.errors import import_extra
-from xloader.storage import patience
+from xloader.storage import retry
 from xloader.storage.blocks import BLOCK_BYTES
 
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ async def get(client: Any, url: str, headers: dict[str, str], handle: Callable[[
     aiohttp = import_extra("aiohttp", "http")
     own = client.kwargs.get("timeout")
     own_seconds = own if isinstance(own, int | float) else own and (own.sock_read or own.total)
-    silence = max(patience.silence_seconds(), own_seconds or 0)
+    silence = max(retry.silence_seconds(), own_seconds or 0)
     options = {
         "timeout": aiohttp.ClientTimeout(sock_connect=silence, sock_read=silence),
         "read_bufsize": BLOCK_BYTES // 8,
@@ -76,7 +76,7 @@ async def _unless_it_trickles(reading: Awaitable[Result], response: Any, silence
     try:
         while not (await asyncio.wait([task], timeout=silence))[0]:
             before, received = received, response.content.total_bytes
-            if received - before < patience.MIN_PROGRESS_BYTES:
+            if received - before < retry.MIN_PROGRESS_BYTES:
                 raise TimeoutError(f"the server sent only {received - before:,} bytes in {silence:g} seconds")
         return task.result()
     finally:

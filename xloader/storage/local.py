@@ -12,9 +12,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import StorageError, printable
 from xloader.storage.base import DeniedError, Entry, File, Ranges, Store
+from xloader.storage.context import ReadContext
 from xloader.storage.names import is_side_name
 
 

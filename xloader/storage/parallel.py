@@ -10,9 +10,9 @@ from contextlib import closing
 from itertools import groupby, islice
 from typing import TypeVar
 
-from xloader.ranks import usable_cores
+from xloader.runtime.blocking import check_stopped, register_thread, waiting
+from xloader.runtime.ranks import usable_cores
 from xloader.storage.base import File
-from xloader.waiting import check_stopped, enrol, waiting
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -54,7 +54,7 @@ def map_in_threads(
             check_stopped()
             return function(item)
 
-    pool = ThreadPoolExecutor(threads, "xloader-files", enrol, (turns, stopped))
+    pool = ThreadPoolExecutor(threads, "xloader-files", register_thread, (turns, stopped))
     ahead: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -145,3 +145,9 @@ def _check_repeats(places: Sequence[tuple[Store, str]], found: Sequence[Sequence
         if count > 1:
             message = f"paths names {store.url(path)} more than once, so its rows come more than once in each epoch."
             warnings.warn(message, LoaderWarning, stacklevel=2)
+
+
+def origin(files: Sequence[File]) -> str:
+    """The folder that was named, or the first file. Holds no credentials."""
+    first = files[0]
+    return first.store.url(first.root) if first.root else first.url + (", ..." if len(files) > 1 else "")

@@ -8,14 +8,14 @@ from concurrent.futures import Future
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import Error
+from xloader.runtime.blocking import check_stopped
 from xloader.storage.base import Ranges
 from xloader.storage.blocks import BLOCK_BYTES, Block, Bytes, Fetch, gather, plan_blocks
+from xloader.storage.context import ReadContext
 from xloader.storage.downloads import downloads_of
 from xloader.storage.parallel import await_result
 from xloader.storage.spool import Spool, warn_of_no_room
-from xloader.waiting import check_stopped
 
 _HEADER_BYTES = 1 << 10  # A read this short may be a look at a header, and be followed by a step back.
 

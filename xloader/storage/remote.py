@@ -14,18 +14,18 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import Error, PathError, StorageError, printable
-from xloader.storage import patience
+from xloader.runtime.blocking import check_stopped, pause
+from xloader.storage import retry
 from xloader.storage.addresses import Address
 from xloader.storage.base import DeniedError, Entry, File, OutageError, Ranges, Store
 from xloader.storage.blocks import Bytes, gather
 from xloader.storage.cache import disk_cache
+from xloader.storage.context import ReadContext
 from xloader.storage.faults import Fault, retry_after
 from xloader.storage.parallel import REMOTE_THREADS, await_result, in_background, map_in_threads
 from xloader.storage.reader import ReadAhead, RemoteFile
 from xloader.storage.stamps import await_second, is_same_version, names_a_version
-from xloader.waiting import check_stopped, pause
 
 Result = TypeVar("Result")
 logger = logging.getLogger("xloader")
@@ -171,11 +171,11 @@ class RemoteStore(Store):
 
     def _call(self, function: Callable[[], Result]) -> Result:
         """Makes a call into a client that blocks, in such a way that the pass can end meanwhile."""
-        return await_result(in_background(function), patience.call_seconds())
+        return await_result(in_background(function), retry.call_seconds())
 
     def _retry(self, action: str, path: str, attempt: Callable[[], Result]) -> Result:
-        delays, tries, first_failure = patience.delays(), 0, math.inf
-        allowed, server = patience.retry_seconds(self._has_answered), self.address.shown
+        delays, tries, first_failure = retry.delays(), 0, math.inf
+        allowed, server = retry.retry_seconds(self._has_answered), self.address.shown
         while True:
             check_stopped()
             while (quiet := _quiet_until.get(server, 0) - time.monotonic()) > 0:
@@ -203,7 +203,7 @@ class RemoteStore(Store):
             now = time.monotonic()
             first_failure = min(first_failure, now)
             if asked:
-                allowed, failure = patience.throttled_seconds(), f"{failure} It asks for a pause of {asked:g} seconds."
+                allowed, failure = retry.throttled_seconds(), f"{failure} It asks for a pause of {asked:g} seconds."
             if (left := first_failure + allowed - now) <= (asked or 0):
                 raise OutageError(
                     f"{failure} Gave up after {tries} tries in {now - first_failure:.0f} seconds. "

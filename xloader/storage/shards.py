@@ -17,7 +17,7 @@ _SHARD = re.compile(
 _SET = re.compile(r"(?P<stem>.*)@(?P<total>[0-9]+)(?P<rest>(?:\.[^/@]*)?)", re.DOTALL)
 _HASH = re.compile(r"-[0-9a-f]{16}\.")  # Hugging Face once named each writing of a shard by its content.
 # A name may claim any number of shards, so only this many of the missing ones are ever spelled out.
-_MOST_MISSING = 100_000
+_MAX_MISSING = 100_000
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def find_gaps(files: Iterable[File]) -> Iterator[Gap]:
             like = min(shards.values(), key=lambda shard: len(shard["number"]))
             if len(numbers) == 1 and not _is_padded(like):
                 continue  # "sample_1_of_10" on its own is no set.
-            missing = [posixpath.join(folder, _renumber(like, number)) for number in islice(absent, _MOST_MISSING)]
+            missing = [posixpath.join(folder, _renumber(like, number)) for number in islice(absent, _MAX_MISSING)]
             if missing:
                 yield Gap(store, total, sum(first <= number < first + total for number in shards), missing)
 

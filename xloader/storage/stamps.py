@@ -7,7 +7,7 @@ import uuid
 from datetime import datetime
 from typing import Any
 
-from xloader.waiting import pause
+from xloader.runtime.blocking import pause
 
 _WHOLE_SECONDS = re.compile(r"second ([0-9]+)")
 _QUOTED_TAG = re.compile(r'^tag (?:W/)?"(.*)"$')

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urljoin
 
 from xloader.errors import StorageError, import_extra
-from xloader.storage import http_requests, patience
+from xloader.storage import http_requests, retry
 from xloader.storage.addresses import Address
 from xloader.storage.base import Entry, File
 from xloader.storage.blocks import Bytes, allocate
@@ -35,9 +35,9 @@ _CONTENT_RANGE = re.compile(r"bytes (?:(?P<start>[0-9]+)-[0-9]+|\*)/(?P<size>[0-
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
 _GONE = (404, 410)
 _PAGE_STARTS = (b"<", b"\n", b"\r")
-_MOST_SKIPPED = 1 << 20  # Without a warning, where a server sends a whole file for a range.
+_MAX_SKIPPED = 1 << 20  # Without a warning, where a server sends a whole file for a range.
 _MAX_PAGE_BYTES = 256 << 20  # An index page of some two million files.
-_MOST_DEPTH = 32  # A server that follows a link to its own folder shows folders without end.
+_MAX_DEPTH = 32  # A server that follows a link to its own folder shows folders without end.
 
 
 class StatusError(Exception):
@@ -103,8 +103,8 @@ class WebStore(RemoteStore):
         ]
 
     def walk(self, folder: str) -> Iterator[Entry]:
-        if folder.count("/") > _MOST_DEPTH:
-            raise StorageError(f"{self.url(folder)} is over {_MOST_DEPTH} folders deep. Does a link lead in a circle?")
+        if folder.count("/") > _MAX_DEPTH:
+            raise StorageError(f"{self.url(folder)} is over {_MAX_DEPTH} folders deep. Does a link lead in a circle?")
         for entry in self.children(folder):
             if not is_side_name(entry.name):
                 yield from self.walk(entry.path) if entry.is_folder else [entry]
@@ -122,7 +122,7 @@ class WebStore(RemoteStore):
             position = int(span["start"] or 0) if span else 0
             if position > start or response.status == 416:
                 raise NotImplementedError("the server sent another range than the one asked for")
-            if start - position > _MOST_SKIPPED:
+            if start - position > _MAX_SKIPPED:
                 _warn_of_no_ranges(self.address.shown)
             async for chunk in response.content.iter_any():
                 wanted = memoryview(chunk)[max(0, start - position) : stop - position]
@@ -136,8 +136,8 @@ class WebStore(RemoteStore):
             self._get(file.path, receive, f"bytes={start}-{stop - 1}")
         except Exception:
             # The next request goes on from there. But a trickle is no progress, or the read would never give up.
-            silences = (time.monotonic() - began) / patience.silence_seconds()
-            if filled < patience.MIN_PROGRESS_BYTES * min(1, silences):
+            silences = (time.monotonic() - began) / retry.silence_seconds()
+            if filled < retry.MIN_PROGRESS_BYTES * min(1, silences):
                 raise
         return room[:filled]
 

@@ -9,18 +9,18 @@ import pyarrow as pa
 
 from xloader.codecs import Codec, Image
 from xloader.columns.plain import plain_type, recast
-from xloader.counting import Progress, tally
 from xloader.errors import BadRowError, Error, MissingExtraError, printable
-from xloader.formats.base import Lost
+from xloader.formats.base import LostRows
 from xloader.layouts import Layout
-from xloader.ranks import default_threads
+from xloader.runtime.blocking import check_stopped
+from xloader.runtime.progress import ProgressCallback, progress_counter
+from xloader.runtime.ranks import default_threads
 from xloader.storage import Paths
 from xloader.storage.parallel import map_in_threads
 from xloader.tools import roles
 from xloader.tools.findings import Fault, Findings, Noting
 from xloader.tools.listing import list_files, note_missing
 from xloader.tools.salvaging import group_files, open_what_opens
-from xloader.waiting import check_stopped
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def check(
     config: str | None = None,
     format: str | None = None,
     images: bool = False,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Check:
     """Checks every configuration and split unless one is named. With `images`, every encoded image is decoded too."""
     findings = Findings()
@@ -52,29 +52,29 @@ def check(
     whole = not (split or config)
     note_missing(files + [file for file in listed if file.url in findings and whole], findings, whole=whole)
     size = sum(file.size for file in files)
-    advance = tally(size, progress)
+    advance = progress_counter(size, progress)
     layouts = (layout for group in groups for layout in open_what_opens(group, format, findings))
     rows = sum(_read(layout, images, findings, advance) for layout in layouts)
     return Check(not findings, len(files), size, rows, findings.faults, findings.unlisted)
 
 
 def _read(layout: Layout, images: bool, findings: Findings, advance: Callable[[int], None]) -> int:
-    source = layout.source
-    file_rows = np.bincount(source.units.file, source.units.rows, len(source.files))
+    reader = layout.reader
+    file_rows = np.bincount(reader.units.file, reader.units.rows, len(reader.files))
 
     def read_unit(unit: int) -> int:
-        number, rows = source.units.file[unit], int(source.units.rows[unit])
-        file, row, sound = source.files[number], 0, 0
+        number, rows = reader.units.file[unit], int(reader.units.rows[unit])
+        file, row, sound = reader.files[number], 0, 0
         context = Noting(findings, [file])
         try:
-            with closing(source.read(unit, 0, rows, source.schema.names, context)) as chunks:
+            with closing(reader.read(unit, 0, rows, reader.schema.names, context)) as chunks:
                 for chunk in chunks:
                     check_stopped()
-                    if not isinstance(chunk, Lost):
+                    if not isinstance(chunk, LostRows):
                         bad = set()
                         for at, problem in _bad_values(chunk, _decoders(layout, chunk, images)):
                             bad.add(at)
-                            place = source.place(unit, row + at)
+                            place = reader.place(unit, row + at)
                             findings.add(file.url, f"{place}, {problem}", place=place)
                         sound += chunk.num_rows - len(bad)
                     row += chunk.num_rows
@@ -85,7 +85,7 @@ def _read(layout: Layout, images: bool, findings: Findings, advance: Callable[[i
             findings.add_error(file.url, error)
         return sound
 
-    return sum(map_in_threads(read_unit, range(len(source.units.rows)), default_threads()))
+    return sum(map_in_threads(read_unit, range(len(reader.units.rows)), default_threads()))
 
 
 def _decoders(layout: Layout, chunk: pa.RecordBatch, images: bool) -> Mapping[str, Codec]:

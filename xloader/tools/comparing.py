@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xloader.codecs.columns import offsets_of
 from xloader.columns import batches
-from xloader.context import ReadContext
-from xloader.counting import Progress, tally
-from xloader.display import type_text
+from xloader.columns.type_names import type_text
+from xloader.columns.values import Ragged
 from xloader.formats.unify import common_type, convert
 from xloader.layouts.cards import config_names
+from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.storage import Paths, resolve
+from xloader.storage.context import ReadContext
 from xloader.tools.cells import python_values, shorten
 from xloader.tools.differences import differing
 from xloader.tools.reading import Opened, open_dataset, split_names
-from xloader.values import Ragged
+from xloader.utils.ranges import bounds_of
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -63,7 +63,7 @@ def parity(
     split: str | None = None,
     config: str | None = None,
     format: str | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Parity:
     """Compares columns by name and rows by position. Without `b`, compares `to_torch()` with `to_tf()`.
 
@@ -89,7 +89,7 @@ def parity(
     ]
     shared = min(one.rows, other.rows)
     difference = _first_difference(
-        one.chunks(0, shared), other.chunks(0, shared), (one, other), tally(shared, progress)
+        one.chunks(0, shared), other.chunks(0, shared), (one, other), progress_counter(shared, progress)
     )
     if difference is None and one.rows != other.rows:
         difference = Difference("rows", (f"{one.rows:,}", f"{other.rows:,}"), shared)
@@ -173,7 +173,7 @@ def _comparable(value: Any) -> Any:
     return value.encode() if isinstance(value, str) else "NaN" if value != value else value
 
 
-def _of_frameworks(opened: Opened, progress: Progress | None) -> Parity:
+def _of_frameworks(opened: Opened, progress: ProgressCallback | None) -> Parity:
     rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // opened.row_bytes))
     dataset = opened.dataset.batch(rows).fill_nulls()
     in_torch, in_tensorflow = dataset.to_torch(), dataset.to_tf()
@@ -186,7 +186,7 @@ def _of_frameworks(opened: Opened, progress: Progress | None) -> Parity:
             yield arrow
 
     streams = as_arrow(0, in_torch, _from_torch), as_arrow(1, in_tensorflow, _from_tensorflow)
-    difference = _first_difference(*streams, (opened, opened), tally(opened.rows, progress))
+    difference = _first_difference(*streams, (opened, opened), progress_counter(opened.rows, progress))
     if difference is None and counts != [opened.rows] * 2:
         difference = Difference("rows", (f"{counts[0]:,}", f"{counts[1]:,}"), min(counts))
     return _verdict(("torch", "TensorFlow"), opened, difference, [])
@@ -208,7 +208,7 @@ def _from_torch(value: Any) -> pa.Array:
     rows = [_from_torch(row) for row in value]
     kind = functools.reduce(common_type, (row.type for row in rows))
     items = pa.concat_arrays([convert(row, kind) for row in rows])
-    return pa.LargeListArray.from_arrays(offsets_of(np.array([len(row) for row in rows])), items)
+    return pa.LargeListArray.from_arrays(bounds_of(np.array([len(row) for row in rows])), items)
 
 
 def _from_tensorflow(value: Any) -> pa.Array:

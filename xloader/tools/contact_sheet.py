@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Row = Mapping[str, Any]
 
-_MOST_IMAGES = 400
+_MAX_IMAGES = 400
 _SIDE, _GAP, _CAPTION, _FONT = 256, 12, 22, 13
 _PAPER, _EMPTY, _INK = "#ffffff", "#eceef1", "#1c2128"
 _BOX_COLOURS = ("#ffd400", "#00e5ff", "#ff7ac8", "#7dff6b", "#ffa057")
@@ -32,8 +32,8 @@ def draw(layout: Layout, table: pa.Table, rows: Sequence[Row]) -> "Image":
     names = roles.image_columns(layout, table)
     if not names or not rows:
         raise UsageError("These rows have no column of JPEG, PNG, GIF or WebP images to draw.")
-    if len(rows) > _MOST_IMAGES:
-        raise UsageError(f"A contact sheet holds {_MOST_IMAGES} images at most, not {len(rows):,}.")
+    if len(rows) > _MAX_IMAGES:
+        raise UsageError(f"A contact sheet holds {_MAX_IMAGES} images at most, not {len(rows):,}.")
     require_decoders()
     from PIL import Image, ImageDraw, ImageFont
 

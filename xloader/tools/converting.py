@@ -10,21 +10,21 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from xloader.arguments import parse_size
 from xloader.columns.nesting import with_child_types
 from xloader.columns.plain import recast_batch
-from xloader.counting import Progress, tally
 from xloader.errors import UsageError, did_you_mean
 from xloader.formats.unify import parts_of, storage_type
 from xloader.layouts.base import Declaration
 from xloader.layouts.converted import SIDE_NAME, Manifest
-from xloader.ranks import default_threads
+from xloader.runtime.progress import ProgressCallback, progress_counter
+from xloader.runtime.ranks import default_threads
 from xloader.storage import Paths
 from xloader.storage.parallel import map_in_threads
 from xloader.tools.outputs import check_apart, local_folder
 from xloader.tools.reading import Opened, open_dataset, path_texts
 from xloader.tools.staging import staged, unfinished
 from xloader.tools.writing import WRITERS, Writer
+from xloader.utils.arguments import parse_size
 
 SHARD_SIZE = "128MiB"
 
@@ -55,7 +55,7 @@ def convert(
     shard_size: int | str = SHARD_SIZE,
     float32: bool = False,
     overwrite: bool = False,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Conversion:
     """Writes a local `folder`, which appears only once it is whole. `shard_size` counts rows as they are in memory."""
     if to not in WRITERS:
@@ -74,7 +74,7 @@ def convert(
     count = max(1, min(opened.rows, -(-opened.rows * opened.row_bytes // shard_bytes)))
     cuts = [opened.rows * number // count for number in range(count + 1)]
     names = [f"part-{number:05}-of-{count:05}.{writer.extension}" for number in range(count)]
-    check_apart(texts, opened.source.files, target / names[0])
+    check_apart(texts, opened.reader.files, target / names[0])
     shards = {name: range(*ends) for name, ends in zip(names, pairwise(cuts), strict=True)}
     with staged(target, overwrite) as stage:
         _write_shards(opened, writer, shards, stage, progress)
@@ -99,9 +99,9 @@ def _rounded(kind: pa.DataType) -> pa.DataType:
 
 
 def _write_shards(
-    opened: Opened, writer: Writer, shards: dict[str, range], stage: Path, progress: Progress | None
+    opened: Opened, writer: Writer, shards: dict[str, range], stage: Path, progress: ProgressCallback | None
 ) -> None:
-    advance = tally(opened.rows, progress)
+    advance = progress_counter(opened.rows, progress)
 
     def write(run: list[str]) -> None:
         held: list[pa.RecordBatch] = []
@@ -129,7 +129,7 @@ def _runs(opened: Opened, shards: dict[str, range]) -> list[list[str]]:
     runs: list[list[str]] = []
     for name, rows in shards.items():
         unit, skipped = opened.locate(rows.start)
-        if runs and skipped > len(rows) and not opened.source.units.seekable[unit]:
+        if runs and skipped > len(rows) and not opened.reader.units.seekable[unit]:
             runs[-1].append(name)
         else:
             runs.append([name])

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xloader.context import ReadContext
 from xloader.errors import DataError, Error, StorageError
 from xloader.layouts.converted import SIDE_NAME
 from xloader.layouts.partitions import table_folder
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 from xloader.storage.names import natural_key
 
 KINDS = ("damaged", "unreadable", "mismatched", "missing")

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from xloader.context import ReadContext
-from xloader.counting import Progress
 from xloader.errors import DataError
 from xloader.formats.detect import detect
 from xloader.formats.tfrecord import write_index
 from xloader.formats.tfrecord.faults import USE_RECORDS
+from xloader.runtime.progress import ProgressCallback
 from xloader.storage import Paths, check_shard_sets, resolve
+from xloader.storage.context import ReadContext
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Indexing:
     indexes: list[str]
 
 
-def index(paths: Paths, *, format: str | None = None, progress: Progress | None = None) -> Indexing:
+def index(paths: Paths, *, format: str | None = None, progress: ProgressCallback | None = None) -> Indexing:
     """Indexes the files of every split."""
     context = ReadContext()
     kind, files = detect(resolve(paths), format, context)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from xloader.columns.nesting import take_apart
 from xloader.columns.tensors import converter_for
-from xloader.display import byte_size, counted, item_and_shape
+from xloader.columns.type_names import item_and_shape
 from xloader.errors import SchemaError
 from xloader.formats.unify import storage
 from xloader.storage import Paths
@@ -17,11 +17,12 @@ from xloader.tools import roles, snippets
 from xloader.tools.cells import image_format
 from xloader.tools.mixing import MixingReport, mixing_of
 from xloader.tools.reading import Opened, main_split, open_dataset, path_texts, split_names
+from xloader.utils.text import byte_size, counted
 
 _WINDOWS = 16
 _WINDOW_ROWS = 256
 _WINDOW_BYTES = 2 << 20
-_MOST_SKIPPED_BYTES = 16 << 20
+_MAX_SKIPPED_BYTES = 16 << 20
 _SMALL_FILE_BYTES = 1 << 20
 _MANY_FILES = 1000
 
@@ -85,7 +86,7 @@ def inspect(
     gappy = [name for name in usable if name in layout.absences or any(map(_needs_filling, sample[name].chunks))]
     encoded = [name for name in images if name not in layout.codecs]
     whole = [name for name in encoded if all(map(image_format, sample[name].to_pylist()))]
-    records = opened.source.format == "records"
+    records = opened.reader.format == "records"
     reading = snippets.Reading(
         paths=path_texts(paths),
         options={
@@ -108,13 +109,13 @@ def inspect(
     if records and not format:
         warnings.append("The records are not tf.train.Example or SequenceExample, so they come unparsed.")
     return Inspection(
-        format=opened.source.format,
+        format=opened.reader.format,
         layout=layout.name,
         split=split,
         splits={name: open_dataset(paths, name, format, config=config).rows for name in names}
         if len(names) > 1
         else {},
-        files=len(opened.source.files),
+        files=len(opened.reader.files),
         bytes=opened.stored_bytes,
         rows=opened.rows,
         sampled_rows=sample.num_rows,
@@ -131,10 +132,10 @@ def _windows(opened: Opened) -> Iterator[tuple[int, int]]:
     if opened.rows <= size * _WINDOWS:
         yield 0, opened.rows
         return
-    done, seek_rows = 0, opened.source.seek_rows(opened.schema.names)
+    done, seek_rows = 0, opened.reader.seek_rows(opened.schema.names)
     for start in np.linspace(0, opened.rows - size, _WINDOWS, dtype=np.int64).tolist():
         _, skipped = opened.locate(start)
-        if min(skipped, seek_rows) * opened.row_bytes > _MOST_SKIPPED_BYTES:
+        if min(skipped, seek_rows) * opened.row_bytes > _MAX_SKIPPED_BYTES:
             start -= skipped
         start = max(start, done)
         done = start + size
@@ -170,7 +171,7 @@ def _order_warnings(sample: pa.Table, label: str | None) -> Iterator[str]:
 
 
 def _file_warnings(opened: Opened) -> Iterator[str]:
-    files, units = opened.source.files, opened.source.units
+    files, units = opened.reader.files, opened.reader.units
     rows_by_file = np.bincount(units.file, units.rows, len(files))
     if len(empty := np.flatnonzero(rows_by_file == 0)):
         yield f"No rows in {counted(len(empty), 'file')}, such as {files[empty[0]].url}."

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from xloader.context import ReadContext
 from xloader.errors import Error, PathError, StorageError
 from xloader.layouts import petastorm, tfds
 from xloader.layouts.sides import find_side_file
 from xloader.storage import Entry, File, Paths, resolve
 from xloader.storage.base import Store
+from xloader.storage.context import ReadContext
 from xloader.storage.globs import expand_pattern, is_pattern, split_pattern
 from xloader.storage.local import LocalStore
 from xloader.storage.locate import locate
@@ -18,7 +18,7 @@ from xloader.storage.shards import expand_set, missing_matches
 from xloader.tools.findings import Findings
 from xloader.tools.reading import path_texts
 
-_MOST_SHARDS = 1_000_000
+_MAX_SHARDS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _expand(store: Store, path: str, findings: Findings) -> list[File]:
     if entry and entry.is_folder:
         found = list(files([entry], path))
     elif not entry and (shards := expand_set(path)):
-        names = list(islice(shards, _MOST_SHARDS))
+        names = list(islice(shards, _MAX_SHARDS))
         entries = [one or Entry(name, fault="missing") for name, one in zip(names, store.stat_each(names), strict=True)]
         found = [] if all(one.fault for one in entries) else list(files(entries, None))
     elif not entry and is_pattern(path):

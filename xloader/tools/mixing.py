@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from xloader.engine.sweeps import choose_depth
-from xloader.plan.shuffle import DEFAULT_MEMORY, Shuffle, SpreadLane
-from xloader.ranges import bounds_of, lengths_of
-from xloader.selection import Selection
+from xloader.engine.read.shuffled import choose_depth
+from xloader.plan.shuffle import DEFAULT_MEMORY, ShuffleSpec, SpreadLane
+from xloader.rows.selection import Selection
 from xloader.tools.reading import Opened
+from xloader.utils.ranges import bounds_of, lengths_of
 
 BATCH_ROWS = 256
 _BATCHES = 32
@@ -32,13 +32,13 @@ class MixingReport:
 
 
 def mixing_of(opened: Opened, classes: int | None) -> MixingReport:
-    selection, columns = Selection.everything(opened.source), tuple(opened.schema.names)
+    selection, columns = Selection.everything(opened.reader), tuple(opened.schema.names)
     row_bytes, classes = max(1, selection.footprint(columns).row_bytes), classes or _USUAL_CLASSES
-    lane = Shuffle.fitted(0, None, DEFAULT_MEMORY, row_bytes).lane(opened.rows, 0, 0, 1)
+    lane = ShuffleSpec.fitted(0, None, DEFAULT_MEMORY, row_bytes).lane(opened.rows, 0, 0, 1)
     if lane.windows <= 1:
         return MixingReport(lane.windows, opened.rows, classes, 1.0, 0)
-    is_remote = any(file.remote for file in opened.source.files)
-    seek_rows, units = partial(selection.seek_rows, columns), len(opened.source.units.rows)
+    is_remote = any(file.remote for file in opened.reader.files)
+    seek_rows, units = partial(selection.seek_rows, columns), len(opened.reader.units.rows)
     depth = choose_depth(lane, seek_rows, units, is_remote, lambda: lane.rows)
     waiting = depth.windows - 1 if depth.together else depth.windows // 2
     scratch_bytes = waiting * lane.rows // lane.windows * row_bytes
@@ -50,7 +50,7 @@ def _label_share(lane: SpreadLane, classes: int) -> float:
     for window in range(lane.windows):
         if (wanted := _BATCHES * BATCH_ROWS - len(rows)) <= 0:
             break
-        ranges = np.sort(lane.pieces(window, window + 1).ranges, axis=0)
+        ranges = np.sort(lane.blocks(window, window + 1).ranges, axis=0)
         bounds, order = bounds_of(lengths_of(ranges)), lane.shuffle(window)[:wanted]
         piece = bounds.searchsorted(order, "right") - 1
         rows += (ranges[piece, 0] + order - bounds[piece]).tolist()

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xloader.arguments import whole_number
 from xloader.storage import Paths
 from xloader.tools import contact_sheet
 from xloader.tools.cells import python_values
 from xloader.tools.outputs import output_file
 from xloader.tools.reading import main_split, open_dataset, split_names
+from xloader.utils.arguments import whole_number
 
 
 @dataclass(frozen=True)

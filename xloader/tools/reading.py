@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader import sources
+from xloader.api import open
+from xloader.api.dataset import Dataset
 from xloader.columns.plain import plain_schema, recast_batch
-from xloader.context import ReadContext
-from xloader.dataset import Dataset
 from xloader.errors import DataError, PathError, SchemaError, UsageError
-from xloader.formats.base import Lost, Source
+from xloader.formats.base import FormatReader, LostRows
 from xloader.formats.tfrecord.faults import USE_RECORDS
 from xloader.layouts import Layout
 from xloader.layouts.finding import find_splits
+from xloader.runtime.blocking import check_stopped
 from xloader.storage import Paths, resolve
-from xloader.waiting import check_stopped
+from xloader.storage.context import ReadContext
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Opened:
 
     @property
     def layout(self) -> Layout:
-        return self.dataset._recipe.inputs[0].layout
+        return self.dataset._recipe.sources[0].layout
 
     @property
-    def source(self) -> Source:
-        return self.layout.source
+    def reader(self) -> FormatReader:
+        return self.layout.reader
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -43,7 +43,7 @@ class Opened:
     @cached_property
     def unit_starts(self) -> NDArray[np.int64]:
         """Each unit's first row, and then the number of rows."""
-        return np.concatenate([[0], np.cumsum(self.source.units.rows)]).astype(np.int64)
+        return np.concatenate([[0], np.cumsum(self.reader.units.rows)]).astype(np.int64)
 
     @property
     def rows(self) -> int:
@@ -51,12 +51,12 @@ class Opened:
 
     @property
     def stored_bytes(self) -> int:
-        return sum(file.size for file in self.source.files)
+        return sum(file.size for file in self.reader.files)
 
     @property
     def row_bytes(self) -> int:
         """An average row's size in memory."""
-        return self.source.footprint(self.schema.names).row_bytes if self.rows else 1
+        return self.reader.footprint(self.schema.names).row_bytes if self.rows else 1
 
     def locate(self, row: int) -> tuple[int, int]:
         """The unit that holds `row`, and the row's number in it."""
@@ -64,17 +64,17 @@ class Opened:
         return unit, row - int(self.unit_starts[unit])
 
     def place(self, row: int) -> str:
-        return self.source.place(*self.locate(row))
+        return self.reader.place(*self.locate(row))
 
     def chunks(self, start: int, stop: int) -> Generator[pa.RecordBatch, None, None]:
         context, stop = ReadContext(), min(stop, self.rows)
         while start < stop:
             unit, first = self.locate(start)
             count = min(stop, int(self.unit_starts[unit + 1])) - start
-            with closing(self.source.read(unit, first, first + count, self.schema.names, context)) as chunks:
+            with closing(self.reader.read(unit, first, first + count, self.schema.names, context)) as chunks:
                 for chunk in chunks:
                     check_stopped()
-                    assert not isinstance(chunk, Lost)
+                    assert not isinstance(chunk, LostRows)
                     yield recast_batch(chunk, self.schema).replace_schema_metadata()
             start += count
 
@@ -93,9 +93,7 @@ def open_dataset(
     hidden: bool = False,
 ) -> Opened:
     """Records that are no Examples come unparsed. With `hidden`, the default is every column that can be selected."""
-    opening = partial(
-        sources.open, paths, columns=list(dict.fromkeys(columns or ())) or None, split=split, config=config
-    )
+    opening = partial(open.open, paths, columns=list(dict.fromkeys(columns or ())) or None, split=split, config=config)
     try:
         try:
             opened = Opened(opening(format=format))
@@ -107,12 +105,14 @@ def open_dataset(
         if str(error).startswith("columns= names"):  # A mistake in the command, and not in the data.
             raise UsageError(str(error)) from None
         raise
-    return selecting(opened, opened.source.schema.names) if hidden and not columns else opened
+    return selecting(opened, opened.reader.schema.names) if hidden and not columns else opened
 
 
 def selecting(opened: Opened, columns: Sequence[str]) -> Opened:
     recipe = opened.dataset._recipe
-    return Opened(Dataset(replace(recipe, inputs=(replace(recipe.inputs[0], columns=tuple(dict.fromkeys(columns))),))))
+    return Opened(
+        Dataset(replace(recipe, sources=(replace(recipe.sources[0], columns=tuple(dict.fromkeys(columns))),)))
+    )
 
 
 def path_texts(paths: Paths) -> list[str]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import DataError, Error, MissingShardError, PathError, StorageError
 from xloader.formats.detect import check_contents, detect
 from xloader.formats.parquet import open_parquet
@@ -19,6 +18,7 @@ from xloader.layouts.split_names import splits_by_name
 from xloader.layouts.splits import choose_split
 from xloader.layouts.tables import refuse_managed_tables
 from xloader.storage import File, map_files
+from xloader.storage.context import ReadContext
 from xloader.tools.findings import Findings, Noting
 
 
@@ -162,8 +162,8 @@ def _open(found: Found, parse: bool, findings: Findings) -> Layout:
         if not findings.add_if_in_metadata(error, found.files):
             raise
     if found.kind == "parquet":
-        source = open_parquet(found.files, context=context)
-        return Layout(None, source, tuple(source.schema.names))
+        reader = open_parquet(found.files, context=context)
+        return Layout(None, reader, tuple(reader.schema.names))
     records = open_tfrecords(found.files, context=context, parse=parse)
     return Layout(None, records, tuple(records.schema.names))
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from xloader.context import ReadContext
 from xloader.errors import StorageError, UsageError
 from xloader.formats.tfrecord.catalog import INDEX_NAME
 from xloader.layouts.converted import SHARD_NAME, SIDE_NAME, read_manifest
+from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 
 

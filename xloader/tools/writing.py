@@ -12,8 +12,8 @@ from zlib_ng import gzip_ng
 
 from xloader.errors import SchemaError, printable
 from xloader.formats.tfrecord import encode_examples
+from xloader.formats.tfrecord.example_encoding import spelling_of
 from xloader.formats.unify import is_bytes, parts_of
-from xloader.layouts.spelling import spelling_of
 
 # A shuffle draws on many row groups at once, and reads each from its start, a page of each column at a time.
 ROW_GROUP_BYTES = 8 << 20

@@ -76,14 +76,14 @@ class Pool {
       }
     }
     add_gap(block, size);
-    release_idle_segments(kMostIdle + reserved_);
+    release_idle_segments(kMaxIdle + reserved_);
   }
 
   // Keeps so many more idle bytes, or fewer.
   void reserve(int64_t bytes) {
     std::lock_guard<std::mutex> lock(mutex_);
     reserved_ += static_cast<size_t>(bytes);
-    release_idle_segments(kMostIdle + reserved_);
+    release_idle_segments(kMaxIdle + reserved_);
   }
 
  private:
@@ -94,7 +94,7 @@ class Pool {
 #endif
   static constexpr size_t kHugePage = 2 << 20;
   static constexpr size_t kSegment = 16 << 20;
-  static constexpr size_t kMostIdle = 256 << 20;
+  static constexpr size_t kMaxIdle = 256 << 20;
   // Never handed out, so that gaps in adjoining segments do not join.
   static constexpr size_t kFence = kAlignment;
 

@@ -3,7 +3,7 @@
 namespace xloader {
 namespace {
 
-constexpr double kMostReservedBytes = 32 << 20;  // The footer's count of levels is only a claim.
+constexpr double kMaxReservedBytes = 32 << 20;  // The footer's count of levels is only a claim.
 
 // Parquet stores every short integer in four bytes.
 Buffer narrowed(const Buffer& values, size_t count, size_t stored_width, size_t width) {
@@ -19,7 +19,7 @@ Column Assembler::read(const RowRanges& ranges) {
   Items items;
   double per_row = spec_.is_list ? 1.1 * static_cast<double>(spec_.levels) / static_cast<double>(group_rows_) : 1;
   double expected = per_row * static_cast<double>(rows * spec_.stored_width);
-  items.values.reserve(static_cast<size_t>(std::min(expected, kMostReservedBytes)));
+  items.values.reserve(static_cast<size_t>(std::min(expected, kMaxReservedBytes)));
   Level outer(spec_.is_list);
   for (auto [start, stop] : ranges) {
     if (start != row_) go_to(start);

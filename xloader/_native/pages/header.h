@@ -20,7 +20,7 @@ class ThriftStruct {
     unsigned number = 0;
     while (uint8_t tag = bytes.byte()) {
       number += tag >> 4;
-      require(tag >> 4 && number < kMostFields);
+      require(tag >> 4 && number < kMaxFields);
       unsigned kind = tag & 15;
       if (kind == kInt32 || kind == kInt64) {
         fields_[number] = bytes.zigzag();
@@ -44,8 +44,8 @@ class ThriftStruct {
   }
 
  private:
-  static constexpr unsigned kMostFields = 16;
-  std::optional<int64_t> fields_[kMostFields];
+  static constexpr unsigned kMaxFields = 16;
+  std::optional<int64_t> fields_[kMaxFields];
 };
 
 struct PageHeader {

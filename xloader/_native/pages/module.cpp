@@ -213,7 +213,7 @@ Vector<int64_t> split_values(Bytes body, size_t count) {
 
 nb::bytes snappy_prefix(nb::bytes stored, size_t size) {
   Buffer in, out;
-  require(size / kMostExpansion <= stored.size());
+  require(size / kMaxExpansion <= stored.size());
   unsnappy<true>(padded(stored, in), room_in(out, size), size);
   return nb::bytes(out.data(), size);
 }

@@ -167,7 +167,7 @@ Span Pager::expand(const PageHeader& header, Span stored, Buffer& into) const {
   if (spec_.decompress) {
     spec_.decompress(stored, room_in(into, size), size);
   } else {
-    require(size / kMostExpansion <= stored.size);
+    require(size / kMaxExpansion <= stored.size);
     unsnappy(stored, room_in(into, size), size);
   }
   return {into.data(), size};

@@ -23,10 +23,10 @@ struct Table {
 
 class Runs {
  public:
-  static constexpr unsigned kMostBits = 24;  // Writers give up on a dictionary long before it is that large.
+  static constexpr unsigned kMaxBits = 24;  // Writers give up on a dictionary long before it is that large.
 
   Runs() = default;
-  Runs(Span bytes, unsigned bits) : bytes_(bytes), bits_(bits) { require(bits <= kMostBits); }
+  Runs(Span bytes, unsigned bits) : bytes_(bytes), bits_(bits) { require(bits <= kMaxBits); }
 
   template <typename T>
   void read(Table<T> table, T* out, size_t count) {
@@ -76,7 +76,7 @@ class Runs {
 
   template <typename T>
   void read_packed(Table<T> table, T* out, size_t count) {
-    constexpr unsigned kWidest = std::min<unsigned>(kMostBits, sizeof(T) == 1 ? 2 : kMostBits);
+    constexpr unsigned kWidest = std::min<unsigned>(kMaxBits, sizeof(T) == 1 ? 2 : kMaxBits);
     static constexpr auto kUnpackers = unpackers<T>(std::make_integer_sequence<unsigned, kWidest + 1>());
     require(bits_ <= kWidest);
     size_t stop = place_ + count;

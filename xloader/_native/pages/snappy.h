@@ -7,7 +7,7 @@
 
 namespace xloader {
 
-constexpr size_t kMostExpansion = 32;  // The longest copy gives 64 bytes for 3.
+constexpr size_t kMaxExpansion = 32;  // The longest copy gives 64 bytes for 3.
 
 // A literal, whose bytes follow its tag, or a copy of earlier output.
 struct SnappyElement {

@@ -51,9 +51,9 @@ XLOADER_AVX2 inline void blend_rows(const uint8_t* rows, ptrdiff_t stride, const
 // Makes eight pixels at a time from four taps at a time. A vector holds pixel i in one half and i + 4 in the other.
 class ColumnBlender {
  public:
-  static constexpr int32_t kMostTaps = 64;
+  static constexpr int32_t kMaxTaps = 64;
   // Bytes past the end of each line that it may read or write.
-  static constexpr size_t kSlack = 4 * kMostTaps + 48;
+  static constexpr size_t kSlack = 4 * kMaxTaps + 48;
 
   ColumnBlender(const Taps& taps, int channels) : channels_(channels), groups_((taps.most + 3) / 4) {
     const size_t pixels = (taps.size() + 7) / 8 * 8;

@@ -47,7 +47,7 @@ class ColumnBlender {
  public:
   ColumnBlender(const Taps& taps, int channels) : taps_(taps), channels_(channels) {
 #ifdef XLOADER_AVX2
-    if (sizeof(Sample) == 1 && !taps.is_identity && taps.most <= avx2::ColumnBlender::kMostTaps &&
+    if (sizeof(Sample) == 1 && !taps.is_identity && taps.most <= avx2::ColumnBlender::kMaxTaps &&
         avx2::is_available()) {
       wide_ = std::make_unique<avx2::ColumnBlender>(taps, channels);
       slack = avx2::ColumnBlender::kSlack;

@@ -16,7 +16,7 @@ class KeyOrder {
     std::vector<Guess> guesses;
     size_t longest = 0;
     for_each_entry(map, nesting, [&](Span key, Span) {
-      if (guesses.size() == kMostGuesses) return;
+      if (guesses.size() == kMaxGuesses) return;
       Guess& guess = guesses.emplace_back();
       if (key.size + kAroundKey > sizeof(Words)) return;
       longest = std::max(longest, key.size);
@@ -32,13 +32,13 @@ class KeyOrder {
   void locate(Span map, size_t nesting, Span* places, PlaceOf&& place_of) const {
     if (words_ <= 2) return locate_by<2>(map, nesting, places, place_of);
     if (words_ <= 4) return locate_by<4>(map, nesting, places, place_of);
-    locate_by<kMostWords>(map, nesting, places, place_of);
+    locate_by<kMaxWords>(map, nesting, places, place_of);
   }
 
  private:
-  static constexpr size_t kMostGuesses = 4096, kMostWords = 8;
+  static constexpr size_t kMaxGuesses = 4096, kMaxWords = 8;
   static constexpr size_t kAroundKey = 5;
-  using Words = uint64_t[kMostWords];
+  using Words = uint64_t[kMaxWords];
   static_assert(sizeof(Words) < kPadding);
 
   // A short entry, up to its value's size: 0a, any size under 128, 0a, key size, key, 12. By default it never matches.
@@ -46,7 +46,7 @@ class KeyOrder {
     size_t value_at = 0, place = 0;
     struct {
       uint64_t mask, bits;
-    } words[kMostWords] = {{0, 1}};
+    } words[kMaxWords] = {{0, 1}};
 
     void expect(Span key, size_t key_place) {
       uint8_t bits[sizeof(Words)] = {0x0a, 0, 0x0a, static_cast<uint8_t>(key.size)}, mask[sizeof(Words)] = {};
@@ -55,7 +55,7 @@ class KeyOrder {
       bits[value_at] = 0x12;
       std::memset(mask, 0xff, key.size + kAroundKey);
       mask[1] = 0x80;
-      for (size_t i = 0; i < kMostWords; ++i) words[i] = {load<uint64_t>(mask + 8 * i), load<uint64_t>(bits + 8 * i)};
+      for (size_t i = 0; i < kMaxWords; ++i) words[i] = {load<uint64_t>(mask + 8 * i), load<uint64_t>(bits + 8 * i)};
       place = key_place;
     }
   };

@@ -29,7 +29,7 @@ struct PaddedSteps {
 namespace padded {
 
 // Slots are as large as the widest step. Past this many times what the steps need, they are better made one by one.
-constexpr int64_t kMostWaste = 4;
+constexpr int64_t kMaxWaste = 4;
 constexpr size_t kRowsAhead = 8;
 
 inline bool has_nulls(const ArrowArray& array) { return array.buffers[0] && array.null_count; }
@@ -83,7 +83,7 @@ inline std::optional<PaddedSteps> gather_padded(const std::vector<const ArrowArr
     all_widths += widths.back();
   }
   if (static_cast<size_t>(widest) > SIZE_MAX / 4 / (picks.size() * item)) throw std::bad_alloc();
-  if (widest * static_cast<int64_t>(steps) > padded::kMostWaste * all_widths) return std::nullopt;
+  if (widest * static_cast<int64_t>(steps) > padded::kMaxWaste * all_widths) return std::nullopt;
 
   size_t slot_bytes = std::max<size_t>(1, (rows * widest * item + kAlignment - 1) / kAlignment) * kAlignment;
   Buffer slots(steps * slot_bytes);

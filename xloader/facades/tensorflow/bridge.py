@@ -9,23 +9,22 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from xloader import arrays
-from xloader.callers import is_running
-from xloader.columns import batches
-from xloader.engine.assembly import Bundle
+from xloader.columns import arrays, batches
+from xloader.engine.checks import check_loop
 from xloader.engine.loader import Loader
-from xloader.engine.pace import pace_of
-from xloader.engine.passes import Stride
-from xloader.engine.progress import PEEK_STEPS
-from xloader.engine.surprises import check_loop
+from xloader.engine.passes import StepStride
+from xloader.engine.pipeline import Bundle
+from xloader.engine.prefetch import prefetch_config
+from xloader.engine.recipe import Recipe
+from xloader.engine.tracker import PEEK_STEPS
 from xloader.errors import UsageError
 from xloader.facades.tensorflow.interrupts import interruptible
 from xloader.facades.tensorflow.probing import probe
 from xloader.facades.tensorflow.signature import Signature, declared
 from xloader.facades.tensorflow.stacks import Stacks
-from xloader.frameworks import keras_distribution
-from xloader.plan.schedule import Point
-from xloader.recipe import Recipe
+from xloader.plan.schedule import ResumePoint
+from xloader.runtime.call_stack import is_running
+from xloader.runtime.frameworks import keras_distribution
 
 Flat = list[NDArray[Any]]
 
@@ -44,23 +43,23 @@ class Bridge(Loader[Flat]):
         self._open: dict[int, Generator[Flat, None, None]] = {}
         self._numbers = itertools.count()
         self._distribution = keras_distribution()
-        self._latest: tuple[int, Point] | None = None
-        specs = self._pipeline.specs
+        self._latest: tuple[int, ResumePoint] | None = None
+        specs = self._stages.specs
         if spec is not None and not recipe.maps:
             raise UsageError("spec= describes what a map gives, and this dataset has none. Leave it out.")
         if recipe.maps:
             specs = probe(recipe, specs) if spec is None else declared(spec)
         self.signature = Signature(specs, None if recipe.maps else self._constant_rows())
         self._length = self._whole_length()
-        stacks = Stacks(self.signature, self._pipeline.decoders[0].strings)
-        self.stacks = stacks if stacks.fits and pace_of(self._pipeline).bundle > 1 else None
+        stacks = Stacks(self.signature, self._stages.sources[0].decoder.strings)
+        self.stacks = stacks if stacks.fits and prefetch_config(self._stages).bundle > 1 else None
 
     @property
     def marks_places(self) -> bool:
         return self.stacks is not None and self._recipe.repeat is None
 
     def cardinality(self) -> int:
-        schedule, start = self._current_schedule(), self._progress.start
+        schedule, start = self._current_schedule(), self._tracker.start
         check_loop(self._recipe, schedule, start)
         first = schedule.steps_left(start)
         if first is None:
@@ -77,7 +76,7 @@ class Bridge(Loader[Flat]):
 
     def check_job(self, distribution: Any) -> None:
         """Keras keeps its distribution for each thread, so tf.data's threads are told it."""
-        world_size = self._current_schedule().dealer.world_size
+        world_size = self._current_schedule().sharder.world_size
         if world_size > 1 and getattr(distribution, "auto_shard_dataset", False):
             raise UsageError(
                 "Keras would shard this dataset a second time, and lose rows. "
@@ -96,8 +95,8 @@ class Bridge(Loader[Flat]):
         """
         self.check_job(self._distribution)
         if place and self._latest and self._latest[0] == place[0][0]:
-            self._progress.take_back(self._latest[1], int(place[0][1]))
-        token, steps = arrays.empty((1,), np.int64), self._current_schedule().steps_left(self._progress.start)
+            self._tracker.take_back(self._latest[1], int(place[0][1]))
+        token, steps = arrays.empty((1,), np.int64), self._current_schedule().steps_left(self._tracker.start)
         if steps != self._length and is_running(".trainer", "fit"):
             raise UsageError(
                 f"The resumed first pass has {steps} batches and later ones {self._length}, but Keras would end every "
@@ -116,9 +115,9 @@ class Bridge(Loader[Flat]):
             return next(self._open[int(token[0])])
 
     def _pass(self, number: int) -> Generator[Flat, None, None]:
-        start, done = self._progress.start, 0
+        start, done = self._tracker.start, 0
         # Only a fetch after these tells a loop from a peek.
-        for flat in self._iterate(Stride(singles=PEEK_STEPS)):
+        for flat in self._iterate(StepStride(singles=PEEK_STEPS)):
             if self.marks_places:
                 steps, done = np.arange(done, done + len(flat[-1])) + 1, done + len(flat[-1])
                 flat[-1][:, 0], flat[-1][:, 1] = number, steps
@@ -134,14 +133,14 @@ class Bridge(Loader[Flat]):
         return [self.signature.flatten(batch) for batch in batches.split(bundle.columns, bundle.steps)]
 
     def _whole_length(self) -> int | None:
-        return self._current_schedule().steps_left(Point(0, 0, 1))
+        return self._current_schedule().steps_left(ResumePoint(0, 0, 1))
 
     def _constant_rows(self) -> int | None:
-        dealer, start = self._current_schedule().dealer, self._progress.start
-        if dealer.rows is None or dealer.remainder != "keep":
-            return dealer.batch
-        shorts = ((dealer.rows - position) % dealer.step_rows for position in (0, start.position))
-        return None if dealer.batch > 1 and any(shorts) else dealer.batch
+        sharder, start = self._current_schedule().sharder, self._tracker.start
+        if sharder.rows is None or sharder.remainder != "keep":
+            return sharder.batch
+        shorts = ((sharder.rows - position) % sharder.step_rows for position in (0, start.position))
+        return None if sharder.batch > 1 and any(shorts) else sharder.batch
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_open": {}}

@@ -12,13 +12,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from xloader.engine.recipe import Recipe
 from xloader.errors import SchemaError
 from xloader.facades.targets import Targets
 from xloader.facades.tensorflow import interrupts
 from xloader.facades.tensorflow.bridge import Bridge
 from xloader.facades.tensorflow.eager import with_quick_loops
-from xloader.frameworks import keras_distribution
-from xloader.recipe import Recipe
+from xloader.runtime.frameworks import keras_distribution
 
 
 class _Bookmark:

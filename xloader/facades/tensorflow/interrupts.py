@@ -16,7 +16,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import core
 
-from xloader import waiting
+from xloader.runtime import blocking
 
 _sockets: list[socket.socket] = []
 
@@ -37,7 +37,7 @@ def listen() -> None:
 @contextmanager
 def interruptible() -> Iterator[None]:
     _signals()  # The main thread has dealt with those that came before.
-    with waiting.polling(_check):
+    with blocking.polling(_check):
         yield
 
 

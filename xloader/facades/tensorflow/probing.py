@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
+from xloader.columns.values import Batch, DenseSpec, Spec, innermost, leaves, map_leaves
+from xloader.engine.recipe import Map, Recipe
 from xloader.errors import SchemaError
 from xloader.facades.numpy import numpy_loader
 from xloader.facades.tensorflow.signature import REMEDY, Signature, common_form, form_of
-from xloader.recipe import Map, Recipe
-from xloader.values import Batch, DenseSpec, Spec, innermost, leaves, map_leaves
 
 
 class _Samples(NamedTuple):
@@ -50,8 +50,8 @@ def _sample(recipe: Recipe, steps: int) -> _Samples:
 
     first = () if recipe.mix else (Map(note, wants_rng=False),)
     # The stored order spares the filling of a window.
-    inputs = tuple(replace(source, seed=None, maps=(*first, *source.maps)) for source in recipe.inputs)
-    fresh = replace(recipe, inputs=inputs, resumption=None, shard=None, repeat=None if recipe.mix else 1)
+    sources = tuple(replace(source, seed=None, maps=(*first, *source.maps)) for source in recipe.sources)
+    fresh = replace(recipe, sources=sources, saved_state=None, shard=None, repeat=None if recipe.mix else 1)
     with numpy_loader(replace(fresh, take=steps, prefetch=0)) as loader:
         return _Samples(given, list(loader))
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from xloader.columns import batches
 from xloader.columns.strings import Strings
+from xloader.columns.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, leaves, map_leaves
 from xloader.errors import SchemaError
-from xloader.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, leaves, map_leaves
 
 REMEDY = "Make the map's output regular, or pass its tf.TensorSpecs by column to to_tf(spec=...)."
 

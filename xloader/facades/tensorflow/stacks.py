@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from xloader.columns.batches import Stepwise
+from xloader.columns.batches import PaddedSteps
 from xloader.columns.strings import Strings
+from xloader.columns.values import Batch, DenseSpec, map_leaves
 from xloader.facades.tensorflow.signature import Signature
-from xloader.values import Batch, DenseSpec, map_leaves
 
 
 class Stacks:
@@ -35,7 +35,7 @@ class Stacks:
     def flatten(self, columns: Batch, steps: int) -> list[NDArray[Any]]:
         flat = [array.reshape(steps, len(array) // steps, *array.shape[1:]) for array in self._regular.flatten(columns)]
         for name in self.padded:
-            if isinstance(value := columns[name], Stepwise):
+            if isinstance(value := columns[name], PaddedSteps):
                 flat += [value.slots, np.column_stack([np.full(steps, value.rows), value.widths])]
             else:
                 shape = (len(value) // steps, value.shape[1])

@@ -10,27 +10,27 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 
-from xloader.callers import caller
-from xloader.engine.assembly import Bundle
+from xloader.engine.checks import check_loop
 from xloader.engine.loader import Loader
-from xloader.engine.passes import Stride
-from xloader.engine.progress import Claim, Progress
-from xloader.engine.shuffles import mixings_for
-from xloader.engine.surprises import check_loop
+from xloader.engine.passes import StepStride
+from xloader.engine.pipeline import Bundle
+from xloader.engine.planning import shuffles_for
+from xloader.engine.recipe import Recipe
+from xloader.engine.tracker import PassClaim, PassTracker
 from xloader.errors import StateError, UsageError
 from xloader.facades.targets import Targets
-from xloader.facades.torch.accelerate import refuse_second_sharding
-from xloader.facades.torch.board import Board, Notes
 from xloader.facades.torch.tensors import each_step
-from xloader.facades.torch.transfer import Courier, Transfer
+from xloader.facades.torch.transfer import DeviceCopier, Transfer
 from xloader.facades.torch.watching import watch_starting_iterator
-from xloader.jobs import Job
+from xloader.facades.torch.worker_state import SharedPosition, WorkerSharedState
+from xloader.integrations.accelerate import refuse_second_sharding
 from xloader.plan.state import read_state, write_state
-from xloader.ranks import find_job
-from xloader.recipe import Recipe
+from xloader.runtime.call_stack import caller
+from xloader.runtime.jobs import Job
+from xloader.runtime.ranks import find_job
 
 
-def _present(targets: Targets, bundle: Bundle) -> list[Any]:
+def _to_items(targets: Targets, bundle: Bundle) -> list[Any]:
     return list(map(targets.arrange, each_step(bundle.columns, bundle.steps)))
 
 
@@ -40,19 +40,19 @@ def _stacks_rows(collate: object) -> bool:
 
 class TorchDataset(Loader[Any], IterableDataset[Any]):
     def __init__(self, recipe: Recipe, targets: Targets, transfer: Transfer) -> None:
-        super().__init__(recipe, partial(_present, targets))
+        super().__init__(recipe, partial(_to_items, targets))
         if not recipe.maps:
-            targets.check(self._pipeline.specs)
+            targets.check(self._stages.specs)
         self.transfer, self._targets = transfer, targets
         self._home = os.getpid()
-        self._board: Board | None = None
+        self._board: WorkerSharedState | None = None
         # The rest is used only in a worker process.
         self._rounds = 0
         self._outer_job: Job | None = None
         self._is_watched = False
         self._state_to_load: Mapping[str, Any] | None = None
         self._round_start: dict[str, Any] | None = None
-        self._ended_claim: Claim | None = None
+        self._ended_claim: PassClaim | None = None
         _alive.add(self)
 
     @property
@@ -61,17 +61,17 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
 
     @property
     def is_between_passes(self) -> bool:
-        return not self._progress.is_amid_a_pass
+        return not self._tracker.is_amid_a_pass
 
     @property
     def starts_within_a_pass(self) -> bool:
-        start = self._progress.start
+        start = self._tracker.start
         return bool(start.steps_in_pass if self._recipe.take is not None else start.position or start.epochs_in_pass)
 
     @property
     def steps_left(self) -> int:
         """The batches of the next loop, which must have an end."""
-        return self._current_schedule().steps_left(self._progress.start) or 0
+        return self._current_schedule().steps_left(self._tracker.start) or 0
 
     @property
     def rows(self) -> int:
@@ -94,7 +94,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
     def give_back(self, steps: int) -> None:
         """Makes an endless stream go on where it was left, but for `steps` batches that were fetched and not used."""
         with self._in_step():
-            self._progress.go_on_from(self._progress.point_before(steps))
+            self._tracker.go_on_from(self._tracker.point_before(steps))
 
     def state_dict(self) -> dict[str, Any]:
         return self.state_before(0)
@@ -110,7 +110,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
                     "were used. Use dataset.state_after(steps), torchdata's StatefulDataLoader, or the loader itself."
                 )
             self._current_schedule()
-            return write_state(self._recipe.identity, self._progress.point_before(steps), self._mixings)
+            return write_state(self._recipe.fingerprint, self._tracker.point_before(steps), self._shuffles)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self._is_in_a_worker():  # Every worker is given the state, and only the first to start may act on it.
@@ -138,9 +138,9 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
     def _loop(self) -> Generator[Any, None, None]:
         courier, targets = self.transfer.start(), self._targets
         # With nothing to send, a bundle's steps share one iterator, and each makes its tensors only when it is taken.
-        is_lazy = type(courier) is Courier
+        is_lazy = type(courier) is DeviceCopier
 
-        def present(bundle: Bundle) -> list[Any]:
+        def to_items(bundle: Bundle) -> list[Any]:
             steps = each_step(bundle.columns, bundle.steps)
             return [steps] * bundle.steps if is_lazy else [courier.send(targets.arrange(batch)) for batch in steps]
 
@@ -150,7 +150,7 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
                 notes.leave_rounds()
                 notes.rounds.clear()
         try:
-            with closing(self._iterate(Stride(), present)) as parcels:
+            with closing(self._iterate(StepStride(), to_items)) as parcels:
                 for parcel in parcels:
                     if self._board and self.is_between_passes:
                         self._tell_workers()
@@ -166,17 +166,17 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
     def _note_taken(self, steps: int) -> None:
         with self._in_step() as notes:
             if notes and (claim := notes.watched_claim):
-                self._progress.hand_over(claim, steps)
+                self._tracker.hand_over(claim, steps)
                 if steps == self._schedule.steps_left(claim.start):
-                    self._progress.finish(claim)
+                    self._tracker.finish(claim)
 
-    def _hold_mixings(self, state: Mapping[str, Any]) -> None:
+    def _hold_shuffles(self, state: Mapping[str, Any]) -> None:
         """The state names a loop's start, from which each worker skips on. So its order holds to that loop's end."""
-        resumption, start = read_state(self._recipe.identity, state), self._progress.start
+        saved_state, start = read_state(self._recipe.fingerprint, state), self._tracker.start
         if (steps := self._schedule.steps_left(start)) is None:
-            self._mixings = resumption.mixings
+            self._shuffles = saved_state.shuffles
         else:
-            self._mixings = mixings_for(self._recipe, resumption, self._schedule.after(start, steps))
+            self._shuffles = shuffles_for(self._recipe, saved_state, self._schedule.after(start, steps))
 
     def _is_in_a_worker(self) -> bool:
         """A loader that a worker made for itself is that worker's alone."""
@@ -191,10 +191,10 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
             self._current_schedule()
         self._is_watched = watch_starting_iterator(self, self._note_taken)
         if self._board is None:
-            self._board = Board(Notes(self._progress, self._mixings))
+            self._board = WorkerSharedState(SharedPosition(self._tracker, self._shuffles))
 
     @contextmanager
-    def _in_step(self) -> Iterator[Notes | None]:
+    def _in_step(self) -> Iterator[SharedPosition | None]:
         """Learns how far the workers have come, and afterwards tells them of any move."""
         if self._board and self._board.owner != os.getpid() and get_worker_info() is None:
             self._board = None  # This is a rank that was started from the owner, and goes its own way.
@@ -202,11 +202,11 @@ class TorchDataset(Loader[Any], IterableDataset[Any]):
             yield None
             return
         with self._board.open() as notes:
-            if notes.progress.changes > self._progress.changes or self._is_in_a_worker():
-                self._progress, self._mixings = notes.progress, notes.mixings
-            notes.progress = self._progress
+            if notes.tracker.changes > self._tracker.changes or self._is_in_a_worker():
+                self._tracker, self._shuffles = notes.tracker, notes.shuffles
+            notes.tracker = self._tracker
             yield notes
-            notes.mixings = self._mixings
+            notes.shuffles = self._shuffles
 
 
 class EndlessDataset(TorchDataset):
@@ -226,7 +226,7 @@ class _WorkerLoop(Iterator[Any]):
         device = dataset.transfer.device
         if device is not None and device.type != "cpu":
             raise UsageError("device= cannot be used in worker processes. Leave it out, or use the loader itself.")
-        self._dataset, self._stride = dataset, Stride(worker.id, worker.num_workers)
+        self._dataset, self._stride = dataset, StepStride(worker.id, worker.num_workers)
         # The workers of one DataLoader share a base seed, and persistent ones start each loop together.
         self._key = (worker.seed - worker.id, dataset._rounds)
         dataset._rounds += 1
@@ -237,14 +237,14 @@ class _WorkerLoop(Iterator[Any]):
                     "DataLoader itself, not a pickle of it, and check that TMPDIR can be written to."
                 )
             if dataset._ended_claim:  # A wrapper may loop again while slower workers are still in the loop before.
-                notes.progress.finish(dataset._ended_claim)
+                notes.tracker.finish(dataset._ended_claim)
             if dataset._state_to_load is not None and notes.opens_a_round(self._key, worker.id):
                 Loader.load_state_dict(dataset, dataset._state_to_load)
-                dataset._hold_mixings(dataset._state_to_load)
-                notes.mixings = dataset._mixings
+                dataset._hold_shuffles(dataset._state_to_load)
+                notes.shuffles = dataset._shuffles
             self._round = notes.join(self._key, worker.id, worker.num_workers, dataset._is_watched)
         dataset._state_to_load = dataset._ended_claim = None
-        dataset._round_start = write_state(dataset._recipe.identity, self._round.claim.start, self._round.mixings)
+        dataset._round_start = write_state(dataset._recipe.fingerprint, self._round.claim.start, self._round.shuffles)
         self._schedule = dataset._current_schedule()
         check_loop(dataset._recipe, self._schedule, self._round.claim.start, dataset._outer_job)
         self._done = 0
@@ -257,7 +257,7 @@ class _WorkerLoop(Iterator[Any]):
         if self._batches is None:
             dataset = self._dataset
             start = self._schedule.after(self._round.claim.start, self._done * self._stride.every)
-            dataset._progress, dataset._mixings = Progress(self._schedule, start, True), self._round.mixings
+            dataset._tracker, dataset._shuffles = PassTracker(self._schedule, start, True), self._round.shuffles
             self._batches = dataset._iterate(self._stride)
         batch = next(self._batches)
         self._done += 1
@@ -266,10 +266,10 @@ class _WorkerLoop(Iterator[Any]):
         return batch
 
     def state_dict(self) -> dict[str, int]:
-        return {"batches": self._done, "step_rows": self._schedule.dealer.step_rows}
+        return {"batches": self._done, "step_rows": self._schedule.sharder.step_rows}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        if state["step_rows"] != (step_rows := self._schedule.dealer.step_rows):
+        if state["step_rows"] != (step_rows := self._schedule.sharder.step_rows):
             raise StateError(
                 f"The workers' state is for a global batch of {state['step_rows']} rows, and this is {step_rows}. "
                 "Keep the global batch: only a state taken without workers fits any other."

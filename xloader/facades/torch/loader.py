@@ -7,15 +7,15 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from xloader.callers import caller
+from xloader.engine.recipe import Recipe
 from xloader.engine.stats import Stats
 from xloader.errors import UsageError
 from xloader.facades.targets import Targets
-from xloader.facades.torch import accelerate, lightning
 from xloader.facades.torch.dataset import EndlessDataset, TorchDataset
 from xloader.facades.torch.rows import CountedRows, Rows
 from xloader.facades.torch.transfer import Device, Transfer
-from xloader.recipe import Recipe
+from xloader.integrations import accelerate, lightning
+from xloader.runtime.call_stack import caller
 
 
 class _EpochSampler(Sampler[None]):

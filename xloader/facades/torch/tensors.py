@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch.nested._internal.nested_tensor import nested_view_from_values_offsets
 
 from xloader.columns.batches import split_value
-from xloader.values import Batch, Ragged, Value
+from xloader.columns.values import Batch, Ragged, Value
 
 _TAKES_LENGTH_BOUNDS = torch.__version__ >= "2.5"  # Before, torch works them out when it first needs them.
 _numbering_locks: dict[int, threading.Lock] = {}  # By process, since a fork may copy one that is held.

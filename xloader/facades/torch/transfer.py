@@ -38,18 +38,18 @@ class Transfer:
                 )
         return cls(bool(pin_memory), target)
 
-    def start(self) -> "Courier":
+    def start(self) -> "DeviceCopier":
         """Called on the consumer's thread, since the current device is a setting of each thread."""
         target = self.device
         if target is not None and target.type in _WITH_STREAMS:
-            return _StreamCourier(target)
+            return _StreamCopier(target)
         if target is not None and target.type != "cpu":
-            return _PlainCourier(target)
+            return _SynchronousCopier(target)
         kinds = (kind for kind in _WITH_STREAMS if self.pin_memory and getattr(torch, kind).is_available())
-        return _PinningCourier(torch.device(kind)) if (kind := next(kinds, None)) else Courier()
+        return _PinningCopier(torch.device(kind)) if (kind := next(kinds, None)) else DeviceCopier()
 
 
-class Courier:
+class DeviceCopier:
     """`send` runs on a worker thread, and `receive` on the consumer's. This one leaves a batch where it is."""
 
     def send(self, batch: Any) -> Any:
@@ -59,7 +59,7 @@ class Courier:
         return parcel
 
 
-class _PlainCourier(Courier):
+class _SynchronousCopier(DeviceCopier):
     """Moves on the consumer's thread: MPS aborts if two threads use it, and others have a current device for each."""
 
     def __init__(self, device: torch.device) -> None:
@@ -69,7 +69,7 @@ class _PlainCourier(Courier):
         return _map_tensors(lambda tensor: tensor.to(self._device), parcel)
 
 
-class _PinningCourier(Courier):
+class _PinningCopier(DeviceCopier):
     """torch's host allocator reuses pinned buffers, each only after the copies from it have ended."""
 
     def __init__(self, device: torch.device) -> None:
@@ -83,18 +83,18 @@ class _PinningCourier(Courier):
             return _map_tensors(torch.Tensor.pin_memory, batch)
 
 
-class _Parcel(NamedTuple):
+class _PendingCopy(NamedTuple):
     batch: Any
     copies: list[torch.Tensor]
     copied: Any
 
 
-class _StreamCourier(_PinningCourier):
+class _StreamCopier(_PinningCopier):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
         self._stream = _side_stream(self._device)
 
-    def send(self, batch: Any) -> _Parcel:
+    def send(self, batch: Any) -> _PendingCopy:
         copies = []
 
         def copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -103,9 +103,9 @@ class _StreamCourier(_PinningCourier):
 
         with self._backend.device(self._device), self._backend.stream(self._stream):
             moved = _map_tensors(copy, batch)
-            return _Parcel(moved, copies, self._stream.record_event())
+            return _PendingCopy(moved, copies, self._stream.record_event())
 
-    def receive(self, parcel: _Parcel) -> Any:
+    def receive(self, parcel: _PendingCopy) -> Any:
         stream = self._backend.current_stream(self._device)
         stream.wait_event(parcel.copied)
         # The memory is the side stream's, which would otherwise reuse it while the consumer's kernels still read it.

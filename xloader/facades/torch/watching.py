@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from xloader.callers import caller
+from xloader.runtime.call_stack import caller
 
 
 def watch_starting_iterator(dataset: object, report: Callable[[int], None]) -> bool:

@@ -1,6 +1,6 @@
 """Parquet files, read a row group at a time."""
 
 from xloader.formats.parquet.footers import MAGIC, read_footer
-from xloader.formats.parquet.source import ParquetSource, open_parquet
+from xloader.formats.parquet.reader import ParquetReader, open_parquet
 
-__all__ = ["MAGIC", "ParquetSource", "open_parquet", "read_footer"]
+__all__ = ["MAGIC", "ParquetReader", "open_parquet", "read_footer"]

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from xloader._native import pages as native
-from xloader.formats.base import Ranges
 from xloader.formats.parquet.bodies import LARGE_PAGE, LARGE_VALUE, Integers, PlainPage, Values, definitions, load_page
 from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
 from xloader.formats.parquet.fetcher import Fetcher
@@ -20,7 +19,8 @@ from xloader.formats.parquet.leaves import fields_to
 from xloader.formats.parquet.pagemap import PageRuns
 from xloader.formats.parquet.pages import CODECS, DICTIONARY_ENCODINGS, PLAIN, Page, check_size, claimed_pages
 from xloader.formats.parquet.ranges import clip, row_count, rows_in
-from xloader.waiting import check_stopped
+from xloader.runtime.blocking import check_stopped
+from xloader.utils.ranges import Ranges
 
 _TYPES = (pa.binary(), pa.string(), pa.large_binary(), pa.large_string())
 _PART_WORTH_A_CHUNK = 3 << 19  # Joining it to the next would cost more than a chunk of its own.

@@ -17,7 +17,7 @@ from xloader.formats.parquet.excerpt import PieceFile
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import Footer
 from xloader.formats.parquet.pages import SEEKABLE_CODECS, STREAM_CODECS, Page, check_checksum, unpack
-from xloader.waiting import check_stopped
+from xloader.runtime.blocking import check_stopped
 
 LARGE_PAGE = 4 << 20  # A larger one is not read whole for a few of its values.
 LARGE_VALUE = 4096  # Only values of this average size make up for a step of Python, or a read, for each.

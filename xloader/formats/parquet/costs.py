@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xloader.context import ReadContext
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet import excerpt
 from xloader.formats.parquet.blobs import holds_blobs
@@ -18,6 +17,7 @@ from xloader.formats.parquet.groups import BLOB_CHUNK_FACTOR, SMALL_CHUNK, SMALL
 from xloader.formats.parquet.numbers import forms_of
 from xloader.formats.parquet.pagemap import map_pages, walk_headers
 from xloader.formats.parquet.pages import DICTIONARY_ENCODINGS, SEEKABLE_CODECS, STREAM_CODECS, has_checksums
+from xloader.storage.context import ReadContext
 
 # Time is counted in the bytes that the native reader would decode in as long.
 _CODEC_COSTS = {"UNCOMPRESSED": 1, "SNAPPY": 1, "GZIP": 10, "BROTLI": 10}

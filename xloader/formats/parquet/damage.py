@@ -8,13 +8,13 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from xloader.context import ReadContext
-from xloader.formats.base import Ranges
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
 from xloader.formats.parquet.groups import Budget, read_group
 from xloader.formats.parquet.pagemap import map_pages
 from xloader.formats.parquet.ranges import clip, one_range
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges
 
 
 class DamageSurvey:

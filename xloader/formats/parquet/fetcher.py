@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from xloader._native import pages
-from xloader.context import ReadContext
 from xloader.formats.parquet.tap import Tap
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 
 Span = tuple[int, int]  # A start and a stop in the file.

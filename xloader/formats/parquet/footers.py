@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xloader._native import footer as native
-from xloader.context import ReadContext
 from xloader.errors import DataError, Error, SchemaError, printable
 from xloader.formats.parquet.cache import SizedCache
 from xloader.formats.parquet.chunks import Chunk, Leaf, name_entries
 from xloader.formats.unify import parts_of
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 
 MAGIC = b"PAR1"
 ENCRYPTED_MAGIC = b"PARE"
@@ -180,10 +180,10 @@ def parse_footer(stored: bytes) -> pq.ParquetReader:
     return open_reader(pa.BufferReader(b"".join([MAGIC, stored, len(stored).to_bytes(4, "little"), MAGIC])))
 
 
-def open_reader(source: pa.NativeFile, metadata: pq.FileMetaData | None = None, **options: object) -> pq.ParquetReader:
+def open_reader(file: pa.NativeFile, metadata: pq.FileMetaData | None = None, **options: object) -> pq.ParquetReader:
     reader = pq.ParquetReader()
     # In nanoseconds, INT96 dates such as 9999-12-31 overflow without a word.
-    reader.open(source, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us", **options)
+    reader.open(file, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us", **options)
     return reader
 
 

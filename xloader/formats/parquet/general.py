@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from xloader.formats.base import Ranges
 from xloader.formats.parquet.chunks import Chunk
 from xloader.formats.parquet.excerpt import open_excerpt
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import Footer
 from xloader.formats.parquet.pagemap import PageRuns
 from xloader.formats.parquet.ranges import clip
-from xloader.waiting import check_stopped
+from xloader.runtime.blocking import check_stopped
+from xloader.utils.ranges import Ranges
 
 _SMALL_CHUNK = 1 << 20
 

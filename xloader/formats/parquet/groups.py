@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from xloader._native.pages import DeclinedError
-from xloader.context import ReadContext
-from xloader.formats.base import CHUNK_BYTES, Ranges
+from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet.blobs import BlobReader, holds_blobs, suits_blob_reader
 from xloader.formats.parquet.chunks import Chunk
 from xloader.formats.parquet.fetcher import Fetcher
@@ -20,7 +19,9 @@ from xloader.formats.parquet.numbers import NumberReader, forms_of
 from xloader.formats.parquet.outliers import longest_entry, most_value_bytes, uneven_lists
 from xloader.formats.parquet.pagemap import PageMap, PageRuns, map_pages
 from xloader.formats.parquet.ranges import after, clip, row_count
-from xloader.waiting import check_stopped
+from xloader.runtime.blocking import check_stopped
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges
 
 Batches = Generator[pa.RecordBatch, None, None]
 

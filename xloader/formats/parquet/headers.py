@@ -19,7 +19,7 @@ from xloader.formats.parquet.pages import (
     claimed_pages,
     unpack,
 )
-from xloader.waiting import check_stopped
+from xloader.runtime.blocking import check_stopped
 
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
 

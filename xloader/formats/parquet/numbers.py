@@ -12,8 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader._native import pages as native
-from xloader.arrays import import_batch
-from xloader.formats.base import Ranges
+from xloader.columns.arrays import import_batch
 from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer
@@ -21,6 +20,7 @@ from xloader.formats.parquet.pagemap import PageMap
 from xloader.formats.parquet.pages import HUGE_PAGE, SEEKABLE_CODECS, STREAM_CODECS, decompress, pages
 from xloader.formats.unify import convert
 from xloader.limits import limits
+from xloader.utils.ranges import Ranges
 
 # Codecs other than Snappy are pyarrow's, and each call waits for the GIL.
 _PAGE_WORTH_A_CALL = 256 << 10

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from xloader._native import footer as native_footer
 from xloader._native import pages as native
-from xloader.formats.base import Ranges
 from xloader.formats.parquet.cache import SizedCache
 from xloader.formats.parquet.chunks import Chunk
 from xloader.formats.parquet.fetcher import Fetcher, Span
@@ -17,7 +16,8 @@ from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
 from xloader.formats.parquet.leaves import levels_per_row
 from xloader.formats.parquet.levels import count_rows
 from xloader.formats.parquet.pages import DICTIONARY_ENCODINGS, has_checksums, page_at
-from xloader.waiting import check_stopped
+from xloader.runtime.blocking import check_stopped
+from xloader.utils.ranges import Ranges
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader.formats.base import Ranges
+from xloader.utils.ranges import Ranges
 
 
 def one_range(start: int, stop: int) -> Ranges:

@@ -7,7 +7,7 @@ from contextlib import closing
 import pyarrow as pa
 
 from xloader.errors import DataError, SchemaError, printable
-from xloader.formats.base import Variant
+from xloader.formats.base import SchemaVariant
 from xloader.formats.parquet.footers import Footer
 from xloader.formats.parquet.statistics import fits_float64, holds_only_nulls
 from xloader.formats.unify import common_type, field_paths, with_wide_indices
@@ -15,7 +15,7 @@ from xloader.limits import limits
 from xloader.storage import File, map_files
 from xloader.storage.names import natural_key
 
-Version = tuple[Variant, pa.Field]
+Version = tuple[SchemaVariant, pa.Field]
 FooterOf = Callable[[File], Footer]
 
 # Of the metadata, only this says what values mean: it names the classes of a label.
@@ -26,24 +26,27 @@ class Variants:
     """Groups files by their schema."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[bytes, bytes | None], Variant] = {}
-        self._last: tuple[pa.Schema, Variant] | None = None
+        self._found: dict[tuple[bytes, bytes | None], SchemaVariant] = {}
+        self._last: tuple[pa.Schema, SchemaVariant] | None = None
 
     def add(self, file: File, schema: pa.Schema) -> None:
         if self._last is None or schema is not self._last[0]:
             key = schema.remove_metadata().serialize().to_pybytes(), (schema.metadata or {}).get(_CLASS_NAMES)
             if key not in self._found:
                 _check(file, schema)
-            self._last = schema, self._found.setdefault(key, Variant(schema, []))
+            self._last = schema, self._found.setdefault(key, SchemaVariant(schema, []))
         self._last[1].files.append(file)
 
     @property
-    def all(self) -> list[Variant]:
+    def all(self) -> list[SchemaVariant]:
         return list(self._found.values())
 
 
 def unify_schemas(
-    variants: Sequence[Variant], overrides: pa.Schema | None, footer_of: FooterOf, other_splits: Sequence[File] = ()
+    variants: Sequence[SchemaVariant],
+    overrides: pa.Schema | None,
+    footer_of: FooterOf,
+    other_splits: Sequence[File] = (),
 ) -> tuple[pa.Schema, dict[str, str]]:
     """Columns in the order that they first appear, and why some of them cannot be read.
 
@@ -65,7 +68,7 @@ def unify_schemas(
     return pa.schema(own.values(), variants[0].schema.metadata), refusals
 
 
-def _sound_variants(files: Sequence[File], footer_of: FooterOf) -> list[Variant]:
+def _sound_variants(files: Sequence[File], footer_of: FooterOf) -> list[SchemaVariant]:
     """A fault in a split that is not read is no reason to refuse the one that is."""
 
     def schema_of(file: File) -> pa.Schema | None:
@@ -88,7 +91,7 @@ def _adds_fields(shared: pa.DataType, own: pa.DataType) -> bool:
 
 
 def _unify(
-    variants: Sequence[Variant], fallbacks: dict[str, pa.DataType], footer_of: FooterOf
+    variants: Sequence[SchemaVariant], fallbacks: dict[str, pa.DataType], footer_of: FooterOf
 ) -> tuple[dict[str, pa.Field], dict[str, str]]:
     found: dict[str, list[Version]] = {}
     for variant in variants:

@@ -9,7 +9,6 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xloader.context import ReadContext
 from xloader.formats.parquet.chunks import Chunk
 from xloader.formats.parquet.excerpt import open_excerpt
 from xloader.formats.parquet.fetcher import Fetcher
@@ -18,6 +17,7 @@ from xloader.formats.parquet.guard import guard
 from xloader.formats.parquet.pagemap import PageRuns
 from xloader.formats.parquet.pages import pages
 from xloader.formats.unify import is_bytes, parts_of, storage
+from xloader.storage.context import ReadContext
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}

@@ -9,8 +9,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from xloader.context import ReadContext
-from xloader.counting import Progress
 from xloader.errors import DataError, LoaderWarning, StorageError
 from xloader.formats.tfrecord import index, seek_points
 from xloader.formats.tfrecord.features import Traits
@@ -18,7 +16,9 @@ from xloader.formats.tfrecord.marks import mark_spacing
 from xloader.formats.tfrecord.outline import Outline, fingerprint, walk_file
 from xloader.formats.tfrecord.progress import counting
 from xloader.formats.tfrecord.seek_points import SeekPoints
+from xloader.runtime.progress import ProgressCallback
 from xloader.storage import File, Store, cache_folder, map_files
+from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 
 # Hidden from shells and from Spark, and with none of the words, dashes or endings that shard patterns look for.
@@ -202,7 +202,9 @@ class Catalog:
         if time.monotonic() > self._saved_at + 9 * self._save_seconds:
             self.save()
 
-    def outlines(self, files: Sequence[File], context: ReadContext, progress: Progress | None = None) -> list[Outline]:
+    def outlines(
+        self, files: Sequence[File], context: ReadContext, progress: ProgressCallback | None = None
+    ) -> list[Outline]:
         known = [self.cached(file) for file in files]
         if all(known):
             return [outline for outline in known if outline]
@@ -238,7 +240,7 @@ def _one_process(folder: _Folder) -> Iterator[None]:
 
 
 def write_index(
-    files: Sequence[File], context: ReadContext, progress: Progress | None = None, *, parse: bool = True
+    files: Sequence[File], context: ReadContext, progress: ProgressCallback | None = None, *, parse: bool = True
 ) -> list[str]:
     """Stores an index for each of the files' folders, and returns their URLs. `parse=False` is for other payloads."""
     catalog = Catalog(files, parse, strict=True)

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from xloader._native import records
-from xloader.context import ReadContext
 from xloader.formats.tfrecord.marks import UNKNOWN, between
 from xloader.formats.tfrecord.stream import Stream
+from xloader.runtime.blocking import check_stopped, waiting
 from xloader.storage import File
-from xloader.waiting import check_stopped, waiting
+from xloader.storage.context import ReadContext
 
 STEP_BYTES = 4 << 20
 _MIN_FETCH_BYTES = 32 << 10

@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from xloader.context import ReadContext
-from xloader.formats.base import Ranges
 from xloader.formats.tfrecord.catalog import Catalog, cached_points
 from xloader.formats.tfrecord.frontier import Frontier
 from xloader.formats.tfrecord.marks import mark_spacing, most_marks
 from xloader.formats.tfrecord.outline import Outline, walk_file
 from xloader.formats.tfrecord.seek_points import SeekPoints
+from xloader.runtime.blocking import holding
 from xloader.storage import File
-from xloader.waiting import holding
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges
 
 
 class LazyOutlines:

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader.formats.base import Ranges, most_seek_points
+from xloader.formats.base import max_seek_points
+from xloader.utils.ranges import Ranges
 
 MARK_BYTES = 8
 # A line for each range, with these columns.
@@ -21,7 +22,7 @@ def mark_spacing(total_bytes: int) -> int:
 
 
 def most_marks(size: int, spacing: int) -> int:
-    return max(most_seek_points(size), size // spacing + 1)
+    return max(max_seek_points(size), size // spacing + 1)
 
 
 def between(ranges: Ranges, first: tuple[int, int], last: tuple[int, int]) -> MarkedRanges:

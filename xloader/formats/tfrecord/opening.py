@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
 from xloader.errors import DataError, LoaderWarning, SchemaError, did_you_mean
-from xloader.formats.base import Source, Variant
+from xloader.formats.base import FormatReader, SchemaVariant
 from xloader.formats.tfrecord import faults, features
 from xloader.formats.tfrecord.catalog import Catalog
 from xloader.formats.tfrecord.columns import column_for
 from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
 from xloader.formats.tfrecord.features import Trait, Traits
 from xloader.formats.tfrecord.outline import Outline
-from xloader.formats.tfrecord.source import TFRecordSource
+from xloader.formats.tfrecord.reader import TFRecordReader
 from xloader.limits import limits
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 
 
 def open_tfrecords(
@@ -27,7 +27,7 @@ def open_tfrecords(
     schema: pa.Schema | None = None,
     row_counts: Sequence[int] | None = None,
     other_splits: Sequence[Sequence[File]] = (),
-) -> Source:
+) -> FormatReader:
     """Without `parse`, the payloads come whole, in a column `record`.
 
     `schema` overrides the inferred type of each column that it names. With `row_counts` it is the whole schema, and the
@@ -66,7 +66,7 @@ def open_tfrecords(
         for name, field in fields.items()
     }
     whole = pa.schema(fields[name] for name in sorted(fields))
-    source = TFRecordSource("tfrecord" if parse else "records", files, whole, columns, refusals, outlines, rows)
+    source = TFRecordReader("tfrecord" if parse else "records", files, whole, columns, refusals, outlines, rows)
     if traits and outlines:
         source.variants = _variants(files, outlines, traits)
     return source
@@ -83,14 +83,14 @@ def _traits_in(files: Sequence[File], context: ReadContext) -> Iterator[Traits]:
         yield from (outline.traits for outline in outlines if outline.traits is not None)
 
 
-def _variants(files: Sequence[File], outlines: Sequence[Outline], traits: Mapping[str, Trait]) -> list[Variant]:
+def _variants(files: Sequence[File], outlines: Sequence[Outline], traits: Mapping[str, Trait]) -> list[SchemaVariant]:
     by_traits: dict[Traits, list[File]] = {}
     for file, outline in zip(files, outlines, strict=True):
         if outline.traits is not None:
             by_traits.setdefault(outline.traits, []).append(file)
     names = {trait[:2]: name for name, trait in traits.items()}
     return [
-        Variant(pa.schema((names[trait[:2]], trait.arrow_type()) for trait in own), alike)
+        SchemaVariant(pa.schema((names[trait[:2]], trait.arrow_type()) for trait in own), alike)
         for own, alike in by_traits.items()
     ]
 

@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from xloader._native import records
-from xloader.context import ReadContext
 from xloader.errors import DataError
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
@@ -16,6 +15,7 @@ from xloader.formats.tfrecord.seek_points import PointWriter, SeekPoints, Subjec
 from xloader.formats.tfrecord.stream import Stream, open_bytes
 from xloader.limits import limits
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 
 _NO_STOP = 2**64 - 1
 _MIN_BYTES_FOR_POINTS = 1 << 20

@@ -5,19 +5,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from xloader.counting import Progress, tally
+from xloader.runtime.progress import ProgressCallback, progress_counter
 
 QUIET_SECONDS = 2.0
 
 
 @contextmanager
-def counting(total: int, progress: Progress | None) -> Iterator[Callable[[int], None]]:
+def counting(total: int, progress: ProgressCallback | None) -> Iterator[Callable[[int], None]]:
     """Gives a function that adds to the bytes done. Without `progress`, a terminal gets a bar once it takes a while."""
     with ExitStack() as cleanup:
-        yield tally(total, progress or _terminal_bar(cleanup))
+        yield progress_counter(total, progress or _terminal_bar(cleanup))
 
 
-def _terminal_bar(cleanup: ExitStack) -> Progress:
+def _terminal_bar(cleanup: ExitStack) -> ProgressCallback:
     due = time.monotonic() + QUIET_SECONDS
     show: Callable[[int], None] | None = None
 

@@ -4,8 +4,7 @@ from contextlib import AbstractContextManager, closing
 
 import numpy as np
 
-from xloader.context import ReadContext
-from xloader.formats.base import Chunks, Ranges
+from xloader.formats.base import Chunks
 from xloader.formats.tfrecord.compression import HEAD_BYTES, ByteSource, compression_of
 from xloader.formats.tfrecord.frontier import Fetcher, Walked
 from xloader.formats.tfrecord.lazy import LazyOutlines
@@ -15,6 +14,8 @@ from xloader.formats.tfrecord.rows import RowParser
 from xloader.formats.tfrecord.seek_points import OFFSET, ROW, STORED_OFFSET, SeekPoints
 from xloader.formats.tfrecord.stream import PIECE_BYTES, Stream, open_bytes
 from xloader.storage import File
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges
 
 _MIN_PIECE_BYTES = 32 << 10
 _SLACK_BYTES = 64 << 10  # Fetched beyond a guess at where rows end.

@@ -7,16 +7,16 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from xloader._native import records
-from xloader.context import ReadContext
-from xloader.formats.base import Lost
+from xloader.formats.base import LostRows
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.columns import Reader
 from xloader.formats.tfrecord.marks import START, STOP, MarkedRanges
 from xloader.formats.tfrecord.stream import Stream
+from xloader.runtime.blocking import check_stopped
 from xloader.storage import File
-from xloader.waiting import check_stopped
+from xloader.storage.context import ReadContext
 
-Chunk: TypeAlias = pa.RecordBatch | Lost
+Chunk: TypeAlias = pa.RecordBatch | LostRows
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class RowParser:
             if lost := self._tolerate(stream, fault):
                 left -= lost
                 if not left:
-                    return Lost(lost)
-                yield Lost(lost)
+                    return LostRows(lost)
+                yield LostRows(lost)
 
     def _tolerate(self, stream: Stream, fault: records.Fault | None) -> int:
         """Reports whatever ended a chunk early, and returns how many wanted rows it costs."""

@@ -9,15 +9,15 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from xloader._native import records
-from xloader.context import ReadContext
 from xloader.errors import DataError, StorageError
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.compression import ByteSource, inflater_for
 from xloader.formats.tfrecord.marks import MarkedRanges
 from xloader.limits import limits
+from xloader.runtime.blocking import check_stopped
 from xloader.storage import File
+from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
-from xloader.waiting import check_stopped
 
 # A local piece is checked and parsed while it is still in the core's own cache. Any other costs a turn at the GIL.
 LOCAL_PIECE_BYTES = 256 << 10

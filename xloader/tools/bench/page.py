@@ -3,11 +3,12 @@
 from html import escape
 from importlib import resources
 
-from xloader.display import FORMAT_TITLES, byte_size, counted
 from xloader.errors import printable
+from xloader.formats.detect import FORMAT_TITLES
 from xloader.tools.bench.results import METRICS, TITLES, Benchmark, Contender, figure, verdicts
+from xloader.utils.text import byte_size, counted
 
-_MOST_COLUMNS = 60
+_MAX_COLUMNS = 60
 
 
 def render_page(result: Benchmark) -> str:
@@ -91,8 +92,8 @@ def _settings(result: Benchmark) -> str:
 
 
 def _method(result: Benchmark) -> str:
-    more = len(result.columns) - _MOST_COLUMNS
-    columns = " ".join(f"<code>{_text(name)}</code>" for name in result.columns[:_MOST_COLUMNS])
+    more = len(result.columns) - _MAX_COLUMNS
+    columns = " ".join(f"<code>{_text(name)}</code>" for name in result.columns[:_MAX_COLUMNS])
     images = f"<code>{_text(result.image)}</code> is decoded and resized" if result.image else "Nothing is decoded"
     versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
     return (

@@ -6,13 +6,13 @@ from importlib.util import find_spec
 
 import pyarrow as pa
 
-from xloader.context import ReadContext
-from xloader.display import item_and_shape
+from xloader.columns.type_names import item_and_shape
 from xloader.errors import UsageError
 from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
 from xloader.formats.unify import is_bytes, parts_of
-from xloader.layouts.restoring import RestoredSource
-from xloader.ranks import default_threads
+from xloader.layouts.restoring import RestoringReader
+from xloader.runtime.ranks import default_threads
+from xloader.storage.context import ReadContext
 from xloader.tools.bench.job import Feature, Job
 from xloader.tools.reading import Opened
 
@@ -30,21 +30,21 @@ def reasons_to_leave_out(reader: str, opened: Opened) -> Iterator[str]:
     if reader == "tf.data" and not find_spec("tensorflow"):
         yield "TensorFlow is not installed, so there is no tf.data to compare with."
     # Without its options, as without `endpoint_override`, a URL can mean another store.
-    addresses = [getattr(store, "address", None) for store in {file.store for file in opened.source.files}]
+    addresses = [getattr(store, "address", None) for store in {file.store for file in opened.reader.files}]
     if any(address and (address.query or address.user) for address in addresses):
         yield f"{reader} is left out, since it is not given a URL's options or credentials. Time a local copy for that."
 
 
 def plan_job(opened: Opened, paths: list[str], split: str | None, image: str | None, batch: int, seconds: float) -> Job:
     """Without its reader, framework and setting."""
-    source, names = opened.source, opened.schema.names
-    while isinstance(source, RestoredSource):
-        names = source.stored_names(names)
-        source = source.stored
+    reader, names = opened.reader, opened.schema.names
+    while isinstance(reader, RestoringReader):
+        names = reader.stored_names(names)
+        reader = reader.stored
     if not opened.rows or not names:
         raise UsageError("The files hold no rows of these columns, so there is nothing to time.")
-    files = [file for file in source.files if file.size]
-    packing = "none" if source.format == "parquet" else compression_of(files[0].read(ReadContext(), 0, HEAD_BYTES))
+    files = [file for file in reader.files if file.size]
+    packing = "none" if reader.format == "parquet" else compression_of(files[0].read(ReadContext(), 0, HEAD_BYTES))
     record_bytes = max(opened.row_bytes, opened.stored_bytes // opened.rows)
     return Job(
         reader="",
@@ -56,11 +56,11 @@ def plan_job(opened: Opened, paths: list[str], split: str | None, image: str | N
         image=image,
         paths=paths,
         split=split,
-        format=source.format,
+        format=reader.format,
         columns=opened.schema.names,
         files=[file.url if file.remote else file.path for file in files],
         stored_columns=list(names),
-        features=[] if source.format == "parquet" else [_feature(source.schema.field(name), opened) for name in names],
+        features=[] if reader.format == "parquet" else [_feature(reader.schema.field(name), opened) for name in names],
         compression="" if packing == "none" else packing.upper(),
         buffer_rows=max(1, min(_BUFFER_ROWS, _BUFFER_BYTES // record_bytes)),
     )
@@ -70,7 +70,7 @@ def _feature(stored: pa.Field, opened: Opened) -> Feature:
     *lists, item = parts_of(stored.type)
     dtype = "string" if is_bytes(item) else "float32" if pa.types.is_floating(item) else "int64"
     # A fixed length parses faster, and the dataset's metadata may know of one.
-    restored = opened.source.schema
+    restored = opened.reader.schema
     shape = item_and_shape((restored.field(stored.name) if stored.name in restored.names else stored).type)[1]
     size = 0 if not lists else math.prod(filter(None, shape)) if shape and None not in shape else None
     return Feature(stored.name, dtype, size, len(lists) > 1)

@@ -11,11 +11,10 @@ from importlib.util import find_spec
 import pyarrow as pa
 
 import xloader
-from xloader.arguments import whole_number
-from xloader.counting import Progress, tally
-from xloader.display import origin
 from xloader.errors import MissingExtraError, UsageError
+from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.storage import Paths
+from xloader.storage.paths import origin
 from xloader.tools import roles
 from xloader.tools.bench.page import render_page
 from xloader.tools.bench.planning import plan_job, reasons_to_leave_out, settings_for
@@ -23,6 +22,7 @@ from xloader.tools.bench.race import race
 from xloader.tools.bench.results import TITLES, Benchmark
 from xloader.tools.outputs import output_file
 from xloader.tools.reading import main_split, open_dataset, path_texts, split_names
+from xloader.utils.arguments import whole_number
 
 _SHORT_PASS_SECONDS = 0.25
 _NOISY = 1.5
@@ -41,7 +41,7 @@ def bench(
     seconds: float = 3.0,
     repeats: int = 3,
     report: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Benchmark:
     """Times shuffled batches into `frameworks`, by default those installed. `report` is an HTML file to write.
 
@@ -65,7 +65,7 @@ def bench(
     readers = ["xloader"] if notes else ["xloader", native]
     entries = [replace(job, reader=reader, framework=framework) for framework in frameworks for reader in readers]
     trials = sum(len(settings_for(one.reader, one.framework)) + repeats - 1 for one in entries)
-    contenders = race(entries, repeats, opened.stored_bytes / opened.rows, tally(trials, progress))
+    contenders = race(entries, repeats, opened.stored_bytes / opened.rows, progress_counter(trials, progress))
 
     rates = {(one.reader, one.framework): one.figures["rows_per_second"].median for one in contenders if one.figures}
     if rates and opened.rows / max(rates.values()) < _SHORT_PASS_SECONDS:
@@ -74,9 +74,9 @@ def bench(
     if any(spread.highest > _NOISY * spread.lowest for spread in spreads):
         notes.append("Runs of one reader differ by more than half. Try a quieter machine, or longer runs.")
     result = Benchmark(
-        path=origin(opened.source.files),
+        path=origin(opened.reader.files),
         format=job.format,
-        files=len(opened.source.files),
+        files=len(opened.reader.files),
         bytes=opened.stored_bytes,
         rows=opened.rows,
         columns=job.columns,

@@ -1,0 +1,51 @@
+"""`xl.mix`: a dataset from other datasets."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import replace
+
+from xloader.api.chaining import verbs_in
+from xloader.api.dataset import Dataset
+from xloader.engine.recipe import Mix, Recipe
+from xloader.errors import UsageError
+from xloader.plan.mix import integer_shares
+from xloader.utils.arguments import whole_number
+
+
+def mix(datasets: Sequence[Dataset], *, weights: Sequence[float] | None = None, seed: int = 0) -> Dataset:
+    """An endless stream in which each dataset repeats, and has its weight's share of the rows; by default, equal ones.
+
+    A source keeps its own slice, filter, shuffle, decode and map. Shard, batch and take go on the mix.
+    """
+    if (
+        isinstance(datasets, Dataset)
+        or not (listed := list(datasets))
+        or not all(isinstance(each, Dataset) for each in listed)
+    ):
+        raise UsageError("mix takes a list of datasets from xl.open.")
+    recipes = [dataset._recipe for dataset in listed]
+    for index, recipe in enumerate(recipes):
+        if recipe.mix:
+            raise UsageError(
+                f"Source {index} is a mix itself. Give all sources to one mix, with their weights multiplied."
+            )
+        for verb in sorted(verbs_in(recipe) & {"shard", "batch", "take", "resume", "synthetic"}):
+            raise UsageError(f"Source {index} of the mix has had {verb}. Call {verb} on the mix instead.")
+        if recipe.repeat not in (1, None):
+            raise UsageError(
+                f"Source {index} of the mix has had repeat({recipe.repeat}), but a source never ends. Leave it out."
+            )
+    weights = [1] * len(recipes) if weights is None else list(weights)
+    usable = all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in weights)
+    if len(weights) != len(recipes) or not usable or not any(weights):
+        raise UsageError(f"weights must be {len(recipes)} numbers, none negative and not all 0, not {weights!r}.")
+    mixed = Recipe(
+        tuple(recipe.sources[0] for recipe in recipes),
+        Mix(integer_shares([float(weight) for weight in weights]), whole_number(seed, "seed")),
+        repeat=None,
+    )
+    threads = [recipe.threads for recipe in recipes if recipe.threads is not None]
+    prefetch = [recipe.prefetch for recipe in recipes if recipe.prefetch is not None]
+    mixed = replace(mixed, prefetch_bytes=min(filter(None, (each.prefetch_bytes for each in recipes)), default=None))
+    return Dataset(replace(mixed, threads=min(threads, default=None), prefetch=min(prefetch, default=None)))

@@ -1,0 +1,74 @@
+"""`xl.open`: a dataset from files."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from xloader.api.dataset import Dataset
+from xloader.columns.arrays import MAX_DEPTH
+from xloader.engine.recipe import Recipe, Source
+from xloader.errors import SchemaError, UsageError, unknown_column
+from xloader.formats.unify import depth_of
+from xloader.layouts import open_layout
+from xloader.rows.selection import Selection
+from xloader.storage import Paths
+from xloader.storage.context import ReadContext
+from xloader.utils.arguments import column_names, whole_number
+
+
+def open(
+    paths: Paths,
+    *,
+    columns: str | Sequence[str] | None = None,
+    format: str | None = None,
+    schema: pa.Schema | None = None,
+    split: str | None = None,
+    config: str | None = None,
+    filesystem: Any = None,
+    max_errors: int = 0,
+) -> Dataset:
+    """Finds the files and learns their schema and row counts.
+
+    Args:
+        paths: A file, folder, glob, `name@128`, URL or `Path`, or a list of these.
+        columns: The columns to read, in this order. By default, all.
+        format: "parquet" or "tfrecord", which the content otherwise tells; or "records" for unparsed payloads.
+        schema: Types that override the inferred ones, for the columns that it names.
+        split: The split to read, in a folder that has several.
+        config: The configuration to read, in a folder whose Hugging Face card lists several.
+        filesystem: A pyarrow or fsspec filesystem to find `paths` in.
+        max_errors: How many damaged records or row groups to log and mask by `_valid`, instead of raising.
+    """
+    names = None if columns is None else column_names(columns, "columns=")
+    max_errors = whole_number(max_errors, "max_errors", 0)
+    if schema is not None and not isinstance(schema, pa.Schema):
+        raise UsageError(
+            f'schema= takes a pyarrow.Schema, such as pa.schema({{"x": pa.int32()}}), not {type(schema).__name__}.'
+        )
+    if not isinstance(config, str | None):
+        raise UsageError(f"config takes the name of one configuration, such as 'default', not {config!r}.")
+    context = ReadContext(max_errors=max_errors)
+    layout = open_layout(
+        paths,
+        columns=names or None,
+        format=format,
+        schema=schema,
+        split=split,
+        config=config,
+        filesystem=filesystem,
+        context=context,
+    )
+    selection, stored = Selection.everything(layout.reader), layout.reader.schema.names
+    names = names or layout.default_columns
+    if not names and selection.stop:
+        raise SchemaError('The files have rows but no columns. If they are TFRecord files, try format="records".')
+    for name in sorted(set(names).difference(stored), key=names.index):
+        raise unknown_column(name, stored, "columns=")
+    for name in names:
+        if (depth := depth_of(layout.reader.schema.field(name).type)) > MAX_DEPTH:
+            raise SchemaError(
+                f"Column {name!r} of {layout.reader.files[0].url} is nested {depth} deep, and a batch can hold "
+                f"{MAX_DEPTH} levels. Leave it out with columns=, or write it again with a flatter schema."
+            )
+    return Dataset(Recipe((Source(layout, names, selection, max_errors),)))

@@ -1,0 +1,81 @@
+"""Asks `plan` for a recipe's schedule and shuffles."""
+
+from xloader.engine.recipe import Recipe
+from xloader.errors import UsageError
+from xloader.plan.epoch_shuffles import EpochShuffles
+from xloader.plan.schedule import ResumePoint, Schedule
+from xloader.plan.sharding import StepSharder
+from xloader.plan.shuffle import DEFAULT_MEMORY, MAX_PLACES, ShuffleSpec
+from xloader.plan.state import SavedState
+from xloader.runtime.jobs import Placement
+from xloader.runtime.ranks import ALONE, require_placement
+
+
+def placement_of(recipe: Recipe) -> Placement:
+    return ALONE if recipe.shard is None else require_placement(recipe.shard.job)
+
+
+def count_rows(recipe: Recipe) -> list[int]:
+    return [source.selection.count(source.new_context(), recipe.threads) for source in recipe.sources]
+
+
+def schedule_for(recipe: Recipe, placement: Placement) -> Schedule:
+    if recipe.batch is None:
+        raise UsageError("The dataset has no batch size. Add .batch(n): rows are only ever handed over in batches.")
+    rows = count_rows(recipe)
+    if recipe.mix:
+        for index in (i for i, share in enumerate(recipe.mix.shares) if share and not rows[i]):
+            raise UsageError(f"Source {index} of the mix has no rows. Leave it out, or give it the weight 0.")
+    sharder = StepSharder(None if recipe.mix else rows[0], recipe.batch, recipe.remainder, *placement)
+    return Schedule(sharder, recipe.repeat, recipe.take, recipe.shard.lanes if recipe.shard else None)
+
+
+def start_of(recipe: Recipe, schedule: Schedule) -> ResumePoint:
+    if recipe.saved_state is None:
+        return ResumePoint(0, 0, schedule.lanes or schedule.sharder.world_size)
+    return schedule.adopt(recipe.saved_state.point)
+
+
+def memories_of(recipe: Recipe) -> list[int]:
+    """The bytes that each source may hold for its shuffle. Sources of a mix share the default, half of it by weight."""
+    shares = recipe.mix.shares if recipe.mix else (1,)
+    sharing = [
+        share
+        for source, share in zip(recipe.sources, shares, strict=True)
+        if source.seed is not None and not source.memory
+    ]
+    count, total = max(1, len(sharing)), max(1, sum(sharing))
+    return [
+        source.memory or (DEFAULT_MEMORY // count + DEFAULT_MEMORY * share // total) // 2
+        for source, share in zip(recipe.sources, shares, strict=True)
+    ]
+
+
+def fitted_shuffles(recipe: Recipe) -> list[ShuffleSpec | None]:
+    shares = recipe.mix.shares if recipe.mix else (1,)
+    return [
+        None
+        if source.seed is None
+        else ShuffleSpec.fitted(
+            source.seed,
+            source.memory,
+            memory,
+            source.selection.footprint(source.columns).row_bytes,
+            MAX_PLACES * share // sum(shares),
+        )
+        for source, share, memory in zip(recipe.sources, shares, memories_of(recipe), strict=True)
+    ]
+
+
+def shuffles_for(
+    recipe: Recipe, saved_state: SavedState | None = None, through: ResumePoint | None = None
+) -> EpochShuffles:
+    """A state's own shuffles hold for what is begun at its point, or at the later one `through`."""
+    fitted, saved_state = fitted_shuffles(recipe), saved_state or recipe.saved_state
+    if saved_state is None:
+        return EpochShuffles.fresh(fitted)
+    point = through or saved_state.point
+    if recipe.mix is None:
+        return saved_state.shuffles.continued(fitted[0], point)
+    rows = [source.selection.rows for source in recipe.sources]
+    return saved_state.shuffles.continued_mix(fitted, point, recipe.mix.shares, recipe.mix.seed, rows)

@@ -1,0 +1,134 @@
+"""Disk space for rows that were read before their turn. Its files have no name, so nothing is left behind."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from xloader.engine.read.free_list import FreeList
+from xloader.errors import StorageError
+from xloader.utils.arguments import parse_size
+from xloader.utils.vectored_io import transfer
+
+_ALIGNMENT = 512
+_MIN_FREE_BYTES = 1 << 30
+_FILES = 4  # Writes to one file wait for each other.
+_FILE_SPAN = 1 << 56  # A place counts the files end to end, as if each were this long.
+
+
+class ScratchSlot:
+    """Bytes in a scratch file. Their space is used again once this is dropped."""
+
+    __slots__ = ("_scratch", "_start", "_stop")
+
+    def __init__(self, scratch: "ScratchSpace", start: int, stop: int) -> None:
+        self._scratch, self._start, self._stop = scratch, start, stop
+
+    def __del__(self) -> None:
+        self._scratch.dropped.append((self._start, self._stop))
+
+    def write(self, buffers: Sequence[NDArray[Any]]) -> None:
+        self._transfer(os.pwritev, buffers, 0)
+
+    def read(self, buffers: Sequence[NDArray[Any]], skip: int = 0) -> None:
+        try:
+            self._transfer(os.preadv, buffers, skip)
+        except OSError as error:
+            raise StorageError(
+                f"The shuffle's scratch file in {self._scratch.folder} cannot be read ({error.strerror}). "
+                "Set XLOADER_SCRATCH to a folder on another disk."
+            ) from error
+
+    def _transfer(self, call: Callable[..., int], buffers: Sequence[NDArray[Any]], skip: int) -> None:
+        file, offset = divmod(self._start + skip, _FILE_SPAN)
+        transfer(call, self._scratch.descriptors[file], [buffer.data for buffer in buffers], offset)
+
+
+class ScratchSpace:
+    """A loader's scratch files. They grow only while the disk has more free than they take, so they never fill it."""
+
+    def __init__(self) -> None:
+        limit = os.environ.get("XLOADER_SCRATCH_LIMIT", "").strip()
+        self._limit = float("inf") if not limit else 0 if limit == "0" else parse_size(limit, "XLOADER_SCRATCH_LIMIT")
+        self._is_usable = self._limit > 0 and hasattr(os, "pwritev")
+        self.dropped: deque[tuple[int, int]] = deque()  # A slot may be dropped while the lock is held.
+        self._free, self._ends = [FreeList() for _ in range(_FILES)], [file * _FILE_SPAN for file in range(_FILES)]
+        self._size = self._turn = 0
+        self._lock = threading.Lock()
+
+    @cached_property
+    def folder(self) -> str:
+        if chosen := os.environ.get("XLOADER_SCRATCH"):
+            return os.path.expanduser(chosen)
+        usual = tempfile.gettempdir()
+        return "/var/tmp" if _is_in_memory(usual) else usual
+
+    @cached_property
+    def descriptors(self) -> list[int]:
+        descriptors = []
+        for _ in range(_FILES):
+            with tempfile.TemporaryFile(dir=self.folder, prefix="xloader-") as file:
+                descriptors.append(os.dup(file.fileno()))
+            weakref.finalize(self, os.close, descriptors[-1]).atexit = False
+        return descriptors
+
+    def room(self, sharers: int) -> int:
+        """How large it may become, if so many like it share the disk."""
+        with self._lock:
+            return self._room(sharers)
+
+    def put(self, buffers: Sequence[NDArray[Any]]) -> ScratchSlot | None:
+        """`None` if there is no room."""
+        size = -(-sum(buffer.nbytes for buffer in buffers) // _ALIGNMENT) * _ALIGNMENT
+        with self._lock:
+            while self.dropped:
+                self._free[self.dropped[0][0] // _FILE_SPAN].add(*self.dropped.popleft())
+            start = self._allocate(size)
+        if start is None:
+            return None
+        slot = ScratchSlot(self, start, start + size)
+        try:
+            slot.write(buffers)
+        except OSError:
+            self._is_usable = False
+            return None
+        return slot
+
+    def _allocate(self, size: int) -> int | None:
+        """The files take turns."""
+        self._turn = (self._turn + 1) % _FILES
+        for free in self._free[self._turn :] + self._free[: self._turn]:
+            if (start := free.take(size)) is not None:
+                return start
+        if self._size + size > self._room(1):
+            return None
+        self._size += size
+        self._ends[self._turn] += size
+        return self._ends[self._turn] - size
+
+    def _room(self, sharers: int) -> int:
+        if not self._is_usable:
+            return 0
+        try:
+            _ = self.descriptors
+            free = shutil.disk_usage(self.folder).free
+        except OSError:
+            self._is_usable = False
+            return 0
+        return int(min(self._limit, max(0, free + self._size - _MIN_FREE_BYTES) // (sharers + 1)))
+
+
+def _is_in_memory(folder: str) -> bool:
+    mounts = Path("/proc/self/mounts")
+    lines = [line.split() for line in mounts.read_text(errors="replace").splitlines()] if mounts.exists() else []
+    kinds = {point: kind for _, point, kind, *_ in lines}
+    path = Path(folder).resolve()
+    return next((kinds[str(each)] for each in (path, *path.parents) if str(each) in kinds), None) in ("tmpfs", "ramfs")

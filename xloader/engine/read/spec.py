@@ -1,0 +1,126 @@
+"""How the sources of a pass are read, and what their reads may take of memory and open files."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakSet
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from xloader._native.rows import Packer
+from xloader.engine.read.scratch import ScratchSpace
+from xloader.formats.base import Chunks
+from xloader.rows.selection import Selection
+from xloader.runtime.threads import Task, ThreadPool
+from xloader.utils.ranges import Ranges, bounds_of, cut, lengths_of, runs_of
+
+_TASK_BYTES = 8 << 20
+# A read is worth a seek of its own if it takes this many times as long.
+_SEEKS_IN_A_READ = 16
+# Small units are read together, as long as that leaves enough reads to run side by side: local ones, remote ones.
+_MAX_UNITS_IN_A_READ = 64
+_MIN_READS = {False: 8, True: 64}
+_MAX_READS_AT_ONCE = 64
+# With fewer narrow columns, or a window that the caches hold, packing costs more than it saves.
+_MIN_PACKED_COLUMNS = 4
+_MIN_PACKED_BYTES = 4 << 20
+
+
+def pays_to_pack(schema: pa.Schema, row_bytes: int, window_rows: int) -> bool:
+    """Whether a shuffle is faster with the narrow columns stored row by row. The other columns are then copied too."""
+    widths = [kind.bit_width // 8 for kind in schema.types if pa.types.is_primitive(kind) and kind != pa.null()]
+    narrow = [width for width in widths if 1 <= width <= 8]
+    is_large = window_rows * row_bytes >= _MIN_PACKED_BYTES
+    return is_large and len(narrow) >= _MIN_PACKED_COLUMNS and 2 * sum(narrow) >= row_bytes
+
+
+class LaneBudget(NamedTuple):
+    """The bytes that one lane may take: for each window that is due, for all rows that wait, and of scratch space."""
+
+    window: float
+    waiting: int
+    scratch: Callable[[], int]
+
+
+class ReadQueue:
+    """The reads of one pass, over all its sources. Those under way take `memory` at most, or there is only one."""
+
+    def __init__(self, pool: ThreadPool, scratch: ScratchSpace, memory: int) -> None:
+        self.pool, self.scratch = pool, scratch
+        self._memory = self._room = memory
+        self._admitted: deque[tuple[Task[None], int]] = deque()
+        self._to_await: list[Task[None]] = []
+        self._open: WeakSet[Chunks] = WeakSet()
+
+    def submit(self, steps: list[Callable[[], None]], memory: int) -> Task[None]:
+        """Runs the steps of one read in turn, once earlier reads have left it room."""
+        memory = min(max(memory, self._memory // _MAX_READS_AT_ONCE), self._memory)
+        if memory > self._room:
+            self._to_await = []
+        while memory > self._room:
+            task, freed = self._admitted.popleft()
+            self._to_await.append(task)
+            self._room += freed
+        after = self._to_await
+        for step in steps:
+            after = [self.pool.submit(step, after)]
+        self._admitted.append((after[0], memory))
+        self._room -= memory
+        return after[0]
+
+    def watch(self, chunks: Chunks) -> Chunks:
+        self._open.add(chunks)
+        return chunks
+
+    def close(self) -> None:
+        """Closes the open reads. Tasks that never ran and tracebacks would keep them until a garbage collection."""
+        with suppress(KeyError):
+            while True:
+                with suppress(ValueError):  # A thread is still reading, and will find that the pass has ended.
+                    self._open.pop().close()
+
+
+@dataclass(frozen=True)
+class ReadSpec:
+    """How to read one source. `read` takes ranges that ascend and do not touch."""
+
+    read: Callable[[Ranges], Chunks]
+    selection: Selection
+    schema: pa.Schema
+    row_bytes: int
+    reader_bytes: int
+    seek_rows: Callable[[int], int]  # Takes the ranges in one read.
+    is_remote: bool
+    packer: Packer | None
+    queue: ReadQueue
+
+    @property
+    def task_rows(self) -> int:
+        """The most that one task reads, so that it never keeps a batch waiting for long."""
+        return max(1, _TASK_BYTES // self.row_bytes)
+
+    @property
+    def rows_worth_a_seek(self) -> int:
+        return _SEEKS_IN_A_READ * self.seek_rows(1)
+
+    def read_bounds(self, ranges: Ranges) -> NDArray[np.int64]:
+        """Divides the rows of ascending `ranges`, end to end, into reads that can run side by side."""
+        row_map = self.selection.row_map
+        ranges, _, entry = cut(ranges, row_map.bounds)
+        units, offsets = runs_of(row_map.unit[entry]), bounds_of(lengths_of(ranges))
+        most_units = min(-(-len(units) // _MIN_READS[self.is_remote]), _MAX_UNITS_IN_A_READ)
+        least_rows = max(self.task_rows, self.rows_worth_a_seek)
+        bounds, together = [0], 0
+        for unit in units:
+            start, stop = int(offsets[unit.start]), int(offsets[unit.stop])
+            parts = (stop - start) // least_rows
+            bounds += [start + (stop - start) * part // parts for part in range(1, parts)]
+            together += 1
+            if together == most_units or stop - bounds[-1] >= self.task_rows or unit is units[-1]:
+                bounds.append(stop)
+                together = 0
+        return np.array(bounds, np.int64)

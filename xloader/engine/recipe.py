@@ -1,0 +1,127 @@
+"""What a `Dataset` has been told. Plain values, which the engine reads."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import pyarrow as pa
+
+from xloader.codecs import Codec, Pad
+from xloader.codecs.chained import Chained
+from xloader.layouts import Layout
+from xloader.plan.sharding import Remainder
+from xloader.plan.state import Fingerprint, SavedState
+from xloader.rows.selection import Selection
+from xloader.runtime.jobs import Job
+from xloader.storage.context import CacheSettings, ReadContext
+
+VALID = "_valid"
+
+
+@dataclass(frozen=True)
+class Map:
+    """A user's function on batches."""
+
+    function: Callable[..., Mapping[str, Any]]
+    wants_rng: bool
+    processes: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"map({getattr(self.function, '__name__', type(self.function).__name__)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By value where need be, so that a dataset with a lambda pickles too.
+        return _unpickle_map, (cloudpickle.dumps(self.function), self.wants_rng, self.processes)
+
+
+def _unpickle_map(function: bytes, wants_rng: bool, processes: int) -> Map:
+    return Map(cloudpickle.loads(function), wants_rng, processes)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One set of files, with the verbs that it keeps to itself in a mix. No seed means no shuffle."""
+
+    layout: Layout
+    columns: tuple[str, ...]
+    selection: Selection
+    max_errors: int = 0
+    seed: int | None = None
+    memory: int | None = None
+    fills: Mapping[str, Any] = field(default_factory=dict)
+    codecs: Mapping[str, Codec | None] = field(default_factory=dict)
+    maps: tuple[Map, ...] = ()
+    verify: bool = True
+    cache: CacheSettings | None = None
+
+    def new_context(self) -> ReadContext:
+        return ReadContext(verify=self.verify, max_errors=self.max_errors, cache=self.cache)
+
+    @property
+    def schema(self) -> pa.Schema:
+        stored = self.layout.reader.schema
+        return pa.schema([stored.field(name) for name in self.columns])
+
+    @property
+    def decoders(self) -> dict[str, Codec]:
+        """The user's codecs over those that the files declare. `Pad` decodes nothing, so it follows those instead."""
+        chosen = {**self.layout.codecs, **self.codecs}
+        for name, declared in self.layout.codecs.items():
+            if isinstance(pad := chosen[name], Pad):
+                chosen[name] = Chained(declared, pad)
+        return {name: codec for name in self.columns if (codec := chosen.get(name)) is not None}
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The weights of a mix, as parts of 2**32, and the maps that follow it."""
+
+    shares: tuple[int, ...]
+    seed: int
+    maps: tuple[Map, ...] = ()
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The arguments of `shard()`. A `job` that it found by itself is looked for again at each pass."""
+
+    job: Job | None
+    lanes: int | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a `Dataset` has been told. It has one source, unless it is a mix."""
+
+    sources: tuple[Source, ...]
+    mix: Mix | None = None
+    shard: Shard | None = None
+    batch: int | None = None
+    remainder: Remainder = "keep"
+    repeat: int | None = 1
+    take: int | None = None
+    threads: int | None = None
+    prefetch: int | None = None
+    prefetch_bytes: int | None = None
+    saved_state: SavedState | None = None
+    synthetic: bool = False
+    maps_after_batch: bool = False
+
+    @property
+    def maps(self) -> tuple[Map, ...]:
+        return (*(step for each in self.sources for step in each.maps), *(self.mix.maps if self.mix else ()))
+
+    @property
+    def is_remote(self) -> bool:
+        return any(file.remote for source in self.sources for file in source.layout.reader.files)
+
+    @property
+    def marks_valid(self) -> bool:
+        return self.remainder == "pad" or any(each.max_errors for each in self.sources)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        sources = tuple({"seed": each.seed, **each.selection.facts} for each in self.sources)
+        return Fingerprint(sources, {"seed": self.mix.seed, "shares": list(self.mix.shares)} if self.mix else None)

@@ -1,0 +1,150 @@
+"""The stages between the gather and the user's maps: nulls are filled, and columns decoded into tensors."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from xloader.codecs import Array, BadRowError, Pad
+from xloader.columns import batches, nulls
+from xloader.columns.nesting import null_mask
+from xloader.columns.plain import plain_schema, plain_type, recast
+from xloader.columns.strings import TEXT_TYPES
+from xloader.columns.tensors import converter_for, strings_converter
+from xloader.columns.values import Batch, Spec
+from xloader.engine.recipe import Source
+from xloader.engine.stages.fill import fills_for
+from xloader.engine.stages.gather import Gathered
+from xloader.errors import SchemaError
+from xloader.formats.base import LostRows
+from xloader.formats.unify import parts_of
+from xloader.storage.context import ReadContext
+
+
+@dataclass
+class DecodeFailure(Exception):
+    """A value of `column` that cannot be decoded."""
+
+    column: str
+    cause: BadRowError
+
+
+class Decoder:
+    """Turns one source's gathered columns into NumPy values, or with `keep_arrow` into Arrow arrays.
+
+    It refuses at once a column that it could not convert. A column of one of `string_types` stays `Strings`.
+    """
+
+    def __init__(
+        self, source: Source, context: ReadContext, keep_arrow: bool, string_types: Collection[pa.DataType] = ()
+    ) -> None:
+        self._source, self._context, self._keep_arrow = source, context, keep_arrow
+        self._codecs = source.decoders
+        self._needs_keys = not all(isinstance(codec, Array | Pad) for codec in self._codecs.values())
+        self.schema = plain_schema(source.schema)
+        self._fills = fills_for(source, context, self._codecs if keep_arrow else source.columns)
+        self._fields = [
+            nulls.filled_field(field, self._fills[field.name]) if field.name in self._fills else field
+            for field in self.schema
+        ]
+        converted = [] if keep_arrow else [field for field in self._fields if field.name not in self._codecs]
+        self.strings = [field.name for field in converted if field.type in string_types]
+        self._converters = {
+            field.name: strings_converter(field.name) if field.type in string_types else converter_for(field)
+            for field in converted
+        }
+        self.specs: dict[str, Spec] = {}
+        self.decoded_specs: dict[str, Spec] = {}
+        for field in self._fields:
+            if field.name in self._codecs:
+                outputs = self._codecs[field.name].outputs(field)
+                for taken in (outputs.keys() - {field.name}) & {*source.columns, *self.specs}:
+                    raise SchemaError(
+                        f"Decoding {field.name!r} adds a column {taken!r}, which exists. Name it otherwise."
+                    )
+                self.decoded_specs |= outputs
+                self.specs |= outputs
+            elif not keep_arrow:
+                self.specs[field.name] = self._converters[field.name].spec
+
+    @property
+    def forms(self) -> list[dict[str, Any]]:
+        """What must be equal for the sources of a mix: the specs, then the Arrow types, or else text against bytes."""
+        kept = [field for field in self._fields if field.name not in self._codecs]
+        if self._keep_arrow:
+            stored = self._source.schema
+            return [self.specs, {field.name: stored.field(field.name).type for field in kept}]
+        text = set(TEXT_TYPES)
+        return [self.specs, {field.name: "text" if text & {*parts_of(field.type)} else "binary" for field in kept}]
+
+    def decode(self, gathered: Gathered) -> Batch:
+        out: Batch = {}
+        keys = gathered.keys(self._source.seed or 0) if self._needs_keys else np.empty(len(gathered.files), np.uint64)
+        for field, column in zip(self._fields, gathered.batch.columns, strict=True):
+            name = field.name
+            if name in gathered.finished:
+                out |= gathered.finished[name]
+                continue
+            if name in self._fills:
+                column = nulls.fill(column, self._fills[name])
+            try:
+                if name in self._codecs:
+                    decode = self._decode_to_arrow if self._keep_arrow else self._codecs[name].decode
+                    out |= decode(field, column, keys)
+                elif self._keep_arrow:
+                    out[name] = self._as_stored(name, column)
+                else:
+                    out[name] = self._converters[name].convert(column)
+            except BadRowError as cause:
+                raise DecodeFailure(name, cause) from None
+        return out
+
+    def _decode_to_arrow(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> Batch:
+        """A codec that the files declare keeps nulls. The user's own treats them as it does in any facade."""
+        codec = self._codecs[field.name]
+        if field.name in self._source.codecs or not column.null_count:
+            return {name: batches.to_arrow(value) for name, value in codec.decode(field, column, keys).items()}
+        is_null = null_mask(column)
+        present = np.flatnonzero(~is_null)
+        try:
+            decoded = self._decode_to_arrow(field, column.take(present), keys[present])
+        except BadRowError as bad:
+            raise type(bad)(int(present[bad.row]), bad.problem) from None
+        places = pa.array(np.cumsum(~is_null) - 1, mask=is_null)
+        return {name: values.take(places) for name, values in decoded.items()}
+
+    def _as_stored(self, name: str, column: pa.Array) -> pa.Array:
+        stored = self._source.layout.reader.schema.field(name).type
+        if column.type == stored or column.type != plain_type(stored):
+            return column
+        if pa.types.is_dictionary(stored) and (categories := self._categories.get(name)) is not None:
+            indices = pc.index_in(column, recast(categories, column.type))
+            if indices.null_count == column.null_count:
+                return pa.DictionaryArray.from_arrays(
+                    indices.cast(stored.index_type), categories, ordered=stored.ordered
+                )
+            if stored.ordered:
+                raise SchemaError(
+                    f"The files give the ordered column {name!r} different categories, so it has no one order. "
+                    f"Read it as {plain_type(stored)}, through schema=."
+                )
+        try:
+            return recast(column, stored)
+        except pa.ArrowInvalid:
+            raise SchemaError(
+                f"The files give column {name!r} more categories than {stored} can number. "
+                f"Read it as {plain_type(stored)}, through schema=."
+            ) from None
+
+    @cached_property
+    def _categories(self) -> dict[str, pa.Array]:
+        """The dictionaries at the first row. Most datasets have no others, and their order may mean something."""
+        names = [field.name for field in self._source.schema if pa.types.is_dictionary(field.type)]
+        unit = int(self._source.selection.row_map.unit[0])
+        (first,) = self._source.layout.reader.read(unit, 0, 1, names, self._context)
+        return {} if isinstance(first, LostRows) else {name: first[name].dictionary for name in names}

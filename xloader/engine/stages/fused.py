@@ -1,0 +1,53 @@
+"""Gathers that also decode: a column goes from the window straight into its final form, which spares it a copy."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from xloader._native import rows as native
+from xloader.codecs import Codec, Pad
+from xloader.columns.batches import PaddedSteps
+from xloader.columns.values import Batch, leaves
+from xloader.engine.read.windows import GatherIndices
+
+# Takes the rows of some steps. Gives `None` if they need the general way, as nulls do.
+FusedGather = Callable[[GatherIndices, int], Batch | None]
+
+
+def fused_gathers(schema: pa.Schema, codecs: Mapping[str, Codec], strings: Collection[str]) -> dict[str, FusedGather]:
+    found: dict[str, FusedGather] = {}
+    for index, field in enumerate(schema):
+        codec = codecs.get(field.name)
+        if codec is None and field.type in (pa.binary(), pa.large_binary()) and field.name not in strings:
+            found[field.name] = partial(_as_bytes, field, index)
+        elif type(codec) is Pad and _holds_numbers(field.type):
+            dtype = leaves(codec.outputs(field)[field.name])[0].dtype
+            found[field.name] = partial(_padded, field, index, codec, dtype)
+    return found
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    return bool(is_list and (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)))
+
+
+def _as_bytes(field: pa.Field, index: int, indices: GatherIndices, steps: int) -> Batch | None:
+    values = native.gather_bytes(indices, index, pa.types.is_large_binary(field.type))
+    return None if values is None else {field.name: np.fromiter(values, object, len(values))}
+
+
+def _padded(field: pa.Field, index: int, pad: Pad, dtype: np.dtype, indices: GatherIndices, steps: int) -> Batch | None:
+    steps = 1 if pad.length else steps
+    blank = dtype.type(pad.value).tobytes()
+    is_large = pa.types.is_large_list(field.type)
+    made = native.gather_padded(
+        indices, index, is_large, steps, blank, pad.length or 0, pad.truncate, pad.side == "left"
+    )
+    if made is None:
+        return None
+    slots, lengths = made[0].view(dtype).reshape(steps, -1), made[1]
+    widths = np.array([pad.length]) if pad.length else lengths.reshape(steps, -1).max(axis=1)
+    padded = PaddedSteps(slots, len(lengths) // steps, widths)
+    return {field.name: padded if steps > 1 else padded.split()[0]} | ({pad.lengths: lengths} if pad.lengths else {})

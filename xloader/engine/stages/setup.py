@@ -1,0 +1,117 @@
+"""Sets up the stages of a recipe, once for each loader, and refuses at once what they could not do."""
+
+import os
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+
+from xloader.codecs import Pad
+from xloader.columns.strings import STRING_TYPES, TEXT_TYPES
+from xloader.columns.tensors import UnfitValueError
+from xloader.columns.values import Batch, DenseSpec, Spec, innermost, leaves
+from xloader.engine.read.space import ShuffleSpace
+from xloader.engine.recipe import VALID, Recipe, Source
+from xloader.engine.stages.decode import DecodeFailure, Decoder
+from xloader.engine.stages.fused import fused_gathers
+from xloader.engine.stages.gather import Gathered, Gatherer
+from xloader.engine.stages.map import Mapper
+from xloader.engine.stages.merge import check_sources_agree
+from xloader.errors import DataError, SchemaError
+from xloader.plan.keys import key_for
+
+_LONG_ROW_BYTES = 4 << 10  # Longer bytes are best copied straight into their objects, which needs no GIL.
+
+
+class SourceStages:
+    """The gatherer, decoder and mapper of one source."""
+
+    def __init__(self, recipe: Recipe, index: int, keep_arrow: bool, keep_strings: bool) -> None:
+        self._source = source = recipe.sources[index]
+        self._index, self._marks_valid, self._keep_arrow = index, recipe.marks_valid, keep_arrow
+        self.context = source.new_context()
+        self.decoder = Decoder(source, self.context, keep_arrow, _string_types(source) if keep_strings else ())
+        fused = {} if keep_arrow else fused_gathers(self.decoder.schema, source.decoders, self.decoder.strings)
+        self.gatherer = Gatherer(source.selection, self.decoder.schema, self.context, fused)
+        self.mapper = Mapper(source.maps)
+
+    def decode(self, gathered: Gathered) -> Batch:
+        """Under `max_errors`, a row that does not decode is replaced in `gathered`, and marked there."""
+        bad: set[int] = set()
+        while True:
+            try:
+                batch = self.decoder.decode(gathered)
+                break
+            except DecodeFailure as failure:
+                number = int(gathered.row_numbers()[failure.cause.row])
+                place = f"{self._source.selection.place(number, self.context)}, column {failure.column!r}"
+                message, is_unfit = f"{place}: {failure.cause.problem}", isinstance(failure.cause, UnfitValueError)
+            if is_unfit:
+                raise UnfitValueError(number, message)
+            self.context.tolerate(DataError(message), place)
+            bad.add(number)
+            self.gatherer.replace(gathered, bad)
+        if self._marks_valid:
+            batch[VALID] = pa.array(gathered.files >= 0) if self._keep_arrow else gathered.files >= 0
+        return batch
+
+    def map(self, batch: Batch, moment: tuple[int, ...]) -> Batch:
+        """`moment` names the step and the rank, which seed the map's random numbers."""
+        if not self._source.maps:
+            return batch
+        return self.mapper.apply(batch, key_for("input", self._source.seed or 0, self._index, *moment))
+
+
+class Stages:
+    """The stages of all of a recipe's sources, and what they keep from pass to pass.
+
+    With `keep_arrow`, columns stay Arrow arrays unless a map needs them in NumPy. With `keep_strings`, text and short
+    bytes stay `Strings` unless a later stage works on the batch.
+    """
+
+    def __init__(self, recipe: Recipe, keep_arrow: bool, keep_strings: bool) -> None:
+        self.recipe = recipe
+        keep_arrow = keep_arrow and not recipe.maps
+        keep_strings = keep_strings and not (recipe.maps or recipe.mix or recipe.synthetic)
+        self.sources = [SourceStages(recipe, index, keep_arrow, keep_strings) for index in range(len(recipe.sources))]
+        decoders = [source.decoder for source in self.sources]
+        if recipe.marks_valid and any(VALID in (*decoder.specs, *decoder.schema.names) for decoder in decoders):
+            raise SchemaError(
+                f"The data has a column {VALID!r}, which batches need for their mask. Leave it out of columns=."
+            )
+        if recipe.mix and not any(source.maps for source in recipe.sources):
+            for forms in zip(*(decoder.forms for decoder in decoders), strict=True):
+                check_sources_agree(list(enumerate(forms)))
+        self.mix_mapper = Mapper(recipe.mix.maps if recipe.mix else ())
+        self.mappers = [*(source.mapper for source in self.sources), self.mix_mapper]
+        self.processes = sum(step.processes for step in recipe.maps)
+        self.decoded = [innermost(spec) for decoder in decoders for spec in leaves(decoder.decoded_specs)]
+        # A dimension that varies, such as the longest row's, belongs to one batch.
+        self.has_fixed_shapes = all(None not in spec.shape for spec in self.decoded)
+        self._padded = {name for name, codec in recipe.sources[0].codecs.items() if isinstance(codec, Pad)}
+        self._space: ShuffleSpace | None = None
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        """The form of a batch before any map."""
+        mask: dict[str, Spec] = {VALID: DenseSpec(np.dtype(np.bool_))} if self.recipe.marks_valid else {}
+        return self.sources[0].decoder.specs | mask
+
+    def decodes_together(self, gathered: Gathered) -> bool:
+        """Whether the steps in `gathered` can be decoded as one. The gather may have padded each of them already."""
+        return self.has_fixed_shapes or self._padded <= gathered.finished.keys()
+
+    def shuffle_space(self) -> ShuffleSpace:
+        if self._space is None or self._space.process != os.getpid():
+            self._space = ShuffleSpace(self.recipe)
+        return self._space
+
+    def close(self) -> None:
+        self._space = None
+        for mapper in self.mappers:
+            mapper.close()
+
+
+def _string_types(source: Source) -> Collection[pa.DataType]:
+    is_short = source.layout.reader.footprint(source.columns).row_bytes < _LONG_ROW_BYTES
+    return STRING_TYPES if is_short else TEXT_TYPES

@@ -1,0 +1,278 @@
+"""A set of Parquet files as a `FormatReader`, with one unit for each row group."""
+
+import math
+import uuid
+from array import array
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from xloader.errors import DataError, Error, SchemaError, StorageError, printable
+from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows, Units
+from xloader.formats.parquet.costs import ReadCosts, read_costs
+from xloader.formats.parquet.damage import DamageSurvey
+from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, cached_footer, is_damage, reason
+from xloader.formats.parquet.groups import Batches, Budget, read_group
+from xloader.formats.parquet.ranges import after, clip, one_range, row_count
+from xloader.formats.parquet.schemas import Variants, unify_schemas
+from xloader.formats.parquet.sizes import ColumnSize, measure
+from xloader.formats.parquet.statistics import column_bounds
+from xloader.formats.parquet.unsupported import refuse_unsupported
+from xloader.formats.pruning import Bounds, bounded, prune
+from xloader.formats.unify import convert, parts_of
+from xloader.storage import File, map_files
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges
+
+_SAMPLED_GROUPS = 3
+# Each lost row gets a stand-in, on the footer's word alone. This is four times the most that pyarrow puts in a group.
+_MAX_LOST_ROWS = 1 << 28
+
+
+def open_parquet(
+    files: Sequence[File],
+    *,
+    context: ReadContext,
+    schema: pa.Schema | None = None,
+    wanted: Sequence[str] | None = None,
+    other_splits: Sequence[File] = (),
+) -> "ParquetReader":
+    """Reads every footer. `schema` settles only the columns whose stored types have nothing in common.
+
+    Any other such column is refused at once, or only when it is read if `wanted` leaves it out.
+    """
+    token = uuid.uuid4().hex
+    variants = Variants()
+    numbers, groups, rows, sizes = (array("q") for _ in range(4))
+
+    def summarise(file: File) -> tuple[pa.Schema, list[tuple[int, int]]]:
+        footer = cached_footer(token, file, context)
+        # The groups' own counts are the ones that readers go by: the footer's total is wrong in some files.
+        return footer.schema, footer.groups
+
+    with closing(map_files(summarise, files)) as summaries:
+        for number, (file, (stored, counts)) in enumerate(zip(files, summaries, strict=True)):
+            variants.add(file, stored)
+            for group, (count, size) in enumerate(counts):
+                if not 0 <= count < 1 << 48:
+                    raise DataError(f"{file.url}, row group {group} claims {count:,} rows. Write the file again.")
+                if count:
+                    for column, value in ((numbers, number), (groups, group), (rows, count), (sizes, size)):
+                        column.append(value)
+
+    unified, refusals = unify_schemas(
+        variants.all, schema, lambda file: cached_footer(token, file, context), other_splits
+    )
+    _refuse(refusals, unified.names if wanted is None else wanted)
+    units = Units(np.array(numbers, np.int64), np.array(rows, np.int64), np.zeros(len(rows), np.bool_))
+    source = ParquetReader(files, unified, units, np.array(groups, np.int64), _choose_samples(sizes), token, refusals)
+    source.variants = variants.all
+    return source
+
+
+def _refuse(refusals: Mapping[str, str], columns: Sequence[str]) -> None:
+    for name in filter(refusals.__contains__, columns):
+        raise SchemaError(refusals[name])
+
+
+def _choose_samples(sizes: Sequence[int]) -> list[int]:
+    """The groups that stand for all: first the largest, and then a few spread evenly."""
+    if not sizes:
+        return []
+    spread = (place * (len(sizes) - 1) // (_SAMPLED_GROUPS - 1) for place in range(_SAMPLED_GROUPS))
+    return list(dict.fromkeys([int(np.argmax(sizes)), *spread]))
+
+
+class ParquetReader(FormatReader):
+    format = "parquet"
+
+    def __init__(
+        self,
+        files: Sequence[File],
+        schema: pa.Schema,
+        units: Units,
+        groups: NDArray[np.int64],
+        samples: Sequence[int],
+        token: str,
+        refusals: Mapping[str, str],
+    ) -> None:
+        self.files = files
+        self.schema = schema
+        self.units = units
+        self._groups = groups
+        self._samples = samples
+        self._token = token
+        self._refusals = refusals
+        self._plans: dict[tuple[str, ...], tuple[pa.Schema, Budget]] = {}
+        self._costs: dict[tuple[str, ...], ReadCosts] = {}
+
+    def place(self, unit: int, row: int) -> str:
+        return f"{self._group_name(unit)}, row {row}"
+
+    def footprint(self, columns: Sequence[str]) -> Footprint:
+        return Footprint(self._plan(columns)[1].row_bytes, self._read_costs(columns).peak_bytes)
+
+    def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
+        return self._read_costs(columns).seek_rows_each(ranges)
+
+    def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
+        return self.read_ranges(unit, one_range(start, stop), columns, context)
+
+    def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
+        ranges = np.ascontiguousarray(ranges, np.int64)
+        try:
+            rest, error = yield from self._read_until_damage(unit, ranges, columns, context)
+            if error:
+                yield from self._read_around_damage(unit, rest, columns, error, context)
+        except Error:
+            raise
+        except OSError as error:
+            raise StorageError(f"Cannot read {self._group_name(unit)}: {reason(error)}.") from error
+
+    def may_match(self, condition: pc.Expression) -> NDArray[np.bool_]:
+        units = range(len(self.units.rows))
+        return prune(self.schema, condition, self.bounds(units, bounded(condition, self.schema)))
+
+    def bounds(self, units: Sequence[int], columns: Sequence[str]) -> Iterator[Bounds]:
+        """What the statistics of each of `units`, which ascend, say about `columns`."""
+        context, fields = ReadContext(), [self.schema.field(name) for name in columns]
+        by_file: dict[int, list[int]] = {}
+        for unit in units:
+            by_file.setdefault(int(self.units.file[unit]), []).append(int(self._groups[unit]))
+        files = [self.files[number] for number in by_file]
+
+        def fetch(file: File) -> Footer:
+            (footer := self._footer(file, context)).stored()
+            return footer
+
+        with closing(map_files(fetch, files)) as found:
+            for footer, groups in zip(found, by_file.values(), strict=True):
+                for group in groups:
+                    yield column_bounds(footer, group, fields)
+
+    def _file(self, unit: int) -> File:
+        return self.files[self.units.file[unit]]
+
+    def _footer(self, file: File, context: ReadContext) -> Footer:
+        return cached_footer(self._token, file, context)
+
+    def _group_name(self, unit: int) -> str:
+        return f"{self._file(unit).url}, row group {self._groups[unit]}"
+
+    def _read_until_damage(
+        self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext
+    ) -> Generator[pa.RecordBatch, None, tuple[Ranges, Exception | None]]:
+        """Returns the rows that it did not reach, and why."""
+        schema, budget = self._plan(columns)
+        given = 0
+        try:
+            with closing(self._read_stored(unit, ranges, columns, budget, context)) as batches:
+                for batch in batches:
+                    ready = [self._conform(batch, schema, unit)]
+                    given += batch.num_rows
+                    del batch  # A suspended read must not keep the chunk that it gave away.
+                    yield ready.pop()
+        except DataError as error:
+            return after(ranges, given), error
+        except ARROW_FAULTS as error:
+            if not is_damage(error):
+                raise
+            return after(ranges, given), error.with_traceback(None)
+        return ranges[:0], None
+
+    def _read_around_damage(
+        self, unit: int, ranges: Ranges, columns: Sequence[str], error: Exception, context: ReadContext
+    ) -> Chunks:
+        """Loses the rows of the damaged pages, so that the same rows are lost however a row group's reads are cut."""
+        name = self._group_name(unit)
+        if isinstance(error, DataError):
+            context.tolerate(error, name)
+            yield LostRows(row_count(ranges))
+            return
+        if (rows := int(self.units.rows[unit])) > _MAX_LOST_ROWS:
+            raise DataError(
+                f"{name} is damaged ({reason(error)}), and its claim of {rows:,} rows is too large to trust, so "
+                "max_errors cannot excuse it. Copy or write the file again, or leave it out."
+            )
+        footer = self._footer(self._file(unit), context)
+        survey = DamageSurvey(footer, int(self._groups[unit]), self._plan(columns)[1], context)
+        present = [column for column in columns if column in footer.leaves]
+        refuse_unsupported(self._file(unit).url, footer, int(self._groups[unit]), present)
+        damaged = iter(present) if len(present) == 1 else survey.damaged_columns(present, ranges)
+        blamed = list(islice(damaged, 1))
+        fault = DataError(
+            f"{name} is damaged{f' in column {blamed[0]!r}' if blamed else ''}: {reason(error)}. "
+            "Copy or write the file again, or pass max_errors= to go on without these rows."
+        )
+        context.tolerate(fault, name)
+        lost = sorted(rows for column in [*blamed, *damaged] for rows in survey.lost_rows(column, ranges))
+        place, end = 0, int(ranges[-1, 1])
+        for start, stop in [*lost, (end, end)]:
+            if len(sound := clip(ranges, place, start)):
+                rest, _ = yield from self._read_until_damage(unit, sound, columns, context)
+                if len(rest):
+                    yield LostRows(row_count(rest))
+            if count := row_count(clip(ranges, max(place, start), stop)):
+                yield LostRows(count)
+            place = max(place, stop)
+
+    def _read_stored(
+        self, unit: int, ranges: Ranges, columns: Sequence[str], budget: Budget, context: ReadContext
+    ) -> Batches:
+        footer, rows = self._footer(self._file(unit), context), row_count(ranges)
+        if rows and (present := [name for name in columns if name in footer.leaves]):
+            yield from read_group(footer, int(self._groups[unit]), ranges, present, budget, context)
+            return
+        step = max(1, CHUNK_BYTES // budget.row_bytes)
+        for first in range(0, rows, step):
+            yield pa.record_batch([pa.nulls(min(step, rows - first))], names=columns[:1])
+
+    def _conform(self, batch: pa.RecordBatch, schema: pa.Schema, unit: int) -> pa.RecordBatch:
+        if batch.schema.equals(schema):
+            return batch
+        stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+        arrays = []
+        for field in schema:
+            try:
+                arrays.append(convert(stored.get(field.name, pa.nulls(batch.num_rows)), field.type))
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"{self._group_name(unit)}: column {field.name!r} does not fit {printable(field.type)} "
+                    f"({reason(error)}). Pass a schema= with a type that holds every file's values."
+                ) from error
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    def _read_costs(self, columns: Sequence[str]) -> ReadCosts:
+        """Of the largest row group."""
+        if (costs := self._costs.get(key := tuple(columns))) is None:
+            costs = ReadCosts.whole(1, CHUNK_BYTES)
+            if self._samples:
+                unit, row_bytes = self._samples[0], self._plan(columns)[1].row_bytes
+                footer = self._footer(self._file(unit), ReadContext())
+                costs = read_costs(footer, int(self._groups[unit]), columns, row_bytes)
+            self._costs[key] = costs
+        return costs
+
+    def _plan(self, columns: Sequence[str]) -> tuple[pa.Schema, Budget]:
+        if (plan := self._plans.get(key := tuple(columns))) is None:
+            _refuse(self._refusals, columns)
+            schema = pa.schema([self.schema.field(name) for name in columns], self.schema.metadata)
+            encoded = any(pa.types.is_dictionary(part) for kind in schema.types for part in parts_of(kind))
+            plan = self._plans[key] = schema, Budget(self._row_bytes(columns), not encoded)
+        return plan
+
+    def _row_bytes(self, columns: Sequence[str]) -> int:
+        samples = [
+            measure(self._footer(self._file(unit), ReadContext()), int(self._groups[unit]), columns)
+            for unit in sorted(self._samples)
+        ]
+        row_bytes = 0.0
+        for place in range(len(columns)):
+            sizes = [size for sample in samples if (size := sample[place])] or [ColumnSize(1, 8)]
+            row_bytes += sum(size.decoded for size in sizes) / sum(size.rows for size in sizes)
+        return max(1, math.ceil(row_bytes))

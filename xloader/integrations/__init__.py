@@ -1,0 +1,1 @@
+"""What one trainer needs beyond a plain loader."""

@@ -1,0 +1,1 @@
+"""Which rows a dataset has, numbered in stored order, and where each of them is stored."""

@@ -1,0 +1,64 @@
+"""Where selected rows are stored, and how to read stored rows in plain types."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from xloader.columns.plain import plain_schema, recast_batch
+from xloader.formats.base import Chunks, FormatReader, LostRows, max_seek_points
+from xloader.runtime.blocking import check_stopped
+from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges, bounds_of, cut, runs_of
+
+
+@dataclass(frozen=True)
+class RowMap:
+    """Says where selected rows are stored.
+
+    Each entry is a range of `stored` rows in a `unit`, of which `rows` are selected, one at least.
+    """
+
+    unit: NDArray[np.int64]
+    stored: Ranges
+    rows: NDArray[np.int64]
+
+    @cached_property
+    def bounds(self) -> NDArray[np.int64]:
+        """The number of each entry's first selected row, and then the total."""
+        return bounds_of(self.rows)
+
+    def holding(self, rows: Any) -> Any:
+        """The entry of one selected row, or of each of an array."""
+        return self.bounds.searchsorted(rows, "right") - 1
+
+    def by_unit(self, ranges: Ranges) -> Iterator[tuple[int, Ranges, NDArray[np.int64]]]:
+        """Each unit that ascending `ranges` reach: its part of them, cut by entries, and the entry of each."""
+        ranges, _, entry = cut(ranges, self.bounds)
+        units = self.unit[entry]
+        return ((int(units[run.start]), ranges[run], entry[run]) for run in runs_of(units))
+
+
+def block_stride(reader: FormatReader, unit: int) -> int:
+    """The power of two at whose multiples a unit may be cut into blocks, or 0. Stored states depend on it."""
+    units = reader.units
+    if not units.seekable[unit]:
+        return 0
+    points = max_seek_points(reader.files[units.file[unit]].size)
+    return 1 << ((int(units.rows[unit]) - 1) // points).bit_length()
+
+
+def plain_columns(reader: FormatReader, columns: Sequence[str]) -> pa.Schema:
+    return plain_schema(pa.schema([reader.schema.field(name) for name in columns]))
+
+
+def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Schema, context: ReadContext) -> Chunks:
+    with closing(reader.read_ranges(unit, ranges, schema.names, context)) as chunks:
+        for chunk in chunks:
+            check_stopped()
+            yield chunk if isinstance(chunk, LostRows) else recast_batch(chunk, schema)

@@ -1,0 +1,81 @@
+"""Arithmetic on many ranges of rows at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A line for each range, with its start and its stop. None is empty.
+Ranges = NDArray[np.int64]
+
+
+class Cut(NamedTuple):
+    """For each of `ranges`: the range that it was cut from, and the segment that it lies in."""
+
+    ranges: Ranges
+    origin: NDArray[np.int64]
+    segment: NDArray[np.int64]
+
+
+def one_range(start: int, stop: int) -> Ranges:
+    return np.array([[start, stop]], np.int64)
+
+
+def ranges_of(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> Ranges:
+    ranges = np.empty((len(starts), 2), np.int64)
+    ranges[:, 0], ranges[:, 1] = starts, stops
+    return ranges
+
+
+def lengths_of(ranges: Ranges) -> NDArray[np.int64]:
+    return ranges[:, 1] - ranges[:, 0]
+
+
+def bounds_of(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
+    """Where each of some lengths starts when they lie end to end, and then their total."""
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=bounds[1:])
+    return bounds
+
+
+def counting_up(firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """`counts` consecutive numbers from each of `firsts`, end to end."""
+    bounds = bounds_of(counts)
+    return np.repeat(firsts - bounds[:-1], counts) + np.arange(bounds[-1])
+
+
+def cut(ranges: Ranges, bounds: NDArray[np.int64]) -> Cut:
+    """Cuts `ranges` at `bounds`, which rise strictly and enclose them all. Segment i starts at `bounds[i]`."""
+    first = bounds.searchsorted(ranges[:, 0], "right") - 1
+    counts = bounds.searchsorted(ranges[:, 1]) - first
+    origin = np.repeat(np.arange(len(ranges)), counts)
+    if len(origin) == len(ranges):
+        return Cut(ranges, origin, first)
+    segment = counting_up(first, counts)
+    starts, stops = np.maximum(ranges[origin, 0], bounds[segment]), np.minimum(ranges[origin, 1], bounds[segment + 1])
+    return Cut(ranges_of(starts, stops), origin, segment)
+
+
+def merged(ranges: Ranges) -> Ranges:
+    """Joins each range to the one before, where they touch."""
+    apart = np.ones(len(ranges) + 1, np.bool_)
+    apart[1:-1] = ranges[1:, 0] != ranges[:-1, 1]
+    return ranges_of(ranges[apart[:-1], 0], ranges[apart[1:], 1])
+
+
+def runs_of(values: NDArray[np.int64]) -> list[slice]:
+    """The stretches of `values` in which they stay the same."""
+    edges = (np.flatnonzero(values[1:] != values[:-1]) + 1).tolist()
+    return list(map(slice, [0, *edges], [*edges, len(values)])) if len(values) else []
+
+
+def ascending(ranges: Ranges) -> NDArray[np.uint32] | None:
+    """With the rows of `ranges` end to end: where the lowest lies, then the next. `None` if they ascend already."""
+    if (ranges[1:, 0] > ranges[:-1, 0]).all():
+        return None
+    by_start, lengths = np.argsort(ranges[:, 0]), lengths_of(ranges)
+    # Unsigned numbers wrap around, so a shift to the left needs no wider type.
+    shifts = (bounds_of(lengths)[by_start] - bounds_of(lengths[by_start])[:-1]).astype(np.uint32)
+    places = np.repeat(shifts, lengths[by_start])
+    places += np.arange(len(places), dtype=np.uint32)
+    return places
