@@ -63,10 +63,10 @@ def printable(text: object) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
 
 
-def did_you_mean(name: str, candidates: Iterable[str]) -> str:
+def did_you_mean(name: str, candidates: Iterable[str], similarity: float = 0.5) -> str:
     """A sentence naming the nearest candidate, with a space before it, or nothing if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in candidates}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=similarity)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 

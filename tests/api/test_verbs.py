@@ -66,6 +66,14 @@ def test_mistakes_are_refused_with_the_remedy(opened, chain, message):
         chain(opened)
 
 
+def test_a_data_loader_straight_around_a_dataset_is_refused_with_the_remedy(opened):
+    from torch.utils.data import DataLoader
+
+    for dataset in (opened, opened.batch(4)):
+        with pytest.raises((TypeError, xl.UsageError), match=r"\.batch\(n\)"):
+            next(iter(DataLoader(dataset, batch_size=4, shuffle=True)))
+
+
 def test_slices_filters_and_maps_compose(opened):
     dataset = opened.slice(10, 50).slice(5, -5).filter(ID > 17).filter(ID < 40).batch(5)
     doubled = dataset.map(lambda batch: {"id": batch["id"] * 2}).map(lambda batch: {"id": batch["id"][:2] + 1})

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from support.sources import column_of, layout_of, write
 
-from xloader.errors import DataError, LoaderWarning, PathError, UsageError
+from xloader.errors import DataError, PathError, SchemaError, UsageError
 
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
@@ -248,8 +248,9 @@ def test_a_git_lfs_pointer_says_what_it_is(tmp_path, name):
 
 def test_a_mistyped_feature_in_schema_gets_the_nearest_name(tmp_path, records):
     (tmp_path / "a").write_bytes(records)
-    with pytest.warns(LoaderWarning, match="'idd', which no record has.*Did you mean 'id'"):
+    with pytest.raises(SchemaError, match=r"'idd', which no record .*Did you mean 'id'.*name both"):
         layout_of(tmp_path, schema=pa.schema({"idd": pa.int32()}))
+    assert set(column_of(tmp_path, "idd", schema=pa.schema({"idd": pa.int32(), "id": pa.int64()}))) == {None}
 
 
 @pytest.mark.parametrize(

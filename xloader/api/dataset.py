@@ -6,7 +6,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -74,6 +74,12 @@ class Dataset:
     def __len__(self) -> int:
         """The batches in one pass on this rank."""
         return len(schedule_for(self._recipe, placement_of(self._recipe)))
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError(
+            "A Dataset gives batches, and cannot be indexed. In place of DataLoader(dataset, batch_size=n), use "
+            "dataset.batch(n).to_torch(). For some of its rows, use .slice(start, stop)."
+        )
 
     def __repr__(self) -> str:
         return dataset_text(self._recipe)

@@ -1,11 +1,10 @@
 """Opens a set of TFRecord files: their row counts, and one schema for them all."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 import pyarrow as pa
 
-from xloader.errors import DataError, LoaderWarning, SchemaError, did_you_mean
+from xloader.errors import DataError, SchemaError, did_you_mean
 from xloader.formats.base import FormatReader, SchemaVariant
 from xloader.formats.tfrecord import faults, features
 from xloader.formats.tfrecord.catalog import Catalog
@@ -17,6 +16,8 @@ from xloader.formats.tfrecord.reader import TFRecordReader
 from xloader.limits import limits
 from xloader.storage import File
 from xloader.storage.context import ReadContext
+
+_TYPO_SIMILARITY = 0.75  # One wrong letter in four.
 
 
 def open_tfrecords(
@@ -48,10 +49,12 @@ def open_tfrecords(
                 context.tolerate(faults.miscount(file, stated, "more" if found > stated else "fewer"), file.url)
         if infers:
             traits = _infer(files, outlines, bool(declared))
-            if other_splits and traits.keys() - declared.keys():
-                others = (features.merge(_traits_in(split, context)) for split in other_splits)
+            others = []
+            if traits.keys() - declared.keys():
+                others = [features.merge(_traits_in(split, context)) for split in other_splits]
                 traits = features.by_name(features.widen(tuple(traits.values()), others))
-            _warn_of_mistyped(declared.keys() - traits.keys(), traits.keys() - declared.keys())
+            absent = declared.keys() - traits.keys() - {name for split in others for name in features.by_name(split)}
+            _refuse_mistyped(absent, traits.keys() - declared.keys(), files)
             mixed = [name for name, trait in traits.items() if len(trait.kind_names) > 1 and name not in declared]
             refusals = {name: _mixed_kinds(name, traits[name], files, outlines) for name in mixed}
 
@@ -123,12 +126,14 @@ def _infer(files: Sequence[File], outlines: Sequence[Outline], has_schema: bool)
     return {}
 
 
-def _warn_of_mistyped(absent: Set[str], undeclared: Set[str]) -> None:
-    """A feature may be absent from a whole split, so this is no error."""
+def _refuse_mistyped(absent: Set[str], undeclared: Set[str], files: Sequence[File]) -> None:
+    """Files may lack a declared feature. But if they have one of nearly its name, that one would keep its old type."""
     for name in sorted(absent):
-        if hint := did_you_mean(name, sorted(undeclared)):
-            message = f"schema= names {name!r}, which no record has, so that column is all null.{hint}"
-            warnings.warn(message, LoaderWarning, stacklevel=2)
+        if hint := did_you_mean(name, sorted(undeclared), _TYPO_SIMILARITY):
+            raise SchemaError(
+                f"schema= names {name!r}, which no record of {files[0].url} or the files with it has.{hint} "
+                f"If {name!r} is meant, and is to be all null, name both in schema=."
+            )
 
 
 def _mixed_kinds(name: str, merged: Trait, files: Sequence[File], outlines: Sequence[Outline]) -> str:
