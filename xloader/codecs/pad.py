@@ -14,6 +14,7 @@ from xloader.codecs.base import Codec
 from xloader.columns import arrays, nesting, tensors
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, innermost, leaves, map_leaves
 from xloader.errors import BadRowError, SchemaError
+from xloader.utils.ranges import bounds_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,7 +136,7 @@ def _as_lists(field: pa.Field, column: pa.Array) -> Any:
         present = map_leaves(_as_list, convert(column.drop_null()))
     except BadRowError as bad:
         raise type(bad)(int(np.flatnonzero(is_present)[bad.row]), bad.problem) from None
-    present_before = columns.bounds_of(is_present)
+    present_before = bounds_of(is_present)
     return map_leaves(lambda lists: Ragged(lists.values, lists.offsets[present_before]), present)
 
 
