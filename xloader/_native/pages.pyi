@@ -18,7 +18,7 @@ class Reader:
     def __init__(
         self,
         descriptor: int,
-        chunks: Sequence[tuple[int, int, int, int, int, bool, bool, bool, bool]],
+        chunks: Sequence[tuple[int, int, int, int, int, bool, bool, bool, bool, int]],
         codecs: Sequence[Callable[[int, int, int], NDArray[np.uint8]] | None],
         maps: Sequence[NDArray[np.int64] | None],
         rows: int,

@@ -1,5 +1,6 @@
 """Columns of numbers, which have a native decoder."""
 
+import base64
 import random
 
 import numpy as np
@@ -54,6 +55,23 @@ def test_snappy_copies_from_any_distance(tmp_path, period):
     stored = np.resize(np.random.default_rng(0).integers(0, 256, period, np.uint8), 200_000).view(np.int32)
     path = write(tmp_path / "a.parquet", {"x": stored}, use_dictionary=False)
     assert np.array_equal(read_natively(path, 50_000)["x"], stored)
+
+
+def test_null_lists_of_a_fixed_size_keep_their_places(tmp_path):
+    rows = [None if row % 3 == 0 else [row, -row] for row in range(1000)]
+    path = write(tmp_path / "a.parquet", {"x": pa.array(rows, pa.list_(pa.int32(), 2))})
+    found = read_natively(path, 37)["x"]
+    assert (found.type.list_size, found.to_pylist()) == (2, rows)
+
+
+def test_a_list_that_lacks_its_declared_size_is_declined(tmp_path):
+    declared = pa.schema({"x": pa.list_(pa.int32(), 2)}).serialize().to_pybytes()
+    table = pa.table({"x": pa.array([[1, 2], [3], [4, 5, 6]], pa.list_(pa.int32()))})
+    with pq.ParquetWriter(tmp_path / "a.parquet", table.schema, store_schema=False) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(declared)})
+    with pytest.raises(DeclinedError):
+        read_natively(tmp_path / "a.parquet", 3)
 
 
 def test_other_columns_and_encodings_are_left_to_arrow(tmp_path):

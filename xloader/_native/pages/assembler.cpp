@@ -20,7 +20,7 @@ Column Assembler::read(const RowRanges& ranges) {
   double per_row = spec_.is_list ? 1.1 * static_cast<double>(spec_.levels) / static_cast<double>(group_rows_) : 1;
   double expected = per_row * static_cast<double>(rows * spec_.stored_width);
   items.values.reserve(static_cast<size_t>(std::min(expected, kMaxReservedBytes)));
-  Level outer(spec_.is_list);
+  Level outer(spec_.is_list && !spec_.list_size);
   for (auto [start, stop] : ranges) {
     if (start != row_) go_to(start);
     spec_.is_list ? read_lists(stop - start, outer, items) : read_flat(stop - start, items);
@@ -91,7 +91,7 @@ void Assembler::read_lists(size_t rows, Level& lists, Items& items) {
   for (; rows; --rows) {
     require(has_levels() && repetitions_[next_] == 0);
     if (definitions_[next_] < spec_.item_level()) {
-      if (spec_.list_may_be_null && definitions_[next_] == 0) lists.mark_next_null();
+      if (spec_.list_may_be_null && definitions_[next_] == 0) add_null_list(lists, items);
       ++next_;
     } else {
       do {
@@ -100,8 +100,20 @@ void Assembler::read_lists(size_t rows, Level& lists, Items& items) {
         require(items.level.size() <= INT32_MAX);
       } while (row_continues());
     }
-    lists.add_ending_at(items.level.size());
+    spec_.list_size ? lists.add(1) : lists.add_ending_at(items.level.size());
+    require(!spec_.list_size || items.level.size() == lists.size() * spec_.list_size);
   }
+}
+
+// In Arrow, a null list of a fixed size still has its items.
+void Assembler::add_null_list(Level& lists, Items& items) {
+  lists.mark_next_null();
+  if (!spec_.list_size) return;
+  settle();
+  require(items.level.size() + spec_.list_size <= INT32_MAX);
+  size_t bytes = spec_.list_size * spec_.stored_width;
+  std::memset(items.values.extend(bytes), 0, bytes);
+  items.level.add(spec_.list_size);
 }
 
 void Assembler::settle() {

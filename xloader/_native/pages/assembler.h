@@ -29,6 +29,7 @@ class Assembler {
   void skip_items(size_t stop);
   void read_flat(size_t rows, Items& items);
   void read_lists(size_t rows, Level& lists, Items& items);
+  void add_null_list(Level& lists, Items& items);
   void settle();
   void take_items(size_t stop, Items& items);
   template <typename T>

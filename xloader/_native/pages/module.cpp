@@ -24,7 +24,7 @@ using MapArrays = Given<int64_t, nb::shape<3, -1>>;
 using Bytes = Given<uint8_t, nb::ndim<1>>;
 template <typename T>
 using Vector = nb::ndarray<nb::numpy, T, nb::ndim<1>, nb::c_contig>;
-using SpecFields = std::tuple<uint64_t, uint64_t, uint64_t, size_t, size_t, bool, bool, bool, bool>;
+using SpecFields = std::tuple<uint64_t, uint64_t, uint64_t, size_t, size_t, bool, bool, bool, bool, size_t>;
 
 template <typename T>
 Vector<T> to_vector(Buffer&& filled, size_t count) {

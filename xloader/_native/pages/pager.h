@@ -16,6 +16,7 @@ struct ChunkSpec {
   size_t stored_width, width;
   bool is_snappy;
   bool is_list, list_may_be_null, value_may_be_null;
+  size_t list_size = 0;  // Of a fixed-size list, which has no offsets.
   std::function<void(Span stored, uint8_t* out, size_t size)> decompress = nullptr;  // For any other codec.
 
   // The definition levels of a list that has an item, and of a value that is not null.

@@ -20,7 +20,7 @@ Chunk: TypeAlias = pa.RecordBatch | LostRows
 # Each column of a fragment costs some hundred bytes, so small chunks are joined.
 _COLUMN_OVERHEAD = 320
 _MIN_COLUMN_BYTES = 4 << 10
-_FRAGMENT_BYTES = 512 << 10
+_FRAGMENT_BYTES = 2 << 20
 MAX_UNSORTED_BYTES = 16 << 20
 
 
@@ -183,13 +183,13 @@ class FragmentSorter:
     def _keeps_whole(self, chunk: pa.RecordBatch, size: int) -> bool:
         if self._spec.packer or size < _MIN_COLUMN_BYTES * chunk.num_columns:
             return False
-        windows = self._blocks.windows[self._reach(self.rows, self.rows + chunk.num_rows)]
-        if self._window_count > 1 and (windows != windows[0]).any():
+        windows = set(self._blocks.windows[self._reach(self.rows, self.rows + chunk.num_rows)].tolist())
+        if len(windows) > 1:
             return False
         # The estimate comes first, since Arrow is slow to count.
         if not (self._borrows or 4 * size <= 5 * len(chunk) * self._spec.row_bytes or 4 * size <= 5 * chunk.nbytes):
             return False
-        return self._store.reserve(int(windows[0]), size + self._overhead)
+        return self._store.reserve(windows.pop(), size + self._overhead)
 
     def _reach(self, start: int, stop: int) -> slice:
         return slice(self._offsets.searchsorted(start, "right") - 1, self._offsets.searchsorted(stop))

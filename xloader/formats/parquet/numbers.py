@@ -34,7 +34,7 @@ class Form(NamedTuple):
     declared: pa.Field
     built: pa.Field
     widths: tuple[int, int]
-    nesting: tuple[bool, bool, bool]
+    nesting: tuple[bool, bool, bool, int]
 
 
 def forms_of(fetcher: Fetcher, footer: Footer, chunks: Mapping[int, Chunk]) -> dict[int, Form]:
@@ -86,8 +86,9 @@ def _form(footer: Footer, leaf: int) -> Form | None:
         return None
     if not _keeps_its_bits(item.type, column.physical_type):
         return None
-    built = field.with_type(pa.list_(item)) if is_list else field
-    return Form(field, built, (_STORED_WIDTHS[column.physical_type], item.type.byte_width), nesting)
+    list_size = getattr(field.type, "list_size", 0)
+    built = field.with_type(pa.list_(item)) if is_list and not list_size else field
+    return Form(field, built, (_STORED_WIDTHS[column.physical_type], item.type.byte_width), (*nesting, list_size))
 
 
 def _keeps_its_bits(kind: pa.DataType, physical: str) -> bool:

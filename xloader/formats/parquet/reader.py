@@ -239,7 +239,8 @@ class ParquetReader(FormatReader):
         arrays = []
         for field in schema:
             try:
-                arrays.append(convert(stored.get(field.name, pa.nulls(batch.num_rows)), field.type))
+                column = stored[field.name] if field.name in stored else pa.nulls(batch.num_rows)
+                arrays.append(convert(column, field.type))
             except pa.ArrowException as error:
                 raise DataError(
                     f"{self._group_name(unit)}: column {field.name!r} does not fit {printable(field.type)} "
