@@ -81,7 +81,7 @@ def read_table(paths, **options):
 
 
 def awkward_table():
-    """What an Example cannot hold. The folders in tests/cli/golden were converted from it, so it must not change."""
+    """What an Example cannot hold. The folders in tests/tools/golden were converted from it, so it must not change."""
     point = pa.struct({"x": pa.float64(), "tag": pa.string()})
     tensors = pa.array([[1, 2, 3, 4], [5, 6, 7, 8], [0, 0, 0, 0]], pa.list_(pa.int16(), 4))
     return pa.table(

@@ -15,7 +15,7 @@ from xloader.cli import reports
 from xloader.cli.terminal import FINDING, console, plain_errors, print_json, progress_bar
 from xloader.formats.detect import FORMATS
 from xloader.tools.bench.results import TITLES
-from xloader.tools.converting import SHARD_SIZE
+from xloader.tools.convert.command import SHARD_SIZE
 from xloader.tools.writing import WRITERS
 
 _paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")

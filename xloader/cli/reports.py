@@ -14,15 +14,15 @@ from xloader.columns.type_names import shape_text
 from xloader.errors import printable
 from xloader.formats.detect import FORMAT_TITLES
 from xloader.tools.bench.results import METRICS, TITLES, Benchmark, figure, verdicts
-from xloader.tools.cells import shorten
-from xloader.tools.checking import Check
-from xloader.tools.comparing import Parity
-from xloader.tools.converting import Conversion
-from xloader.tools.findings import KINDS
-from xloader.tools.indexing import Indexing
-from xloader.tools.inspecting import ColumnReport, Inspection
-from xloader.tools.mixing import BATCH_ROWS, MixingReport
-from xloader.tools.previewing import Head
+from xloader.tools.check.command import Check
+from xloader.tools.check.faults import KINDS
+from xloader.tools.common.values import shorten
+from xloader.tools.convert.command import Conversion
+from xloader.tools.head.command import Head
+from xloader.tools.index import Indexing
+from xloader.tools.inspect.command import ColumnReport, Inspection
+from xloader.tools.inspect.shuffle_quality import BATCH_ROWS, MixingReport
+from xloader.tools.parity.command import Parity
 from xloader.utils.text import byte_size, counted
 
 _LAYOUTS = {

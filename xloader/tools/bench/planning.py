@@ -14,7 +14,7 @@ from xloader.layouts.restoring import RestoringReader
 from xloader.runtime.ranks import default_threads
 from xloader.storage.context import ReadContext
 from xloader.tools.bench.job import Feature, Job
-from xloader.tools.reading import Opened
+from xloader.tools.common.dataset import Opened
 
 _BUFFER_ROWS = 10_000
 _BUFFER_BYTES = 256 << 20

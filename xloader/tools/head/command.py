@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from xloader.storage import Paths
-from xloader.tools import contact_sheet
-from xloader.tools.cells import python_values
-from xloader.tools.outputs import output_file
-from xloader.tools.reading import main_split, open_dataset, split_names
+from xloader.tools.common.dataset import main_split, open_dataset, split_names
+from xloader.tools.common.outputs import output_file
+from xloader.tools.common.values import python_values
+from xloader.tools.head import contact_sheet
 from xloader.utils.arguments import whole_number
 
 

@@ -13,7 +13,7 @@ from support.servers import http_server
 from xloader import tools
 from xloader.tools.bench.planning import plan_job, settings_for
 from xloader.tools.bench.trial import rows_per_second
-from xloader.tools.reading import open_dataset
+from xloader.tools.common.dataset import open_dataset
 
 
 class Page(HTMLParser):

@@ -5,7 +5,7 @@ import pytest
 from support.commands import awkward_table, numbered, run, run_json, write_shards, write_table
 
 from xloader import tools
-from xloader.tools.differences import differing
+from xloader.tools.parity.differences import differing
 
 NAN = float("nan")
 

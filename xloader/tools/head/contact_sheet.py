@@ -12,8 +12,8 @@ import pyarrow as pa
 from xloader.codecs.pictures import Picture, require_decoders
 from xloader.errors import BadRowError, UsageError
 from xloader.layouts import Layout
-from xloader.tools import roles
-from xloader.tools.cells import shorten
+from xloader.tools.common.columns import box_columns, image_columns, label_column
+from xloader.tools.common.values import shorten
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -29,7 +29,7 @@ _BOX_COLOURS = ("#ffd400", "#00e5ff", "#ff7ac8", "#7dff6b", "#ffa057")
 
 def draw(layout: Layout, table: pa.Table, rows: Sequence[Row]) -> "Image":
     """Of the first column that holds images."""
-    names = roles.image_columns(layout, table)
+    names = image_columns(layout, table)
     if not names or not rows:
         raise UsageError("These rows have no column of JPEG, PNG, GIF or WebP images to draw.")
     if len(rows) > _MAX_IMAGES:
@@ -41,7 +41,7 @@ def draw(layout: Layout, table: pa.Table, rows: Sequence[Row]) -> "Image":
     width, height = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
     sheet = Image.new("RGB", (across * width + _GAP, math.ceil(len(rows) / across) * height + _GAP), _PAPER)
     font = ImageFont.load_default(_FONT)
-    label, boxes = roles.label_column(layout, table.schema), roles.box_columns(table.schema)
+    label, boxes = label_column(layout, table.schema), box_columns(table.schema)
     colours: dict[str | None, str] = defaultdict(cycle(_BOX_COLOURS).__next__)
     for number, row in enumerate(rows):
         cell = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), _PAPER)

@@ -20,9 +20,9 @@ from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.runtime.ranks import default_threads
 from xloader.storage import Paths
 from xloader.storage.parallel import map_in_threads
-from xloader.tools.outputs import check_apart, local_folder
-from xloader.tools.reading import Opened, open_dataset, path_texts
-from xloader.tools.staging import staged, unfinished
+from xloader.tools.common.dataset import Opened, open_dataset, path_texts
+from xloader.tools.common.outputs import check_apart, local_folder
+from xloader.tools.convert.destination import staged, unfinished
 from xloader.tools.writing import WRITERS, Writer
 from xloader.utils.arguments import parse_size
 

@@ -19,9 +19,9 @@ from xloader.layouts.cards import config_names
 from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.storage import Paths, resolve
 from xloader.storage.context import ReadContext
-from xloader.tools.cells import python_values, shorten
-from xloader.tools.differences import differing
-from xloader.tools.reading import Opened, open_dataset, split_names
+from xloader.tools.common.dataset import Opened, open_dataset, split_names
+from xloader.tools.common.values import python_values, shorten
+from xloader.tools.parity.differences import differing
 from xloader.utils.ranges import bounds_of
 
 Batches = Generator[pa.RecordBatch, None, None]

@@ -19,7 +19,7 @@ from xloader.layouts.splits import choose_split
 from xloader.layouts.tables import refuse_managed_tables
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
-from xloader.tools.findings import Findings, Noting
+from xloader.tools.check.faults import Findings, Noting
 
 
 def group_files(

@@ -8,7 +8,7 @@ import numpy as np
 from xloader.engine.read.shuffled import choose_depth
 from xloader.plan.shuffle import DEFAULT_MEMORY, ShuffleSpec, SpreadLane
 from xloader.rows.selection import Selection
-from xloader.tools.reading import Opened
+from xloader.tools.common.dataset import Opened
 from xloader.utils.ranges import bounds_of, lengths_of
 
 BATCH_ROWS = 256

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from xloader.codecs.columns import is_binary
 from xloader.layouts import Layout
-from xloader.tools.cells import image_format
+from xloader.tools.common.values import image_format
 
 _LABEL = re.compile(r"(.*[/_.])?(labels?|targets?|class|y)", re.IGNORECASE)
 _SAMPLED_VALUES = 32

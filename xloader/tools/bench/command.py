@@ -15,13 +15,13 @@ from xloader.errors import MissingExtraError, UsageError
 from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.storage import Paths
 from xloader.storage.paths import origin
-from xloader.tools import roles
 from xloader.tools.bench.page import render_page
 from xloader.tools.bench.planning import plan_job, reasons_to_leave_out, settings_for
 from xloader.tools.bench.race import race
 from xloader.tools.bench.results import TITLES, Benchmark
-from xloader.tools.outputs import output_file
-from xloader.tools.reading import main_split, open_dataset, path_texts, split_names
+from xloader.tools.common.columns import image_columns
+from xloader.tools.common.dataset import main_split, open_dataset, path_texts, split_names
+from xloader.tools.common.outputs import output_file
 from xloader.utils.arguments import whole_number
 
 _SHORT_PASS_SECONDS = 0.25
@@ -55,7 +55,7 @@ def bench(
     texts = path_texts(paths)
     split = split or main_split(split_names(texts, format, config))
     opened = open_dataset(texts, split, format, columns, config=config)
-    image = next(iter(roles.image_columns(opened.layout, opened.table([(0, 32)]))), None) if images else None
+    image = next(iter(image_columns(opened.layout, opened.table([(0, 32)]))), None) if images else None
     if images and image is None:
         raise UsageError("These files have no column of JPEG, PNG, GIF or WebP images to decode.")
     job = replace(plan_job(opened, texts, split, image, batch, seconds), config=config)

@@ -17,10 +17,10 @@ from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.runtime.ranks import default_threads
 from xloader.storage import Paths
 from xloader.storage.parallel import map_in_threads
-from xloader.tools import roles
-from xloader.tools.findings import Fault, Findings, Noting
-from xloader.tools.listing import list_files, note_missing
-from xloader.tools.salvaging import group_files, open_what_opens
+from xloader.tools.check.faults import Fault, Findings, Noting
+from xloader.tools.check.files import list_files, note_missing
+from xloader.tools.check.layouts import group_files, open_what_opens
+from xloader.tools.common.columns import image_columns
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _read(layout: Layout, images: bool, findings: Findings, advance: Callable[[i
 
 
 def _decoders(layout: Layout, chunk: pa.RecordBatch, images: bool) -> Mapping[str, Codec]:
-    names = roles.image_columns(layout, pa.table(chunk)) if images else []
+    names = image_columns(layout, pa.table(chunk)) if images else []
     return dict.fromkeys(names, Image(size=(8, 8))) | dict(layout.codecs)
 
 

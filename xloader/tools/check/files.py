@@ -15,8 +15,8 @@ from xloader.storage.local import LocalStore
 from xloader.storage.locate import locate
 from xloader.storage.names import natural_key
 from xloader.storage.shards import expand_set, missing_matches
-from xloader.tools.findings import Findings
-from xloader.tools.reading import path_texts
+from xloader.tools.check.faults import Findings
+from xloader.tools.common.dataset import path_texts
 
 _MAX_SHARDS = 1_000_000
 

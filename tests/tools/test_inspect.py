@@ -17,7 +17,7 @@ import xloader as xl
 from xloader import tools
 from xloader.cli import reports
 from xloader.errors import printable
-from xloader.tools import mixing
+from xloader.tools.inspect import shuffle_quality
 
 
 def run_code(code):
@@ -50,7 +50,7 @@ def test_inspect_says_how_well_the_rows_will_mix(tmp_path, monkeypatch):
     path = write_table(tmp_path / "a.parquet", {"label": np.arange(rows) * 100 // rows})
     assert "A uniform permutation" in run("inspect", path).stdout
     for memory in (200, 100_000):
-        monkeypatch.setattr(mixing, "DEFAULT_MEMORY", memory)
+        monkeypatch.setattr(shuffle_quality, "DEFAULT_MEMORY", memory)
         report = tools.inspect(path).mixing
         batches = xl.open(path).shuffle(memory=memory).batch(256).take(32)
         labels = np.mean([len(set(batch["label"])) for batch in batches])

@@ -13,10 +13,11 @@ from xloader.columns.type_names import item_and_shape
 from xloader.errors import SchemaError
 from xloader.formats.unify import storage
 from xloader.storage import Paths
-from xloader.tools import roles, snippets
-from xloader.tools.cells import image_format
-from xloader.tools.mixing import MixingReport, mixing_of
-from xloader.tools.reading import Opened, main_split, open_dataset, path_texts, split_names
+from xloader.tools.common.columns import image_columns, label_column
+from xloader.tools.common.dataset import Opened, main_split, open_dataset, path_texts, split_names
+from xloader.tools.common.values import image_format
+from xloader.tools.inspect import snippets
+from xloader.tools.inspect.shuffle_quality import MixingReport, mixing_of
 from xloader.utils.text import byte_size, counted
 
 _WINDOWS = 16
@@ -66,7 +67,7 @@ def inspect(
     split = split or main_split(names)
     opened = open_dataset(paths, split, format, config=config)
     layout, sample = opened.layout, opened.table(_windows(opened))
-    label, images = roles.label_column(layout, opened.schema), roles.image_columns(layout, sample)
+    label, images = label_column(layout, opened.schema), image_columns(layout, sample)
     holds = dict.fromkeys(layout.codecs, "array") | dict.fromkeys([*layout.images, *images], "image")
     sizes = [column.nbytes for column in sample.columns]
     columns = [

@@ -1,0 +1,1 @@
+"""`xloader check`: reads every row, and lists all that is damaged or missing."""
