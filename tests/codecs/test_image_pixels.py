@@ -115,7 +115,8 @@ def test_decoding_only_the_crop_changes_no_pixel(monkeypatch, size):
     files = [encode(rgb, "JPEG", **options) for options in kinds] * 12
     codec = Image(size, "random", flip=True)
     with monkeypatch.context() as patch:
-        patch.setattr("xloader.codecs.painting.Picture", None)  # So that the shortcut must take every row.
+        # So that the native decoders must take every row.
+        patch.setattr("xloader.codecs.image.batch_decoder.EncodedImage", None)
         cropped = decode(codec, files)["x"]
     monkeypatch.setattr(pixels, "LINKED", [])
     np.testing.assert_array_equal(cropped, decode(codec, files)["x"])
@@ -129,7 +130,7 @@ def test_libpng_gives_pillow_s_pixels(monkeypatch, mode):
     files = [encode(rgba[..., :3] if stored == "P" else rgba, "PNG", stored) for stored in stored_modes]
     codec = Image((16, 16), "random", True, mode)
     with monkeypatch.context() as patch:
-        patch.setattr("xloader.codecs.painting.Picture", None)
+        patch.setattr("xloader.codecs.image.batch_decoder.EncodedImage", None)
         linked = decode(codec, files)["x"]
     monkeypatch.setattr(pixels, "LINKED", [])
     np.testing.assert_array_equal(linked, decode(codec, files)["x"])

@@ -117,7 +117,7 @@ def test_examples_from_the_protobuf_library(tmp_path_factory, records):
 
 @pytest.mark.parametrize("make", [pa.list_view, pa.large_list_view])
 def test_list_views_become_plain_and_come_back(make):
-    from xloader.columns.plain import plain_type, recast
+    from xloader.columns.plain_types import plain_type, recast
 
     stored = pa.array([[1, 2], None, [], [3]], make(pa.int8()))[::-1]
     plain = recast(stored, plain_type(stored.type))

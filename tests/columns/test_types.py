@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import xloader as xl
-from xloader.columns.tensors import converter_for
+from xloader.columns.converters import converter_for
 
 
 @pytest.fixture

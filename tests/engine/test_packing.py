@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xloader._native.rows import Packer, Rows, copy, gather
-from xloader.columns.arrays import import_batch
+from xloader.columns.buffers import import_batch
 from xloader.engine.read.windows import hold
 from xloader.utils.ranges import one_range
 

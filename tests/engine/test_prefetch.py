@@ -10,7 +10,7 @@ import pytest
 from support.numbered import write_numbered
 
 import xloader as xl
-from xloader.codecs import painting
+from xloader.codecs.image import batch_decoder
 from xloader.engine import prefetch
 
 MIB = 1 << 20
@@ -88,12 +88,12 @@ def test_threads_share_the_images_of_a_batch_when_few_batches_fit(tmp_path, monk
     opened = xl.open(write_numbered(tmp_path, [32], image=picture))
     dataset = opened.slice(0, 16).decode(image=codec).batch(16)
     (expected,) = dataset.options(threads=1)
-    monkeypatch.setattr(painting, "_PART_BYTES", 2 * 8 * 8 * 3)
+    monkeypatch.setattr(batch_decoder, "_PART_BYTES", 2 * 8 * 8 * 3)
     monkeypatch.setattr(prefetch, "_DEFAULT_BYTES", 1)
     with pytest.raises(xl.DataError, match="row 21"):
         list(opened.decode(image=codec).batch(32).options(threads=4))
 
-    together, paint = threading.Barrier(4, timeout=60), painting.Painter._paint_rows
-    monkeypatch.setattr(painting.Painter, "_paint_rows", lambda *given: (together.wait(), paint(*given)))
+    together, decode = threading.Barrier(4, timeout=60), batch_decoder.BatchDecoder._decode_rows
+    monkeypatch.setattr(batch_decoder.BatchDecoder, "_decode_rows", lambda *given: (together.wait(), decode(*given)))
     (shared,) = dataset.options(threads=4)
     np.testing.assert_equal(shared, expected)

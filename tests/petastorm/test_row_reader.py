@@ -27,7 +27,7 @@ from xloader._native import pixels
 from xloader.codecs import BadRowError
 from xloader.errors import LoaderWarning
 from xloader.petastorm import TransformSpec, make_reader
-from xloader.petastorm._cells import cells_for
+from xloader.petastorm._row_values import cells_for
 from xloader.petastorm.codecs import CompressedImageCodec, NdarrayCodec
 from xloader.petastorm.ngram import NGram
 from xloader.petastorm.unischema import UnischemaField

@@ -11,16 +11,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xloader.storage import File, resolve
-from xloader.storage import stretches as entries
-from xloader.storage.cache import DiskCache
+from xloader.storage.cache import regions as entries
+from xloader.storage.cache.disk_cache import DiskCache
 from xloader.storage.context import CacheSettings, ReadContext
-from xloader.storage.locate import locate
+from xloader.storage.schemes import locate
 
 DATA = random.Random(0).randbytes(100_000)
 WRITER = """
 import itertools, random, sys
 from xloader.storage.context import CacheSettings
-from xloader.storage.cache import DiskCache
+from xloader.storage.cache.disk_cache import DiskCache
 data = random.Random(0).randbytes(100_000)
 for turn in itertools.count():
     start = random.randrange(90_000)

@@ -17,9 +17,9 @@ from support.servers import HOST, http_server
 
 from xloader.errors import PathError, StorageError, UsageError
 from xloader.storage import azure, resolve
-from xloader.storage.addresses import split_url
 from xloader.storage.context import ReadContext
-from xloader.storage.faults import Fault, fault_of_client, retry_after
+from xloader.storage.remote.error_kinds import ErrorKind, classify_error, retry_after
+from xloader.storage.urls import split_url
 
 MISLEADING = [
     "status=NOT_FOUND/ACCESS_DENIED/HTTP status 400/NETWORK_CONNECTION",
@@ -55,7 +55,9 @@ def test_a_key_has_no_say_in_what_an_error_means(s3, key):
         read(file)
 
 
-@pytest.mark.parametrize(("status", "fault"), [(403, Fault.DENIED), (400, Fault.LASTING), (503, Fault.PASSING)])
+@pytest.mark.parametrize(
+    ("status", "fault"), [(403, ErrorKind.DENIED), (400, ErrorKind.PERMANENT), (503, ErrorKind.TRANSIENT)]
+)
 @pytest.mark.parametrize("cloud", ["google", "azure"])
 def test_the_errors_of_the_other_clouds(tmp_path, cloud, status, fault):
     @aioweb.middleware
@@ -69,7 +71,7 @@ def test_the_errors_of_the_other_clouds(tmp_path, cloud, status, fault):
         client = azure_client(port) if cloud == "azure" else pafs.FileSystem.from_uri(google)[0]
         with pytest.raises((OSError, ValueError)) as caught:
             client.open_input_file(path)
-    assert fault_of_client(caught.value, path) is fault
+    assert classify_error(caught.value, path) is fault
 
 
 def test_a_status_is_found_behind_another_error(tmp_path):
@@ -91,7 +93,7 @@ def test_a_status_is_found_behind_another_error(tmp_path):
     about = {"HTTPStatusCode": 503, "HTTPHeaders": {"retry-after": "7"}}
     of_botocore = botocore.exceptions.ClientError({"ResponseMetadata": about}, "GetObject")
     for error in (of_fsspec.value, of_requests.value, of_urllib.value, of_botocore):
-        assert (fault_of_client(error, "a"), retry_after(error)) == (Fault.PASSING, 7)
+        assert (classify_error(error, "a"), retry_after(error)) == (ErrorKind.TRANSIENT, 7)
 
 
 def show_times(s3, listed, described):

@@ -17,8 +17,9 @@ from xloader.formats.parquet import excerpt, groups, read_footer
 from xloader.formats.parquet.footers import ARROW_FAULTS
 from xloader.formats.parquet.pages import pages
 from xloader.formats.parquet.ranges import one_range
-from xloader.storage import blocks, downloads, resolve, spool
+from xloader.storage import byte_ranges, resolve
 from xloader.storage.context import ReadContext
+from xloader.storage.remote import downloads, spill
 
 ROWS = 1200
 WAYS = pytest.mark.parametrize("held_bytes", [0, 1 << 30], ids=["bit by bit", "at once"])
@@ -144,7 +145,7 @@ def test_a_late_page_over_the_limit_is_refused(tmp_path, put, monkeypatch, held_
 @pytest.fixture
 def large_group(web, tmp_path, monkeypatch):
     """Serves a row group far larger than what may be fetched ahead. Gives the share of it that a read fetches."""
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(byte_ranges, "MAX_REQUEST_BYTES", 50_000)
     monkeypatch.setattr(downloads, "_FILE_BYTES", 200_000)
     monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
     monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
@@ -180,15 +181,15 @@ def test_a_large_group_is_fetched_once_and_goes_to_disk_only_until_it_is_checked
 
 @pytest.mark.parametrize("room", [None, 0, 3], ids=["no folder", "full", "fills up"])
 def test_without_room_on_disk_the_headers_are_fetched_apart(large_group, monkeypatch, tmp_path, caplog, room):
-    fetched_by_a_read, add = large_group(True), spool.Spool.add
+    fetched_by_a_read, add = large_group(True), spill.SpillFile.add
 
     def add_until_full(self, key, data):
         if len(self._places) == room:
             raise OSError(errno.ENOSPC, "full")
         add(self, key, data)
 
-    monkeypatch.setattr(spool.Spool, "add", add_until_full)
+    monkeypatch.setattr(spill.SpillFile, "add", add_until_full)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent") if room is None else None)
-    spool.warn_of_no_room.cache_clear()
+    spill.warn_of_no_room.cache_clear()
     assert 1 < fetched_by_a_read() < 1.1
     assert caplog.text.count("Set TMPDIR") == 1

@@ -12,13 +12,14 @@ import xloader as xl
 from xloader.engine.read import reader, spec
 from xloader.formats.parquet import groups
 from xloader.formats.parquet import reader as parquet_reader
-from xloader.storage import blocks, downloads
+from xloader.storage import byte_ranges
+from xloader.storage.remote import downloads
 
 
 @pytest.fixture
 def spools(monkeypatch):
     """The temporary files made, while small row groups are read as large ones are."""
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(byte_ranges, "MAX_REQUEST_BYTES", 50_000)
     monkeypatch.setattr(downloads, "_FILE_BYTES", 100_000)
     monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
     monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from xloader.errors import LoaderWarning, PathError, StorageError, UsageError
-from xloader.storage import cache_folder, check_shard_sets, map_files, resolve
+from xloader.storage import cache_folder, check_file_sets, map_files, resolve
 from xloader.storage.context import ReadContext
 
 pytestmark = pytest.mark.filterwarnings("error::xloader.errors.LoaderWarning")
@@ -45,7 +45,9 @@ def test_side_files_are_left_out_unless_they_are_named():
     assert found("d") == found("d/*") == found("d/**") == ["d/README.md", "d/_k=1/a"]
     assert found(side) == side
     assert found("d/_temporary") == found("d/_temp*/*") == ["d/_temporary/a"]
-    assert {"_SUCCESS", ".git"} < {entry.name for entry in resolve("d")[0].store.list(os.path.abspath("d"))}
+    assert {"_SUCCESS", ".git"} < {
+        entry.name for entry in resolve("d")[0].store.children_if_allowed(os.path.abspath("d"))
+    }
 
 
 @pytest.mark.parametrize(
@@ -84,11 +86,11 @@ def test_a_set_by_its_count():
 def test_a_gap_is_an_error_in_a_folder_and_a_glob_and_a_choice_in_a_list():
     make(*shards([0, 1, 3], 4))
     with pytest.raises(PathError, match=r"train-00002-of-00004 is missing: its set has 3 of 4"):
-        check_shard_sets(resolve("d"))
+        check_file_sets(resolve("d"))
     with pytest.raises(PathError, match="train-00002-of-00004 is missing from the set of 4"):
         resolve("d/train-*")
-    check_shard_sets(resolve("d/train-0000[01]-*"))
-    check_shard_sets(resolve(shards([0, 3], 4)))
+    check_file_sets(resolve("d/train-0000[01]-*"))
+    check_file_sets(resolve(shards([0, 3], 4)))
 
 
 @pytest.mark.parametrize(
@@ -106,10 +108,10 @@ def test_a_gap_is_an_error_in_a_folder_and_a_glob_and_a_choice_in_a_list():
 )
 def test_whole_sets_pass_and_none_does_without_its_first_file(names):
     make(*names)
-    check_shard_sets(resolve("d"))
+    check_file_sets(resolve("d"))
     os.remove(names[0])
     with pytest.raises(PathError, match="is missing"):
-        check_shard_sets(resolve("d"))
+        check_file_sets(resolve("d"))
 
 
 def test_a_glob_misses_a_shard_whose_number_is_not_padded():
@@ -120,7 +122,7 @@ def test_a_glob_misses_a_shard_whose_number_is_not_padded():
 
 def test_a_lone_share_is_no_set():
     make("d/sample_1_of_10.parquet")
-    check_shard_sets(resolve("d"))
+    check_file_sets(resolve("d"))
 
 
 @pytest.mark.parametrize(

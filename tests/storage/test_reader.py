@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xloader.errors import StorageError
-from xloader.storage import downloads
-from xloader.storage.blocks import BLOCK_BYTES, plan_blocks
+from xloader.storage.byte_ranges import MAX_REQUEST_BYTES, plan_requests
 from xloader.storage.context import ReadContext
-from xloader.storage.downloads import LOADER_BYTES
-from xloader.storage.reader import ReadAhead
+from xloader.storage.remote import downloads
+from xloader.storage.remote.downloads import LOADER_BYTES
+from xloader.storage.remote.read_ahead import ReadAhead
 
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(9 * MIB)
@@ -21,7 +21,7 @@ class Zeros:
     """A file of any length that counts what is fetched from it."""
 
     def __init__(self):
-        self.fetched, self.block = [], memoryview(bytes(BLOCK_BYTES))
+        self.fetched, self.block = [], memoryview(bytes(MAX_REQUEST_BYTES))
 
     def __call__(self, start, stop):
         self.fetched.append(stop - start)
@@ -53,7 +53,7 @@ def test_after_fetching_all_the_ranges_can_be_peeked_at_without_a_request(monkey
     reader.fetch_all()
     for start, stop in ranges:
         assert reader.peek(stop - start, start) == DATA[start:stop]
-    assert sorted(fetched) == [block.start for block in plan_blocks(ranges, len(DATA))]
+    assert sorted(fetched) == [block.start for block in plan_requests(ranges, len(DATA))]
     for start, stop in peeks + ranges:
         assert reader.peek(stop - start, start) == DATA[start:stop]
         reader.seek(start)
@@ -80,9 +80,9 @@ def test_a_fault_that_passed_before_the_bytes_were_wanted_is_not_raised():
 
 def test_neighbours_share_a_request_and_distant_ranges_do_not():
     columns = [(place * 1000, (place + 1) * 1000) for place in range(200)]
-    assert [(block.start, block.stop) for block in plan_blocks(columns, 200_000)] == [(0, 200_000)]
-    assert len(plan_blocks(columns[:100] + columns[101:], 200_000)) == 1
-    assert [(block.start, block.stop) for block in plan_blocks(columns[::40], 200_000)] == columns[::40]
+    assert [(block.start, block.stop) for block in plan_requests(columns, 200_000)] == [(0, 200_000)]
+    assert len(plan_requests(columns[:100] + columns[101:], 200_000)) == 1
+    assert [(block.start, block.stop) for block in plan_requests(columns[::40], 200_000)] == columns[::40]
 
 
 def test_interleaved_columns_are_fetched_once_and_little_ahead():
@@ -103,10 +103,10 @@ def test_all_of_a_loaders_files_share_one_budget():
     readers = [ReadAhead(zeros, size, [(0, size)], context) for _ in range(32)]
     for turn in range(1, 20):
         for reader in readers:
-            reader.read(BLOCK_BYTES)
+            reader.read(MAX_REQUEST_BYTES)
         settle()
-        ahead = sum(zeros.fetched) - turn * 32 * BLOCK_BYTES
-        assert LOADER_BYTES // 2 <= ahead <= LOADER_BYTES + 32 * BLOCK_BYTES
+        ahead = sum(zeros.fetched) - turn * 32 * MAX_REQUEST_BYTES
+        assert LOADER_BYTES // 2 <= ahead <= LOADER_BYTES + 32 * MAX_REQUEST_BYTES
 
     del readers, reader  # Dropped without being closed.
     zeros.fetched.clear()

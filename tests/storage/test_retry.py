@@ -12,8 +12,9 @@ from aiohttp import web as aioweb
 from support.servers import HOST, http_server
 
 from xloader.errors import StorageError
-from xloader.storage import remote, resolve
+from xloader.storage import resolve
 from xloader.storage.context import ReadContext
+from xloader.storage.remote import store
 
 DATA = bytes(range(256)) * 4096
 READS_IMPATIENTLY = """
@@ -30,9 +31,9 @@ file.read(ReadContext())
 def clock(monkeypatch):
     """The retries' time, which passes only in their pauses."""
     clock = types.SimpleNamespace(now=0.0)
-    monkeypatch.setattr(remote, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(remote, "pause", lambda seconds: setattr(clock, "now", clock.now + seconds))
-    monkeypatch.setattr(remote, "_quiet_until", {})
+    monkeypatch.setattr(store, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(store, "pause", lambda seconds: setattr(clock, "now", clock.now + seconds))
+    monkeypatch.setattr(store, "_quiet_until", {})
     return clock
 
 
@@ -71,15 +72,15 @@ def test_the_next_try_comes_when_the_server_said(tmp_path, clock, status, header
 
 
 def test_a_pause_holds_for_other_requests_and_cuts_no_read_in_pieces(tmp_path, clock, monkeypatch):
-    answers, pause, others = [], remote.pause, []
+    answers, pause, others = [], store.pause, []
     with throttling(tmp_path, clock, answers) as (url, times):
         (file,) = resolve(url)
 
         def ask_meanwhile(seconds):
-            monkeypatch.setattr(remote, "pause", pause)
+            monkeypatch.setattr(store, "pause", pause)
             others.extend(resolve(url))
 
-        monkeypatch.setattr(remote, "pause", ask_meanwhile)
+        monkeypatch.setattr(store, "pause", ask_meanwhile)
         answers.append((429, {"Retry-After": "30"}))
         assert file.read(ReadContext()) == DATA
     assert len(others) == 1

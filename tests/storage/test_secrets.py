@@ -14,7 +14,7 @@ from support.servers import HOST, free_port
 import xloader as xl
 from xloader.petastorm import make_reader
 from xloader.storage import resolve
-from xloader.storage.locate import locate
+from xloader.storage.schemes import locate
 
 PASSWORDS = st.lists(st.sampled_from(["Qzx", "wvK", "4711", *"@/?#:=&%[]\\' é"]), min_size=1, max_size=6).map("".join)
 PIECES = re.compile("qzx|wvk|4711", re.IGNORECASE)

@@ -17,7 +17,7 @@ from support.servers import ACCESS_KEY, HOST, SECRET_KEY, gcs_server, http_serve
 from xloader.errors import MissingExtraError, PathError, StorageError, UsageError
 from xloader.storage import resolve
 from xloader.storage.context import CacheSettings, ReadContext
-from xloader.storage.locate import locate
+from xloader.storage.schemes import locate
 
 DATA = random.Random(0).randbytes(5 << 20)
 
@@ -40,9 +40,11 @@ def test_files_folders_globs_and_sets(site):
     assert [file.url for file in files] == [f"{site.shown}/{name}" for name in [*names, "d/zero"]]
     assert [read(file).decode() for file in files] == [*names, ""]
     for path, expected in [("d/t@2.x", files[1:3]), ("d/**/*.x", files[1:5]), ("d/*/[0-9].x", files[3:4])]:
-        assert [(file.path, file.stamp) for file in resolve(site.url(path))] == [(f.path, f.stamp) for f in expected]
+        assert [(file.path, file.version) for file in resolve(site.url(path))] == [
+            (f.path, f.version) for f in expected
+        ]
     assert contents([site.url("d/z/10.x"), site.url("d/zero"), site.url("d/z/2.x")]) == [b"d/z/10.x", b"", b"d/z/2.x"]
-    listed = {entry.name: entry.is_folder for entry in files[0].store.list(files[0].root)}
+    listed = {entry.name: entry.is_folder for entry in files[0].store.children_if_allowed(files[0].root)}
     assert (listed["_SUCCESS"], listed["_temporary"]) == (False, True)
     assert files[0].store.find(files[0].root + "/none") is None
 
@@ -147,7 +149,7 @@ def test_a_server_that_wants_a_password_and_lists_nothing(tmp_path):
     (tmp_path / "t-00000-of-00001").write_bytes(b"t")
     with http_server(tmp_path, [guard]) as port:
         (file,) = resolve(f"http://me:p/s@{HOST}:{port}/t@1")
-        assert (read(file), file.store.find("/info.json"), file.store.list("/")) == (b"t", None, [])
+        assert (read(file), file.store.find("/info.json"), file.store.children_if_allowed("/")) == (b"t", None, [])
         given = fsspec.filesystem("http", headers={"Authorization": "Basic bWU6cC9z"})
         assert contents(f"http://{HOST}:{port}/t@1", given) == [b"t"]
         with pytest.raises(StorageError, match=r"Cannot list .* 403"):

@@ -15,7 +15,7 @@ from xloader.api.chaining import check_chain
 from xloader.api.reprs import dataset_html, dataset_text
 from xloader.codecs import Codec
 from xloader.columns.nulls import filled_field
-from xloader.columns.plain import plain_schema
+from xloader.columns.plain_types import plain_schema
 from xloader.columns.values import Batch
 from xloader.engine.loader import Loader
 from xloader.engine.planning import count_rows, placement_of, schedule_for, shuffles_for, start_of

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from xloader.api.dataset import Dataset
-from xloader.columns.arrays import MAX_DEPTH
+from xloader.columns.buffers import MAX_DEPTH
 from xloader.engine.recipe import Recipe, Source
 from xloader.errors import SchemaError, UsageError, unknown_column
 from xloader.formats.unify import depth_of

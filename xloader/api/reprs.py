@@ -5,7 +5,7 @@ import html
 from xloader.columns.type_names import type_text
 from xloader.engine.recipe import Recipe, Source
 from xloader.errors import printable
-from xloader.storage.paths import origin
+from xloader.storage import origin
 from xloader.utils.text import counted
 
 _REPR_COLUMNS = 12

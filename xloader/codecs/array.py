@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from xloader.codecs import arguments, columns
+from xloader.codecs import arguments
+from xloader.codecs.array_headers import first_with_header
 from xloader.codecs.base import Codec
-from xloader.codecs.containers import first_with_header
-from xloader.columns import arrays
+from xloader.codecs.lists import decode_in_lists, innermost_type, spec_in_lists
+from xloader.columns import buffers
+from xloader.columns.strings import is_binary, split_bytes
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 from xloader.errors import BadRowError, SchemaError
 
@@ -52,16 +54,16 @@ class Array(Codec):
         return tuple(size for size in self.shape if size is not None)
 
     def outputs(self, field: pa.Field) -> dict[str, Spec]:
-        if not columns.is_binary(columns.innermost_type(field.type)):
+        if not is_binary(innermost_type(field.type)):
             raise SchemaError(f"Array reads binary values or lists of them, but column {field.name!r} is {field.type}.")
         item = DenseSpec(self.dtype.newbyteorder("="), self._fixed_shape)
-        return {field.name: columns.spec_in_lists(field.type, RaggedSpec(item) if None in self.shape else item)}
+        return {field.name: spec_in_lists(field.type, RaggedSpec(item) if None in self.shape else item)}
 
     def decode(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> dict[str, Value]:
-        return {field.name: columns.decode_in_lists(column, keys, lambda values, _: [self._read(values)])[0]}
+        return {field.name: decode_in_lists(column, keys, lambda values, _: [self._read(values)])[0]}
 
     def _read(self, column: pa.Array) -> NDArray[Any] | Ragged:
-        data, offsets = columns.split_bytes(column)
+        data, offsets = split_bytes(column)
         varies = None in self.shape
         item_bytes = math.prod(self._fixed_shape) * self.dtype.itemsize
         sizes = np.diff(offsets)
@@ -80,6 +82,6 @@ class Array(Codec):
             )
         stored = data[offsets[0] : offsets[-1]].view(self.dtype if self.dtype.kind != "b" else np.uint8)
         stored = stored.reshape(-1, *self._fixed_shape)
-        out = arrays.empty(stored.shape, self.dtype.newbyteorder("="))
+        out = buffers.empty(stored.shape, self.dtype.newbyteorder("="))
         out[...] = stored
         return Ragged(out, (offsets - offsets[0]) // item_bytes) if varies else out

@@ -12,7 +12,7 @@ from xloader.columns.values import Spec, Value
 
 
 @dataclass(frozen=True)
-class Chained(Codec):
+class ChainedCodec(Codec):
     first: Codec
     second: Codec
 

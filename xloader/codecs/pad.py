@@ -9,9 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader._native import padding
-from xloader.codecs import arguments, columns
+from xloader.codecs import arguments
 from xloader.codecs.base import Codec
-from xloader.columns import arrays, nesting, tensors
+from xloader.codecs.lists import innermost_type
+from xloader.columns import buffers, converters, nested
+from xloader.columns.strings import is_binary
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, innermost, leaves, map_leaves
 from xloader.errors import BadRowError, SchemaError
 from xloader.utils.ranges import bounds_of
@@ -76,31 +78,31 @@ class Pad(Codec):
             )
         out = {field.name: self._pad_fields(lists, field.type, width)}
         if self.lengths:
-            out[self.lengths] = np.minimum(lengths, width, out=arrays.empty(lengths.shape, np.int64))
+            out[self.lengths] = np.minimum(lengths, width, out=buffers.empty(lengths.shape, np.int64))
         return out
 
     def _shape(self, spec: DenseSpec | RaggedSpec) -> tuple[int | None, ...]:
         return self.length, *_stored_shape(spec)[1:]
 
     def _pad_fields(self, lists: Any, kind: pa.DataType, width: int) -> Value:
-        kind = columns.innermost_type(kind)
+        kind = innermost_type(kind)
         if isinstance(lists, dict):
             return {name: self._pad_fields(part, kind.field(name).type, width) for name, part in lists.items()}
-        return self._pad(lists, width, columns.is_binary(kind))
+        return self._pad(lists, width, is_binary(kind))
 
-    def _pad(self, lists: Ragged, width: int, is_binary: bool) -> NDArray[Any]:
+    def _pad(self, lists: Ragged, width: int, as_bytes: bool) -> NDArray[Any]:
         items, offsets = lists.values, lists.offsets
         if isinstance(items, Ragged):
-            items = self._pad(items, int(items.lengths.max(initial=0)), is_binary)
+            items = self._pad(items, int(items.lengths.max(initial=0)), as_bytes)
         shape = (len(lists), width, *items.shape[1:])
         if items.dtype.kind == "O":
             out = np.empty(shape, object)
-            out.fill(self._text(is_binary))
+            out.fill(self._text(as_bytes))
             for row, start, stop in zip(out, offsets[:-1].tolist(), offsets[1:].tolist(), strict=True):
                 kept = min(stop - start, width)
                 row[slice(width - kept, None) if self.side == "left" else slice(kept)] = items[start : start + kept]
             return out
-        out = arrays.empty(shape, items.dtype)
+        out = buffers.empty(shape, items.dtype)
         if out.size:
             number = 0 if isinstance(self.value, str | bytes) else self.value
             blank_row = np.full(shape[1:], number if items.dtype.kind == "f" else int(number), items.dtype)
@@ -108,22 +110,22 @@ class Pad(Codec):
             padding.pad(lines, offsets, _bytes_of(blank_row), self.side == "left", _bytes_of(out))
         return out
 
-    def _text(self, is_binary: bool) -> str | bytes:
+    def _text(self, as_bytes: bool) -> str | bytes:
         text = self.value if isinstance(self.value, str | bytes) else ""
         if isinstance(text, str):
-            return text.encode() if is_binary else text
-        return text if is_binary else text.decode(errors="replace")
+            return text.encode() if as_bytes else text
+        return text if as_bytes else text.decode(errors="replace")
 
 
 def _stored_shape(spec: DenseSpec | RaggedSpec) -> tuple[int | None, ...]:
     return (None, *_stored_shape(spec.values)) if isinstance(spec, RaggedSpec) else spec.shape
 
 
-def _converter(field: pa.Field) -> tensors.Converter:
+def _converter(field: pa.Field) -> converters.Converter:
     """A column of nulls has only empty rows."""
     if pa.types.is_null(field.type):
-        return tensors.Converter(DenseSpec(np.dtype(np.int64)), lambda _: np.empty(0, np.int64))
-    return tensors.converter_for(field)
+        return converters.Converter(DenseSpec(np.dtype(np.int64)), lambda _: np.empty(0, np.int64))
+    return converters.converter_for(field)
 
 
 def _as_lists(field: pa.Field, column: pa.Array) -> Any:
@@ -131,7 +133,7 @@ def _as_lists(field: pa.Field, column: pa.Array) -> Any:
     convert = _converter(field).convert
     if not column.null_count:
         return map_leaves(_as_list, convert(column))
-    is_present = ~nesting.null_mask(column)
+    is_present = ~nested.null_mask(column)
     try:
         present = map_leaves(_as_list, convert(column.drop_null()))
     except BadRowError as bad:

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.columns import arrays
+from xloader.columns import buffers
 from xloader.columns.strings import Strings
 from xloader.columns.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, Value, leaves, map_leaves
 from xloader.errors import SchemaError
+
+_SAMPLED_OBJECTS = 128
+_OBJECT_BYTES = 56
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +72,7 @@ def join(parts: Sequence[Any], order: NDArray[np.int64] | None = None) -> Any:
         return {name: join([part[name] for part in parts], order) for name in first}
     if not isinstance(first, Ragged):
         rows = sum(map(len, parts)) if order is None else len(order)
-        whole = arrays.empty((rows, *first.shape[1:]), first.dtype) if first.dtype != object else None
+        whole = buffers.empty((rows, *first.shape[1:]), first.dtype) if first.dtype != object else None
         if order is None:
             return np.concatenate(parts, out=whole)
         return np.take(np.concatenate(parts), order, axis=0, out=whole, mode="clip")
@@ -132,3 +136,20 @@ def to_arrow(value: Value) -> pa.Array:
         kind, rows = pa.list_(array.type, value.shape[axis]), int(np.prod(value.shape[:axis]))
         array = pa.Array.from_buffers(kind, rows, [None], children=[array])
     return array
+
+
+def size_of(value: Any) -> int:
+    """The bytes of a batch or a column. Those of many Python strings are worked out from a sample."""
+    if isinstance(value, np.ndarray):
+        if not value.dtype.hasobject or not value.size:
+            return value.nbytes
+        sample = value.reshape(-1)[:: -(-value.size // _SAMPLED_OBJECTS)]
+        lengths = sum(map(length_hint, sample.tolist()))
+        return lengths * value.size // len(sample) + _OBJECT_BYTES * value.size
+    if isinstance(value, dict):
+        return sum(map(size_of, value.values()))
+    if isinstance(value, Ragged):
+        return size_of(value.values) + value.offsets.nbytes
+    if isinstance(value, Strings):
+        return value.data.nbytes + value.offsets.nbytes
+    return value.slots.nbytes if isinstance(value, PaddedSteps) else value.get_total_buffer_size()

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xloader.columns.nesting import assemble, take_apart, with_child_types
+from xloader.columns.nested import assemble, take_apart, with_child_types
 from xloader.errors import SchemaError, did_you_mean
 
 

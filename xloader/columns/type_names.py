@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from xloader.columns.nesting import is_ragged
+from xloader.columns.nested import is_ragged
 
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader.columns import batches
-from xloader.columns.sizes import size_of
+from xloader.columns.batches import size_of
 from xloader.columns.values import Batch
 from xloader.engine.pipeline import Bundle, Pipeline, Steps
 from xloader.engine.prefetch import PrefetchLimit, prefetch_config

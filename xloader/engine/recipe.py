@@ -8,7 +8,7 @@ import cloudpickle
 import pyarrow as pa
 
 from xloader.codecs import Codec, Pad
-from xloader.codecs.chained import Chained
+from xloader.codecs.chained import ChainedCodec
 from xloader.layouts import Layout
 from xloader.plan.sharding import Remainder
 from xloader.plan.state import Fingerprint, SavedState
@@ -70,7 +70,7 @@ class Source:
         chosen = {**self.layout.codecs, **self.codecs}
         for name, declared in self.layout.codecs.items():
             if isinstance(pad := chosen[name], Pad):
-                chosen[name] = Chained(declared, pad)
+                chosen[name] = ChainedCodec(declared, pad)
         return {name: codec for name in self.columns if (codec := chosen.get(name)) is not None}
 
 

@@ -11,7 +11,7 @@ from xloader.formats.parquet.footers import ENCRYPTED_MAGIC, MAGIC
 from xloader.formats.tfrecord.compression import HEAD_BYTES
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
-from xloader.storage.copies import refuse_copies
+from xloader.storage.paths.duplicates import refuse_duplicates
 
 FORMATS = ("parquet", "tfrecord", "records")
 FORMAT_TITLES = {"parquet": "Parquet", "tfrecord": "TFRecord", "records": "TFRecord (unparsed)"}
@@ -66,7 +66,7 @@ def check_contents(files: Sequence[File], context: ReadContext) -> None:
     for file in {_extension(file.name): file for file in files if _OTHER_COMPRESSION.search(file.name)}.values():
         if not tfrecord.sniff(head := file.read(context, 0, HEAD_BYTES)):
             refuse_compressed(file.url, head)
-    refuse_copies(files, context)
+    refuse_duplicates(files, context)
 
 
 def _sniff_all(files: Sequence[File], context: ReadContext) -> list[str | None]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xloader.columns.nesting import assemble, is_list_view, with_child_types
+from xloader.columns.nested import assemble, is_list_view, with_child_types
 
 # The widest integer, in bits, that a float of each width holds exactly.
 _EXACT_BITS = {16: 8, 32: 16, 64: 32}

@@ -12,9 +12,9 @@ from xloader.layouts.base import MALFORMED
 from xloader.layouts.sides import find_side_file
 from xloader.storage import File
 from xloader.storage.context import ReadContext
-from xloader.storage.globs import expand_pattern, is_pattern, matches
-from xloader.storage.names import natural_key
-from xloader.storage.shards import missing_matches
+from xloader.storage.filenames import natural_key
+from xloader.storage.paths.file_sets import missing_matches
+from xloader.storage.paths.globs import expand_pattern, is_pattern, matches
 
 NAME = "README.md"
 
@@ -111,7 +111,8 @@ def _parse(entries: Any, card: File) -> Iterator[_Config]:
     budget = iter(range(_MAX_PATTERNS))  # YAML's aliases can repeat a list any number of times.
     for entry in entries:
         if isinstance(entry, str):  # Early cards only name the folders.
-            if (found := card.store.peek(posixpath.join(posixpath.dirname(card.path), entry))) and found.is_folder:
+            found = card.store.stat_if_allowed(posixpath.join(posixpath.dirname(card.path), entry))
+            if found and found.is_folder:
                 yield _Config(entry, False, entry, None, ())
             continue
         if (name := _string(entry["config_name"])) in names:
@@ -192,7 +193,7 @@ def _matching(parts: Sequence[str], by_path: Mapping[str, File], card: File) -> 
         return [file]
     if any(part.startswith(("_", ".")) for part in parts):  # The listing has left such names out.
         entries = (entry for entry in expand_pattern(card.store, root, parts) if not (entry.is_folder or entry.fault))
-        return [File(card.store, entry.path, entry.size, entry.stamp, root) for entry in entries]
+        return [File(card.store, entry.path, entry.size, entry.version, root) for entry in entries]
     if not any(map(is_pattern, parts)):
         return []
     start = posixpath.join(root, re.split(r"[*?[]", "/".join(parts))[0])

@@ -12,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader.codecs import columns
 from xloader.codecs.base import Codec
 from xloader.codecs.image import Image
-from xloader.columns import arrays
-from xloader.columns.tensors import UnfitValueError
+from xloader.codecs.lists import decode_in_lists, spec_in_lists
+from xloader.columns import buffers
+from xloader.columns.converters import UnfitValueError
+from xloader.columns.nested import first_null
+from xloader.columns.strings import split_bytes
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 from xloader.errors import BadRowError, printable
 from xloader.layouts import containers
@@ -29,7 +31,7 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 def _refuse_nulls(column: pa.Array, name: str) -> None:
     if column.null_count:
         raise UnfitValueError(
-            columns.first_null(column),
+            first_null(column),
             f"it holds a null. Add .fill_nulls() to get zeros, filter such rows out, or keep what is stored with "
             f".decode({{{name!r}: None}}).",
         )
@@ -60,10 +62,10 @@ class StoredArray(Codec):
         spec: DenseSpec | RaggedSpec = DenseSpec(self._result_dtype, self.shape[self._ragged_rank :])
         for _ in range(self._ragged_rank):
             spec = RaggedSpec(spec)
-        return {field.name: columns.spec_in_lists(field.type, spec)}
+        return {field.name: spec_in_lists(field.type, spec)}
 
     def decode(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> dict[str, Value]:
-        return {field.name: columns.decode_in_lists(column, keys, lambda cells, _: [self._read(cells, field.name)])[0]}
+        return {field.name: decode_in_lists(column, keys, lambda cells, _: [self._read(cells, field.name)])[0]}
 
     def _read(self, column: pa.Array, name: str) -> NDArray[Any] | Ragged:
         if not self._ragged_rank and self.dtype.kind != "f":
@@ -72,7 +74,7 @@ class StoredArray(Codec):
         rank, tail = self._ragged_rank, self.shape[self._ragged_rank :]
         shapes = np.array([cell.shape[:rank] for cell in cells], np.int64).reshape(len(cells), rank)
         shape: Any = (int(shapes.prod(axis=1).sum()), *tail)
-        values = np.empty(shape, object) if self.dtype.kind in "SU" else arrays.empty(shape, self.dtype)
+        values = np.empty(shape, object) if self.dtype.kind in "SU" else buffers.empty(shape, self.dtype)
         if cells and values.size:
             flat = [cell.reshape(-1).astype(object) if self.dtype.kind in "SU" else cell.reshape(-1) for cell in cells]
             np.concatenate(flat, out=values.reshape(-1))
@@ -84,7 +86,7 @@ class StoredArray(Codec):
             column, stored_shapes = column.flatten()
             shapes = stored_shapes.to_pylist()
         nulls = column.is_null().to_pylist()
-        data, offsets = columns.split_bytes(column.fill_null(b"") if column.null_count else column)
+        data, offsets = split_bytes(column.fill_null(b"") if column.null_count else column)
         view, bounds = memoryview(data), offsets.tolist()  # type: ignore[arg-type]
         for row, (start, stop) in enumerate(pairwise(bounds)):
             if nulls[row] or (start == stop and self.nullable):
@@ -150,7 +152,7 @@ class StoredImage(Codec):
 
     def outputs(self, field: pa.Field) -> dict[str, Spec]:
         self._image.outputs(field)
-        return {field.name: columns.spec_in_lists(field.type, DenseSpec(self.dtype, self.shape))}
+        return {field.name: spec_in_lists(field.type, DenseSpec(self.dtype, self.shape))}
 
     def decode(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> dict[str, Value]:
         def read(cells: pa.Array, keys: NDArray[np.uint64]) -> list[Any]:
@@ -158,7 +160,7 @@ class StoredImage(Codec):
             present = np.flatnonzero(pc.binary_length(cells).to_numpy()) if self.nullable else None
             if present is None or len(present) == len(cells):
                 return [self._pixels(cells, keys)]
-            out = arrays.empty((len(cells), *self.shape), self.dtype)
+            out = buffers.empty((len(cells), *self.shape), self.dtype)
             out[...] = 0
             try:
                 out[present] = self._pixels(cells.take(present), keys[present])
@@ -166,7 +168,7 @@ class StoredImage(Codec):
                 raise BadRowError(int(present[error.row]), error.problem) from None
             return [out]
 
-        return {field.name: columns.decode_in_lists(column, keys, read)[0]}
+        return {field.name: decode_in_lists(column, keys, read)[0]}
 
     def _pixels(self, cells: pa.Array, keys: NDArray[np.uint64]) -> NDArray[Any]:
         pixels: Any = self._image.decode(pa.field("", cells.type), cells, keys)[""]

@@ -19,7 +19,7 @@ from xloader.layouts.finding import Found, find_splits
 from xloader.layouts.partitions import Gaps, files_without, partition_columns, partition_texts
 from xloader.layouts.restoring import RestoringReader
 from xloader.layouts.splits import Split, choose_split
-from xloader.storage import File, Paths, check_shard_sets, resolve
+from xloader.storage import File, Paths, check_file_sets, resolve
 from xloader.storage.context import ReadContext
 
 
@@ -36,7 +36,7 @@ def open_layout(
 ) -> Layout:
     found = find_splits(resolve(paths, filesystem), format, context, config)
     chosen = found.only(choose_split(found.files, found.splits, split, found.incomplete))
-    check_shard_sets(chosen.files)
+    check_file_sets(chosen.files)
     check_contents(chosen.files, context)
     beside, training = found.beside(chosen), found.training_beside(chosen)
     layout = open_found(chosen, format != "records", schema or pa.schema([]), context, columns, beside, training)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from xloader.columns.nesting import null_mask
+from xloader.columns.nested import null_mask
 from xloader.errors import DataError, SchemaError, printable
 from xloader.formats.parquet import read_footer
 from xloader.formats.unify import convert, is_bytes

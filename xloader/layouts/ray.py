@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from xloader.columns.nesting import assemble, take_apart, with_child_types
+from xloader.columns.nested import assemble, take_apart, with_child_types
 from xloader.errors import SchemaError, printable
 from xloader.formats.base import FormatReader
 from xloader.formats.unify import is_list, storage, storage_type

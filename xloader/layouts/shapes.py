@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.columns.nesting import list_parts
+from xloader.columns.nested import list_parts
 from xloader.formats.unify import keeping_nulls
 from xloader.limits import limits
 from xloader.utils.ranges import bounds_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xloader.columns.nesting import assemble, list_parts, take_apart, with_child_types
+from xloader.columns.nested import assemble, list_parts, take_apart, with_child_types
 from xloader.errors import DataError
 from xloader.formats.base import FormatReader, LostRows
 from xloader.formats.unify import is_list, keeping_nulls

@@ -14,7 +14,7 @@ from xloader.layouts.partitions import table_folder
 from xloader.storage import File, Store
 from xloader.storage.base import Entry, suppress_refusals
 from xloader.storage.context import ReadContext
-from xloader.storage.names import natural_key
+from xloader.storage.filenames import natural_key
 
 _DELTA, _HUDI, _ICEBERG = "a Delta Lake", "a Hudi", "an Iceberg"
 _LOGS = {"_delta_log": _DELTA, ".hoodie": _HUDI}
@@ -68,7 +68,7 @@ def _table_at(store: Store, folder: str) -> tuple[str, str] | None:
 
 
 def _iceberg_versions(store: Store, table: str) -> list[Entry]:
-    entries = store.list(posixpath.join(table, "metadata"))
+    entries = store.children_if_allowed(posixpath.join(table, "metadata"))
     return [entry for entry in entries if entry.name.endswith((".metadata.json", ".metadata.json.gz"))]
 
 
@@ -78,13 +78,13 @@ def _deletes(store: Store, title: str, table: str, files: Sequence[File], contex
         return _iceberg_deletes(store, table, context)
     partitions = {posixpath.dirname(file.path) for file in files if file.store == store}
     folders = [table] if title == _DELTA else sorted(folder for folder in partitions if table_folder(folder) == table)
-    entries = (entry for folder in folders for entry in store.list(folder))
+    entries = (entry for folder in folders for entry in store.children_if_allowed(folder))
     return next((entry.path for entry in entries if _DELTA_OR_HUDI_DELETES.fullmatch(entry.name)), None)
 
 
 def _iceberg_deletes(store: Store, folder: str, context: ReadContext) -> str | None:
     latest = max(_iceberg_versions(store, folder), key=lambda entry: natural_key(entry.name))
-    stored = File(store, latest.path, latest.size, latest.stamp).read(context)
+    stored = File(store, latest.path, latest.size, latest.version).read(context)
     try:
         table = json.loads(gzip.decompress(stored) if stored.startswith(b"\x1f\x8b") else stored)
         summaries = {snapshot["snapshot-id"]: snapshot["summary"] for snapshot in table["snapshots"]}

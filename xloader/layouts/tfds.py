@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from xloader.columns.nesting import list_parts
+from xloader.columns.nested import list_parts
 from xloader.errors import DataError, Error, LoaderWarning, UsageError, printable
 from xloader.formats.unify import is_list
 from xloader.layouts.base import MALFORMED, Column, Declaration

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.codecs.columns import split_bytes
-from xloader.codecs.pictures import Picture, require_decoders
+from xloader.codecs.image.encoded import EncodedImage, require_decoders
+from xloader.columns.strings import split_bytes
 from xloader.errors import BadRowError
 from xloader.limits import limits
 from xloader.petastorm.unischema import UnischemaField
@@ -43,7 +43,7 @@ class SeparateImages:
 
     def _decode(self, encoded: NDArray[np.uint8], row: int) -> NDArray[Any]:
         require_decoders()
-        picture = Picture(encoded, row)
+        picture = EncodedImage(encoded, row)
         if self._size not in (None, picture.size):
             raise BadRowError(row, f"the image's (height, width) is {picture.size}, but {self._size} is declared.")
         image = picture.pixels(self._mode, self._dtype)

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from xloader.errors import LoaderWarning, SchemaError, UsageError
-from xloader.petastorm import _choosing
-from xloader.petastorm._reading import Reading
-from xloader.petastorm._store import Store
+from xloader.petastorm import _row_groups
+from xloader.petastorm._dataset import Store
+from xloader.petastorm._worker import Reading
 from xloader.petastorm.predicates import PredicateBase, _checked
 from xloader.petastorm.transform import TransformSpec
 from xloader.petastorm.unischema import Unischema, UnischemaField
@@ -129,11 +129,13 @@ class Reader:
         one_at_a_time = given.reader_pool_type == "process"
         self._reading = Reading(store, selected, batched, predicate, given.transform_spec, row_seed, one_at_a_time)
         self.schema = self._reading.schema
-        groups = _choosing.filtered(store, given.filters)
-        groups = _choosing.sharded(groups, self._reading.keeps, given.cur_shard, given.shard_count, shard_seed or seed)
+        groups = _row_groups.filtered(store, given.filters)
+        groups = _row_groups.sharded(
+            groups, self._reading.keeps, given.cur_shard, given.shard_count, shard_seed or seed
+        )
         if not groups:
             warnings.warn("No row group is left to read, so the reader is empty.", LoaderWarning, stacklevel=3)
-        self._pieces = _choosing.cut(groups, parts)
+        self._pieces = _row_groups.cut(groups, parts)
         # As many row groups are fetched at once as Petastorm would fetch.
         self._waiters = workers if any(file.remote for file in store.reader.files) and workers > 1 else 0
 
@@ -201,7 +203,7 @@ class Reader:
 
     def _start(self) -> None:
         self._workers = ThreadPool(self._threads, self._waiters)
-        visits = _choosing.visits(self._pieces, itertools.islice(self._epochs, self.num_epochs), self._group_seed)
+        visits = _row_groups.visits(self._pieces, itertools.islice(self._epochs, self.num_epochs), self._group_seed)
         made = self._reading.run(visits, self._workers, self._threads, self._waiters)
         self._items = itertools.chain.from_iterable(made)
 

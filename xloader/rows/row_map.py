@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.columns.plain import plain_schema, recast_batch
+from xloader.columns.plain_types import plain_schema, recast_batch
 from xloader.formats.base import Chunks, FormatReader, LostRows, max_seek_points
 from xloader.runtime.blocking import check_stopped
 from xloader.storage.context import ReadContext

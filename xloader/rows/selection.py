@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader.columns.plain import plain_schema
+from xloader.columns.plain_types import plain_schema
 from xloader.formats.base import Chunks, Footprint, FormatReader
 from xloader.rows import expressions
 from xloader.rows.filter import Filter, Matches, count_matches

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.columns.plain import plain_schema, recast_batch
+from xloader.columns.plain_types import plain_schema, recast_batch
 from xloader.errors import DataError
 from xloader.formats.base import FormatReader
 from xloader.storage.context import ReadContext

@@ -21,7 +21,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from xloader.columns import arrays
+from xloader.columns.buffers import empty
 from xloader.errors import Error, UsageError
 from xloader.runtime.blocking import check_stopped, waiting
 from xloader.utils.vectored_io import transfer
@@ -47,7 +47,7 @@ class _Channel:
 
     def receive(self) -> Any:
         outline, sizes = self.connection.recv()
-        buffers = [arrays.empty((size,), np.uint8) for size in sizes]
+        buffers = [empty((size,), np.uint8) for size in sizes]
         transfer(os.preadv, self.memory.fileno(), [buffer.data for buffer in buffers], 0)
         return pickle.loads(outline, buffers=buffers)
 

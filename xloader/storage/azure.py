@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from xloader.errors import UsageError, printable
-from xloader.storage.addresses import Address
+from xloader.storage.urls import Address
 
 SCHEMES = ("abfs", "abfss")
 

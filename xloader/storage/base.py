@@ -1,9 +1,8 @@
 """A file, and the store that holds it. Within a store, paths are absolute and parted by "/"."""
 
-import builtins
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,9 +10,8 @@ from typing import ClassVar
 import pyarrow as pa
 
 from xloader.errors import PathError, StorageError
+from xloader.storage.byte_ranges import ByteRanges
 from xloader.storage.context import ReadContext
-
-Ranges = Sequence[tuple[int, int]]
 
 
 class DeniedError(StorageError):
@@ -42,7 +40,7 @@ class Entry:
     path: str
     is_folder: bool = False
     size: int = 0
-    stamp: str = ""
+    version: str = ""
     fault: str | None = None  # Why it is neither, as in "a link to a file that does not exist".
     is_web_page: bool = False  # Some servers answer any path with their home page.
 
@@ -53,12 +51,12 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """One version of a file: `size` and `stamp` (a modification time or ETag) are those it had when it was found."""
+    """One version of a file: `size` and `version` (a modification time or ETag) are those it had when it was found."""
 
     store: "Store"
     path: str
     size: int
-    stamp: str
+    version: str
     root: str | None = None  # The folder that the user named, or the fixed start of their glob.
     named: bool = False  # The user named this very file, or its set as `name@N`.
     globbed: bool = False  # A glob picked this very file, and perhaps not its neighbours.
@@ -76,7 +74,7 @@ class File:
     def remote(self) -> bool:
         return self.store.remote
 
-    def open(self, context: ReadContext, ranges: Ranges | None = None) -> pa.NativeFile:
+    def open(self, context: ReadContext, ranges: ByteRanges | None = None) -> pa.NativeFile:
         """A seekable file. `ranges` are the (start, stop) bytes to be read, each forward, perhaps interleaved."""
         return self.store.open(self, context, ranges)
 
@@ -95,10 +93,10 @@ class File:
             "Leave the files alone during a run, or open the dataset again."
         )
 
-    def check_unchanged(self, size: int, stamp: str) -> None:
+    def check_unchanged(self, size: int, version: str) -> None:
         if size != self.size:
             raise self.changed(f"it had {self.size:,} bytes and now has {size:,}")
-        if stamp != self.stamp:
+        if version != self.version:
             raise self.changed("it has been written again")
 
 
@@ -117,7 +115,7 @@ class Store(ABC):
         """What is at `path`, if anything."""
 
     @abstractmethod
-    def children(self, folder: str) -> builtins.list[Entry]:
+    def children(self, folder: str) -> list[Entry]:
         """The files and folders directly in `folder`, hidden ones too, in no order. Empty if it is not a folder."""
 
     @abstractmethod
@@ -125,14 +123,14 @@ class Store(ABC):
         """The files at any depth under `folder`, in no order, without side files and whatever side folders hold."""
 
     @abstractmethod
-    def open(self, file: File, context: ReadContext, ranges: Ranges | None) -> pa.NativeFile: ...
+    def open(self, file: File, context: ReadContext, ranges: ByteRanges | None) -> pa.NativeFile: ...
 
     @abstractmethod
     def write(self, path: str, data: bytes) -> None:
         """Makes or replaces a file. A reader sees all of it or none."""
 
     def home(self, file: File) -> str:
-        """Tells a file from its copies: at one home, a new stamp means a new writing. Empty if nothing does."""
+        """Tells a file from its copies: at one home, a new version means a new writing. Empty if nothing does."""
         return ""
 
     def split_folder(self, folder: str) -> tuple[str, str] | None:
@@ -143,7 +141,7 @@ class Store(ABC):
     def stat_each(self, paths: Iterable[str]) -> Generator[Entry | None, None, None]:
         return (self.stat(path) for path in paths)
 
-    def peek(self, path: str) -> Entry | None:
+    def stat_if_allowed(self, path: str) -> Entry | None:
         """`stat` for a guess, which a user who may read only certain files is not allowed to make."""
         try:
             return self.stat(path)
@@ -152,12 +150,12 @@ class Store(ABC):
 
     def find(self, path: str) -> File | None:
         """The file at `path`, if there is one that this user may see."""
-        entry = self.peek(path)
+        entry = self.stat_if_allowed(path)
         if entry is None or entry.is_folder or entry.fault or entry.is_web_page:
             return None
-        return File(self, entry.path, entry.size, entry.stamp)
+        return File(self, entry.path, entry.size, entry.version)
 
-    def list(self, folder: str) -> builtins.list[Entry]:
+    def children_if_allowed(self, folder: str) -> list[Entry]:
         """The `children` of `folder`, or none if this user may not list it."""
         try:
             return self.children(folder)

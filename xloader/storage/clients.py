@@ -12,14 +12,15 @@ from typing import Any
 
 import pyarrow.fs as pafs
 
-from xloader.storage import azure, forks, listings
-from xloader.storage.addresses import Address
+from xloader.storage import azure, forks
 from xloader.storage.base import Entry, File
-from xloader.storage.blocks import Bytes, allocate
-from xloader.storage.faults import Fault, fault_of_client
-from xloader.storage.names import is_side_name
-from xloader.storage.remote import RemoteStore, Result
-from xloader.storage.stamps import is_next_second, stamp_of_fsspec, stamp_of_nothing, stamp_of_second
+from xloader.storage.byte_ranges import Bytes, allocate
+from xloader.storage.filenames import is_hidden_name
+from xloader.storage.remote import fsspec_listings
+from xloader.storage.remote.error_kinds import ErrorKind, classify_error
+from xloader.storage.remote.store import RemoteStore, Result
+from xloader.storage.remote.versions import is_next_second, unknown_version, version_of_fsspec, version_of_second
+from xloader.storage.urls import Address
 
 
 class ClientStore(RemoteStore):
@@ -52,7 +53,7 @@ class ClientStore(RemoteStore):
     def stat(self, path: str) -> Entry | None:
         entry = self._retry("look at", path, lambda: self._call(lambda: self._describe(path)))
         self._note_found([entry])
-        if entry and not entry.is_folder and not entry.size and self.list(path):
+        if entry and not entry.is_folder and not entry.size and self.children_if_allowed(path):
             return Entry(path, is_folder=True)  # The empty object only marks the folder.
         return entry
 
@@ -70,7 +71,7 @@ class ClientStore(RemoteStore):
             try:
                 return [entry for entry in self._listing(folder, recursive) if entry.path != folder]
             except (FileNotFoundError, NotADirectoryError) as error:
-                if fault_of_client(error, folder) is Fault.PASSING:
+                if classify_error(error, folder) is ErrorKind.TRANSIENT:
                     raise
                 return []
 
@@ -83,7 +84,7 @@ class ClientStore(RemoteStore):
             try:
                 data = self._get(file, start, stop)
             except Exception as error:
-                if fault_of_client(error, file.path) is not Fault.PASSING:
+                if classify_error(error, file.path) is not ErrorKind.TRANSIENT:
                     self._check_version(file, self._describe(file.path))  # A change may be the cause.
                 raise
             # These clients cannot ask for one version. But if it is still there after the read, it is what was read.
@@ -93,7 +94,7 @@ class ClientStore(RemoteStore):
         return self._call(read)
 
     def _check_version(self, file: File, now: Entry | None) -> None:
-        if now and now.size == file.size and is_next_second(file.stamp, now.stamp) and self._is_rounding(file):
+        if now and now.size == file.size and is_next_second(file.version, now.version) and self._is_rounding(file):
             return
         super()._check_version(file, now)
 
@@ -105,11 +106,11 @@ class ClientStore(RemoteStore):
         with self._rounding_locks.setdefault(os.getpid(), threading.Lock()):
             if not self._rounds_up:
                 listed = self._listing(posixpath.dirname(file.path), recursive=False)
-                self._rounds_up = Entry(file.path, size=file.size, stamp=file.stamp) in listed
+                self._rounds_up = Entry(file.path, size=file.size, version=file.version) in listed
             return self._rounds_up
 
-    def _judge(self, error: Exception, path: str) -> Fault:
-        return fault_of_client(error, path) or Fault.PASSING
+    def _classify(self, error: Exception, path: str) -> ErrorKind:
+        return classify_error(error, path) or ErrorKind.TRANSIENT
 
     def _inner(self, path: str) -> str:
         return (self.anchor + path[1:]).rstrip("/") or self.anchor
@@ -122,6 +123,8 @@ class ClientStore(RemoteStore):
 
 
 class ArrowStore(ClientStore):
+    kind = "ArrowStore"
+
     def _identify(self) -> bytes:
         container = b""
         if self.address.scheme in azure.SCHEMES and self.anchor and not azure.is_in_public_cloud(self.address):
@@ -162,13 +165,13 @@ class ArrowStore(ClientStore):
 
     def _describe(self, path: str) -> Entry | None:
         if wrapped := self._wrapped_fsspec():
-            listings.forget_file(wrapped, self._inner(path))
+            fsspec_listings.forget_file(wrapped, self._inner(path))
         info = self.client().get_file_info(self._inner(path))
         return None if info.type == pafs.FileType.NotFound else self._entry(path, info)
 
     def _listing(self, folder: str, recursive: bool) -> list[Entry]:
         if wrapped := self._wrapped_fsspec():
-            listings.forget_folder(wrapped, self._inner(folder), recursive)
+            fsspec_listings.forget_folder(wrapped, self._inner(folder), recursive)
         selector = pafs.FileSelector(self._inner(folder), allow_not_found=True, recursive=recursive)
         return [self._entry(self._outer(info.path), info) for info in self._lister(os.getpid()).get_file_info(selector)]
 
@@ -181,17 +184,17 @@ class ArrowStore(ClientStore):
             return Entry(path, is_folder=True)
         if info.size is None:
             return Entry(path, fault="not a file of a known size")
-        stamp = stamp_of_nothing() if info.mtime_ns is None else stamp_of_second(info.mtime_ns // 10**9)
-        return Entry(path, size=info.size, stamp=stamp)
+        version = unknown_version() if info.mtime_ns is None else version_of_second(info.mtime_ns // 10**9)
+        return Entry(path, size=info.size, version=version)
 
     def _get(self, file: File, start: int, stop: int) -> Bytes:
         if self.client().type_name in ("s3", "abfs"):
             # Such a handle costs a request to make and, unlike the others, holds no connection.
-            return _read_range(self._handle(os.getpid(), file.path, file.size, file.stamp), start, stop)
+            return _read_range(self._handle(os.getpid(), file.path, file.size, file.version), start, stop)
         with self.client().open_input_file(self._inner(file.path)) as opened:
             return _read_range(opened, start, stop)
 
-    def _open_handle(self, process: int, path: str, size: int, stamp: str) -> Any:
+    def _open_handle(self, process: int, path: str, size: int, version: str) -> Any:
         return self.client().open_input_file(self._inner(path))
 
     def _put(self, path: str, data: bytes) -> None:
@@ -206,21 +209,23 @@ class ArrowStore(ClientStore):
 
 
 class FsspecStore(ClientStore):
+    kind = "FsspecStore"
+
     def _connect(self) -> Any:
         raise NotImplementedError("An fsspec store is always given its filesystem.")
 
     def _describe(self, path: str) -> Entry | None:
         try:
-            return self._entry(path, listings.fresh_info(self.client(), self._inner(path)))
+            return self._entry(path, fsspec_listings.fresh_info(self.client(), self._inner(path)))
         except (FileNotFoundError, NotADirectoryError) as error:
-            if fault_of_client(error, path) is Fault.PASSING:
+            if classify_error(error, path) is ErrorKind.TRANSIENT:
                 raise
             return None
 
     def _listing(self, folder: str, recursive: bool) -> list[Entry]:
         client, inner = self.client(), self._inner(folder)
-        is_flat = recursive and listings.lists_flat(client)
-        listings.forget_folder(client, inner, is_flat)
+        is_flat = recursive and fsspec_listings.lists_flat(client)
+        fsspec_listings.forget_folder(client, inner, is_flat)
         if is_flat:
             infos = [info | {"name": name} for name, info in client.find(inner, detail=True).items()]
         else:
@@ -236,7 +241,7 @@ class FsspecStore(ClientStore):
             return Entry(path, is_folder=True)
         if info.get("size") is None:
             return Entry(path, fault="not a file of a known size")
-        return Entry(path, size=info["size"], stamp=stamp_of_fsspec(info))
+        return Entry(path, size=info["size"], version=version_of_fsspec(info))
 
     def _get(self, file: File, start: int, stop: int) -> Bytes:
         data = self.client().cat_file(self._inner(file.path), start=start, end=stop)
@@ -268,5 +273,5 @@ def _data_files(folder: str, entries: list[Entry]) -> list[Entry]:
         for entry in entries
         if not entry.is_folder
         and (entry.size or entry.path not in folders)  # Some writers mark a folder with an empty object of its name.
-        and not any(map(is_side_name, entry.path[len(folder) :].split("/")))
+        and not any(map(is_hidden_name, entry.path[len(folder) :].split("/")))
     ]

@@ -42,4 +42,4 @@ class ReadContext:
             if len(self._faults) == self.max_errors:
                 raise DataError(f"{error} That is one fault more than max_errors={self.max_errors} allows.") from error
             self._faults.add(place)
-            logger.warning("Fault %d of at most %d: %s", len(self._faults), self.max_errors, error)
+            logger.warning("ErrorKind %d of at most %d: %s", len(self._faults), self.max_errors, error)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import pyarrow.fs as pafs
 
 from xloader.errors import StorageError
-from xloader.storage import retry
+from xloader.storage.remote import retry
 
 Result = TypeVar("Result")
 

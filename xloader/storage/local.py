@@ -13,9 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from xloader.errors import StorageError, printable
-from xloader.storage.base import DeniedError, Entry, File, Ranges, Store
+from xloader.storage.base import DeniedError, Entry, File, Store
+from xloader.storage.byte_ranges import ByteRanges
 from xloader.storage.context import ReadContext
-from xloader.storage.names import is_side_name
+from xloader.storage.filenames import is_hidden_name
 
 
 def absolute(path: str) -> str:
@@ -46,7 +47,7 @@ class LocalStore(Store):
         if stat.S_ISDIR(status.st_mode):
             return Entry(path, is_folder=True)
         if stat.S_ISREG(status.st_mode):
-            return Entry(path, size=status.st_size, stamp=str(status.st_mtime_ns))
+            return Entry(path, size=status.st_size, version=str(status.st_mtime_ns))
         return Entry(path, fault="a pipe, socket or device")
 
     def home(self, file: File) -> str:
@@ -76,14 +77,14 @@ class LocalStore(Store):
             if any(outer.is_relative_to(real) for outer in above):
                 continue  # A link that leads back up would never end.
             for entry in self.children(folder):
-                if is_side_name(entry.name):
+                if is_hidden_name(entry.name):
                     continue
                 if entry.is_folder:
                     pending.append((entry.path, (*above, real)))
                 else:
                     yield entry
 
-    def open(self, file: File, context: ReadContext, ranges: Ranges | None) -> pa.NativeFile:
+    def open(self, file: File, context: ReadContext, ranges: ByteRanges | None) -> pa.NativeFile:
         return self._open(file, pa.OSFile)
 
     def open_raw(self, file: File) -> io.FileIO:

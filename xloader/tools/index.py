@@ -7,7 +7,7 @@ from xloader.formats.detect import detect
 from xloader.formats.tfrecord import write_index
 from xloader.formats.tfrecord.faults import USE_RECORDS
 from xloader.runtime.progress import ProgressCallback
-from xloader.storage import Paths, check_shard_sets, resolve
+from xloader.storage import Paths, check_file_sets, resolve
 from xloader.storage.context import ReadContext
 
 
@@ -24,7 +24,7 @@ def index(paths: Paths, *, format: str | None = None, progress: ProgressCallback
     """Indexes the files of every split."""
     context = ReadContext()
     kind, files = detect(resolve(paths), format, context)
-    check_shard_sets(files)
+    check_file_sets(files)
     if kind == "parquet":
         return Indexing(kind, len(files), [])
     try:

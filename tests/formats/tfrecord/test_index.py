@@ -23,7 +23,7 @@ from xloader.formats.tfrecord.outline import Outline
 from xloader.rows.row_map import block_stride
 from xloader.storage import resolve
 from xloader.storage.context import ReadContext
-from xloader.storage.locate import locate
+from xloader.storage.schemes import locate
 
 ROWS = [{"id": row, "text": bytes(row % 400)} for row in range(600)]
 SCHEMA = pa.schema({"id": pa.int64(), "text": pa.binary()})

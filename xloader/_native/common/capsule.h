@@ -7,7 +7,7 @@
 
 namespace xloader {
 
-// Wraps a record batch for `xloader.columns.arrays.import_batch`.
+// Wraps a record batch for `xloader.columns.buffers.import_batch`.
 inline nanobind::capsule to_capsule(Column&& batch) {
   auto array = std::make_unique<ArrowArray>();
   export_column(std::move(batch), array.get());

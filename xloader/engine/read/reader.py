@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from xloader._native.rows import Packer
-from xloader.columns.plain import plain_schema
+from xloader.columns.plain_types import plain_schema
 from xloader.engine.planning import memories_of
 from xloader.engine.read import in_memory
 from xloader.engine.read.lane import LaneReader

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from xloader.codecs import Array, BadRowError, Pad
 from xloader.columns import batches, nulls
-from xloader.columns.nesting import null_mask
-from xloader.columns.plain import plain_schema, plain_type, recast
+from xloader.columns.converters import converter_for, strings_converter
+from xloader.columns.nested import null_mask
+from xloader.columns.plain_types import plain_schema, plain_type, recast
 from xloader.columns.strings import TEXT_TYPES
-from xloader.columns.tensors import converter_for, strings_converter
 from xloader.columns.values import Batch, Spec
 from xloader.engine.recipe import Source
 from xloader.engine.stages.fill import fills_for

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from xloader._native import rows as native
 from xloader.columns import batches
-from xloader.columns.arrays import import_batch
+from xloader.columns.buffers import import_batch
 from xloader.columns.values import Batch
 from xloader.engine.read.windows import GatherIndices, WindowSlice, hold
 from xloader.engine.stages.fused import FusedGather

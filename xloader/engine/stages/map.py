@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from xloader.columns import batches
-from xloader.columns.sizes import size_of
+from xloader.columns.batches import size_of
 from xloader.columns.values import Batch
 from xloader.engine.recipe import VALID, Map
 from xloader.engine.stages.mask import map_with_mask

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from xloader.codecs import Pad
 from xloader.columns import batches
-from xloader.columns.plain import plain_type, recast
-from xloader.columns.tensors import converter_for
+from xloader.columns.converters import converter_for
+from xloader.columns.plain_types import plain_type, recast
 from xloader.columns.values import Batch, DenseSpec, RaggedSpec, map_leaves
 from xloader.engine.recipe import Source
 from xloader.errors import SchemaError

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.codecs import Pad
+from xloader.columns.converters import UnfitValueError
 from xloader.columns.strings import STRING_TYPES, TEXT_TYPES
-from xloader.columns.tensors import UnfitValueError
 from xloader.columns.values import Batch, DenseSpec, Spec, innermost, leaves
 from xloader.engine.read.space import ShuffleSpace
 from xloader.engine.recipe import VALID, Recipe, Source

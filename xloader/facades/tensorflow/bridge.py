@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from xloader.columns import arrays, batches
+from xloader.columns import batches, buffers
 from xloader.engine.checks import check_loop
 from xloader.engine.loader import Loader
 from xloader.engine.passes import StepStride
@@ -96,7 +96,7 @@ class Bridge(Loader[Flat]):
         self.check_job(self._distribution)
         if place and self._latest and self._latest[0] == place[0][0]:
             self._tracker.take_back(self._latest[1], int(place[0][1]))
-        token, steps = arrays.empty((1,), np.int64), self._current_schedule().steps_left(self._tracker.start)
+        token, steps = buffers.empty((1,), np.int64), self._current_schedule().steps_left(self._tracker.start)
         if steps != self._length and is_running(".trainer", "fit"):
             raise UsageError(
                 f"The resumed first pass has {steps} batches and later ones {self._length}, but Keras would end every "

@@ -78,7 +78,7 @@ class Fetcher:
             status = os.fstat(self.descriptor)
             self.file.check_unchanged(status.st_size, str(status.st_mtime_ns))
         elif self.file.store == LOCAL and (entry := LOCAL.stat(self.file.path)):
-            self.file.check_unchanged(entry.size, entry.stamp)
+            self.file.check_unchanged(entry.size, entry.version)
 
     def _read(self, start: int, stop: int) -> pa.Buffer:
         source = self._tap or self._opened

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from xloader.columns.nesting import assemble, take_apart, with_child_types
+from xloader.columns.nested import assemble, take_apart, with_child_types
 from xloader.formats.parquet.footers import Footer
 from xloader.formats.unify import convert, storage, storage_type
 

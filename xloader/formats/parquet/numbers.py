@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader._native import pages as native
-from xloader.columns.arrays import import_batch
+from xloader.columns.buffers import import_batch
 from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
 from xloader.formats.parquet.fetcher import Fetcher
 from xloader.formats.parquet.footers import ARROW_FAULTS, Footer

@@ -13,7 +13,7 @@ from xloader.formats.parquet.statistics import fits_float64, holds_only_nulls
 from xloader.formats.unify import common_type, field_paths, with_wide_indices
 from xloader.limits import limits
 from xloader.storage import File, map_files
-from xloader.storage.names import natural_key
+from xloader.storage.filenames import natural_key
 
 Version = tuple[SchemaVariant, pa.Field]
 FooterOf = Callable[[File], Footer]

@@ -147,7 +147,7 @@ class Catalog:
         outline = self.folder(file).cached.get(file.name)
         if not outline or (self._strict and not self._is_complete(outline, file)):
             return None
-        return outline if self._serves(outline, file) and outline.stamp == file.stamp != "" else None
+        return outline if self._serves(outline, file) and outline.stamp == file.version != "" else None
 
     def _is_complete(self, outline: Outline, file: File) -> bool:
         """Whether a walk would learn no more."""
@@ -164,7 +164,7 @@ class Catalog:
                 points = seek_points.load(found.read(context) if found.remote else Path(found.path), subject)
                 if points and found.remote:
                     with suppress(StorageError):
-                        stored = points.encode(subject._replace(stamp=file.stamp))
+                        stored = points.encode(subject._replace(stamp=file.version))
                         LOCAL.write(str(seek_points.cache_path(file)), stored)
                     return cached_points(file, outline) or points
                 if points:
@@ -174,11 +174,11 @@ class Catalog:
     def _beside(self, file: File, context: ReadContext) -> Outline | None:
         if not (outline := self.listed_beside(file, context)):
             return None
-        if outline.stamp == file.stamp != "":
+        if outline.stamp == file.version != "":
             return outline
         if outline.home == _home(file) != "" or outline.fingerprint != fingerprint(file, context):
             return None
-        return replace(outline, stamp=file.stamp, fingerprint="")
+        return replace(outline, stamp=file.version, fingerprint="")
 
     def keep(self, file: File, outline: Outline) -> Outline:
         """Notes it for the cache. The outline that it returns shares its traits with those before it."""

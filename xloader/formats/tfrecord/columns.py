@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from xloader._native import records
-from xloader.columns.arrays import import_batch
+from xloader.columns.buffers import import_batch
 from xloader.errors import SchemaError
 from xloader.formats.base import CHUNK_BYTES
 from xloader.limits import limits

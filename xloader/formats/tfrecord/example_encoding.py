@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader.columns.nesting import assemble, fixed_list_items, is_ragged, list_parts, null_mask
+from xloader.columns.nested import assemble, fixed_list_items, is_ragged, list_parts, null_mask
 from xloader.errors import SchemaError, printable
 from xloader.formats.unify import is_bytes, storage, storage_type
 from xloader.utils.ranges import bounds_of

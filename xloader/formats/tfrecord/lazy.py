@@ -78,7 +78,9 @@ class LazyOutlines:
         """Once it has reached the end, the file has an outline."""
         file, (rows, offset, stride, marks, damaged) = self._files[unit], self._frontiers[unit].walked
         if offset == file.size and not self._found[unit]:
-            self._keep(unit, Outline(file.size, file.stamp, "", "none", rows, file.size, stride, marks, None, damaged))
+            self._keep(
+                unit, Outline(file.size, file.version, "", "none", rows, file.size, stride, marks, None, damaged)
+            )
 
     def points(self, unit: int, outline: Outline, context: ReadContext) -> SeekPoints | None:
         if unit not in self._points:

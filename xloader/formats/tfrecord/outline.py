@@ -86,7 +86,7 @@ def walk_file(file: File, context: ReadContext, parse: bool, spacing: int, on_by
             )
         outline = Outline(
             size=file.size,
-            stamp=file.stamp,
+            stamp=file.version,
             fingerprint=fingerprint(file, context, head),
             compression=compression,
             rows=walk.rows,

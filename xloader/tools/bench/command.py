@@ -13,8 +13,7 @@ import pyarrow as pa
 import xloader
 from xloader.errors import MissingExtraError, UsageError
 from xloader.runtime.progress import ProgressCallback, progress_counter
-from xloader.storage import Paths
-from xloader.storage.paths import origin
+from xloader.storage import Paths, origin
 from xloader.tools.bench.page import render_page
 from xloader.tools.bench.planning import plan_job, reasons_to_leave_out, settings_for
 from xloader.tools.bench.race import race

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.codecs import Codec, Image
-from xloader.columns.plain import plain_type, recast
+from xloader.columns.plain_types import plain_type, recast
 from xloader.errors import BadRowError, Error, MissingExtraError, printable
 from xloader.formats.base import LostRows
 from xloader.layouts import Layout

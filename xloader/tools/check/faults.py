@@ -11,7 +11,7 @@ from xloader.layouts.converted import SIDE_NAME
 from xloader.layouts.partitions import table_folder
 from xloader.storage import File
 from xloader.storage.context import ReadContext
-from xloader.storage.names import natural_key
+from xloader.storage.filenames import natural_key
 
 KINDS = ("damaged", "unreadable", "mismatched", "missing")
 

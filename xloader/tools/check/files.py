@@ -10,11 +10,11 @@ from xloader.layouts.sides import find_side_file
 from xloader.storage import Entry, File, Paths, resolve
 from xloader.storage.base import Store
 from xloader.storage.context import ReadContext
-from xloader.storage.globs import expand_pattern, is_pattern, split_pattern
+from xloader.storage.filenames import natural_key
 from xloader.storage.local import LocalStore
-from xloader.storage.locate import locate
-from xloader.storage.names import natural_key
-from xloader.storage.shards import expand_set, missing_matches
+from xloader.storage.paths.file_sets import expand_set, missing_matches
+from xloader.storage.paths.globs import expand_pattern, is_pattern, split_pattern
+from xloader.storage.schemes import locate
 from xloader.tools.check.faults import Findings
 from xloader.tools.common.dataset import path_texts
 
@@ -59,7 +59,7 @@ def list_files(paths: Paths, findings: Findings) -> list[File]:
 def _expand(store: Store, path: str, findings: Findings) -> list[File]:
     """The files of a folder, set or glob. `resolve` is left to find a single file, or to say why there is none."""
     lister = store if store.remote else _Lister(findings)
-    entry = store.peek(path)
+    entry = store.stat_if_allowed(path)
 
     def files(entries: Iterable[Entry], root: str | None, globbed: bool = False) -> Iterator[File]:
         for one in entries:
@@ -68,7 +68,7 @@ def _expand(store: Store, path: str, findings: Findings) -> list[File]:
             elif one.is_folder or one.fault:
                 findings.add(store.url(one.path), f"{store.url(one.path)} is {one.fault or 'a folder'}.", "missing")
             else:
-                yield File(store, one.path, one.size, one.stamp, root, root is None, globbed)
+                yield File(store, one.path, one.size, one.version, root, root is None, globbed)
 
     if entry and entry.is_folder:
         found = list(files([entry], path))

@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 
-from xloader.codecs.columns import is_binary
+from xloader.columns.strings import is_binary
 from xloader.layouts import Layout
 from xloader.tools.common.values import image_format
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xloader.api import open
 from xloader.api.dataset import Dataset
-from xloader.columns.plain import plain_schema, recast_batch
+from xloader.columns.plain_types import plain_schema, recast_batch
 from xloader.errors import DataError, PathError, SchemaError, UsageError
 from xloader.formats.base import FormatReader, LostRows
 from xloader.formats.tfrecord.faults import USE_RECORDS

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from xloader.errors import UsageError
 from xloader.storage import File
-from xloader.storage.addresses import split_url
-from xloader.storage.globs import matches, split_pattern
-from xloader.storage.locate import locate
-from xloader.storage.names import is_side_name
+from xloader.storage.filenames import is_hidden_name
+from xloader.storage.paths.globs import matches, split_pattern
+from xloader.storage.schemes import locate
+from xloader.storage.urls import split_url
 
 
 def output_file(name: str | os.PathLike[str], suffix: str, what: str) -> Path:
@@ -36,9 +36,9 @@ def check_apart(paths: Sequence[str], files: Sequence[File], shard: Path) -> Non
     for store, path in (locate(text, None) for text in paths if local):
         if store.remote:
             continue
-        root, patterns = (path, []) if store.peek(path) else split_pattern(store, path)
+        root, patterns = (path, []) if store.stat_if_allowed(path) else split_pattern(store, path)
         if shard.is_relative_to(real := Path(root).resolve()):
             names = shard.relative_to(real).parts
-            ends = (end for end in range(len(names) + 1) if not any(map(is_side_name, names[end:])))
+            ends = (end for end in range(len(names) + 1) if not any(map(is_hidden_name, names[end:])))
             if any(matches(names[:end], patterns) for end in ends):
                 raise UsageError(f"{target} lies inside {path}, which would then hold each row twice. Name another.")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from rich.cells import cell_len, set_cell_size
 
-from xloader.columns.nesting import assemble, null_mask, take_apart, with_child_types
+from xloader.columns.nested import assemble, null_mask, take_apart, with_child_types
 from xloader.columns.strings import TEXT_TYPES
 from xloader.errors import printable
 from xloader.formats.unify import storage

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from xloader.columns.nesting import with_child_types
-from xloader.columns.plain import recast_batch
+from xloader.columns.nested import with_child_types
+from xloader.columns.plain_types import recast_batch
 from xloader.errors import UsageError, did_you_mean
 from xloader.formats.unify import parts_of, storage_type
 from xloader.layouts.base import Declaration

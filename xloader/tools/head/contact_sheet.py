@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from xloader.codecs.pictures import Picture, require_decoders
+from xloader.codecs.image.encoded import EncodedImage, require_decoders
 from xloader.errors import BadRowError, UsageError
 from xloader.layouts import Layout
 from xloader.tools.common.columns import box_columns, image_columns, label_column
@@ -78,7 +78,7 @@ def _thumbnail(value: Any) -> tuple["Image", str]:
     from PIL import Image
 
     data = value.get("bytes") if isinstance(value, dict) else value
-    pixels = Picture(np.frombuffer(data or b"", np.uint8), 0).pixels("RGB", np.dtype(np.uint8))
+    pixels = EncodedImage(np.frombuffer(data or b"", np.uint8), 0).pixels("RGB", np.dtype(np.uint8))
     height, width = pixels.shape[:2]
     scale = _SIDE / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))

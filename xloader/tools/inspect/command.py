@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xloader.columns.nesting import take_apart
-from xloader.columns.tensors import converter_for
+from xloader.columns.converters import converter_for
+from xloader.columns.nested import take_apart
 from xloader.columns.type_names import item_and_shape
 from xloader.errors import SchemaError
 from xloader.formats.unify import storage

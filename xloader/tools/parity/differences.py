@@ -5,8 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader.codecs.columns import is_any_list
-from xloader.columns.nesting import fixed_list_items, is_ragged, list_parts, null_mask
+from xloader.columns.nested import fixed_list_items, is_any_list, is_ragged, list_parts, null_mask
 from xloader.formats.unify import common_type, storage
 
 Mask = NDArray[np.bool_]

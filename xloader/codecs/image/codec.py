@@ -1,0 +1,146 @@
+"""The codec for encoded images."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from xloader.codecs import arguments
+from xloader.codecs.base import Codec
+from xloader.codecs.image import encoded, geometry
+from xloader.codecs.image.batch_decoder import CHANNELS, BatchDecoder
+from xloader.codecs.lists import decode_in_lists, innermost_type, spec_in_lists
+from xloader.columns.nested import first_null
+from xloader.columns.strings import is_binary
+from xloader.columns.values import DenseSpec, Ragged, Spec, Value
+from xloader.errors import BadRowError, SchemaError, UsageError
+
+_LONGEST_SIDE = 1 << 16
+
+
+@dataclass(frozen=True, repr=False)
+class Image(Codec):
+    """Decodes images to `[rows, height, width, channels]`. A list of images gives a `Ragged`.
+
+    size: `(height, width)` of the result. `None` keeps the stored size, which must then be the same in a batch.
+    crop: `None` stretches; "center" keeps `fraction` of the largest centred box; "random" is ImageNet's random
+        resized crop; "pad" fits the whole image between black bars.
+    flip: mirrors half of the rows, left to right.
+    mode: "RGB", "L" (grey), "RGBA", "LA", or "P" for the class numbers of a palette or grey mask.
+    geometry: names a new column that says what was done to each image, for `move_boxes`.
+    resample: "nearest" never blends values, as masks need.
+    exif: turns each image upright first, as its EXIF orientation says.
+    dtype: "uint16" keeps all the bits of a 16-bit image.
+    stored_size: the `(height, width)` that every stored image must have.
+    """
+
+    size: tuple[int, int] | None = None
+    crop: Literal["center", "random", "pad"] | None = None
+    flip: bool = False
+    mode: Literal["RGB", "L", "RGBA", "LA", "P"] = "RGB"
+    geometry: str | None = None
+    _: KW_ONLY
+    fraction: float = 1.0
+    resample: Literal["bilinear", "nearest"] = "bilinear"
+    channels_first: bool = False
+    exif: bool = False
+    dtype: DTypeLike = "uint8"
+    stored_size: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        self._settle_size("size")
+        self._settle_size("stored_size")
+        arguments.check_choice(self, "crop", (None, "center", "random", "pad"))
+        arguments.check_choice(self, "mode", CHANNELS)
+        arguments.check_choice(self, "resample", ("bilinear", "nearest"))
+        for name in ("flip", "channels_first", "exif"):
+            arguments.check_choice(self, name, (True, False))
+        arguments.check_column_name(self, "geometry")
+        if self.dtype not in ("uint8", "uint16", np.uint8, np.uint16):
+            raise arguments.refusal(self, "dtype", "'uint8' or 'uint16'")
+        arguments.settle(self, "dtype", np.dtype(self.dtype).name)
+        if not isinstance(self.fraction, int | float) or not 0 < self.fraction <= 1:
+            raise arguments.refusal(self, "fraction", "above 0 and at most 1")
+        if self.fraction != 1 and self.crop != "center":
+            raise UsageError("Image's fraction is the share that a centre crop keeps. Pass crop='center' with it.")
+        if self.crop and not self.size:
+            raise UsageError(f"Image's crop={self.crop!r} needs size=(height, width).")
+        if self.mode == "P" and self.size and self.resample != "nearest":
+            raise UsageError("Image's mode='P' gives class numbers, which cannot be blended. Pass resample='nearest'.")
+
+    def _settle_size(self, name: str) -> None:
+        size = getattr(self, name)
+        if size is None:
+            return
+        is_pair = isinstance(size, tuple | list) and len(size) == 2
+        if not is_pair or not all(arguments.is_count(side, 1) and side <= _LONGEST_SIDE for side in size):
+            raise arguments.refusal(self, name, f"(height, width), each from 1 to {_LONGEST_SIDE:,}")
+        arguments.settle(self, name, tuple(map(int, size)))
+
+    __repr__ = arguments.call_text
+
+    def outputs(self, field: pa.Field) -> dict[str, Spec]:
+        encoded.require_decoders()
+        arguments.check_added_column(self, "geometry", field)
+        if not _is_encoded(innermost_type(field.type)):
+            raise SchemaError(
+                f"Image reads binary values, structs with a binary field 'bytes', or lists of either, "
+                f"but column {field.name!r} is {field.type}."
+            )
+        height, width = self.size or self.stored_size or (None, None)
+        channels = CHANNELS[self.mode]
+        shape = (channels, height, width) if self.channels_first else (height, width, channels)
+        specs: dict[str, Spec] = {field.name: spec_in_lists(field.type, DenseSpec(np.dtype(self.dtype), shape))}
+        if self.geometry:
+            specs[self.geometry] = {name: spec_in_lists(field.type, spec) for name, spec in geometry.PARTS.items()}
+        return specs
+
+    def decode(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> dict[str, Value]:
+        images, *parts = decode_in_lists(column, keys, self._decode_images)
+        decoded: dict[str, Value] = {field.name: images}
+        if self.geometry:
+            decoded[self.geometry] = dict(zip(geometry.PARTS, parts, strict=True))
+        return decoded
+
+    def move_boxes(
+        self,
+        boxes: NDArray[Any] | Ragged,
+        done: Mapping[str, Any],
+        /,
+        *,
+        order: Literal["xyxy", "yxyx", "xywh"] = "xyxy",
+        relative: bool = False,
+    ) -> NDArray[Any] | Ragged:
+        """Moves boxes on the stored images onto the decoded ones, given the batch's `geometry` column.
+
+        `boxes` is `[rows, 4]`, `[rows, n, 4]` or a `Ragged` of `[n, 4]`, in pixels, or from 0 to 1 if `relative`.
+        Each is cut to what is visible, so one outside the crop comes back with no area.
+        """
+        return geometry.move_boxes(boxes, done, self.size, order, relative)
+
+    def _decode_images(self, column: pa.Array, keys: NDArray[np.uint64]) -> list[Any]:
+        images, table = BatchDecoder(self, _encoded(column)).paint(keys)
+        return [images, *(geometry.parts_of(table) if self.geometry else ())]
+
+
+def _is_encoded(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
+        kind = kind.field("bytes").type
+    return is_binary(kind)
+
+
+def _encoded(column: pa.Array) -> pa.Array:
+    if not pa.types.is_struct(column.type):
+        return column
+    parts = dict(zip(column.type.names, column.flatten(), strict=True))
+    if parts["bytes"].null_count and "path" in parts:
+        row = first_null(parts["bytes"])
+        if path := parts["path"][row].as_py():
+            raise BadRowError(
+                row,
+                f"the image is stored only as the path {path!r}. Write the dataset with its images' bytes embedded.",
+            )
+    return parts["bytes"]

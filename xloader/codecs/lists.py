@@ -1,0 +1,42 @@
+"""Takes apart the Arrow columns that codecs are given."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from xloader.columns.nested import is_any_list, list_parts
+from xloader.columns.values import DenseSpec, Ragged, RaggedSpec
+from xloader.errors import BadRowError
+from xloader.formats.unify import storage, storage_type
+
+
+def innermost_type(kind: pa.DataType) -> pa.DataType:
+    """What is left of a type inside all its lists and extensions."""
+    kind = storage_type(kind)
+    return innermost_type(kind.field(0).type) if is_any_list(kind) else kind
+
+
+def spec_in_lists(kind: pa.DataType, item: DenseSpec | RaggedSpec) -> DenseSpec | RaggedSpec:
+    kind = storage_type(kind)
+    return RaggedSpec(spec_in_lists(kind.value_type, item)) if is_any_list(kind) else item
+
+
+def decode_in_lists(
+    column: pa.Array, keys: NDArray[np.uint64], decode: Callable[[pa.Array, NDArray[np.uint64]], list[Any]]
+) -> list[Any]:
+    """Calls `decode` on the innermost items, each with its row's key, and puts each result back into the lists."""
+    column = storage(column)
+    if not is_any_list(column.type):
+        return decode(column, keys)
+    if pa.types.is_fixed_size_list(column.type):
+        column = column.cast(pa.large_list(column.type.value_field))
+    items, offsets = list_parts(column)
+    try:
+        results = decode_in_lists(items, np.repeat(keys, np.diff(offsets)), decode)
+    except BadRowError as error:
+        row = int(offsets.searchsorted(error.row, "right")) - 1
+        raise BadRowError(row, f"in item {error.row - offsets[row]} of its list, {error.problem}") from None
+    return [Ragged(result, offsets.copy()) for result in results]

@@ -1,0 +1,25 @@
+"""What a file's name says about it."""
+
+import re
+from functools import lru_cache
+
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+def is_hidden_name(name: str) -> bool:
+    """Whether writers use this name for something other than data: a marker, a checksum or an unfinished copy."""
+    return (
+        name.startswith(".")
+        or (name.startswith("_") and "=" not in name)
+        or name.endswith((".crc", "._COPYING_", "$folder$"))
+    )
+
+
+def natural_key(path: str) -> list[tuple[list[str | int], str]]:
+    """Sorts folder by folder, with "part-2" before "part-10"."""
+    return list(map(_name_key, path.split("/")))
+
+
+@lru_cache(maxsize=64)  # Most of a path's names are those of the path before.
+def _name_key(name: str) -> tuple[list[str | int], str]:
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(_DIGITS.split(name))], name

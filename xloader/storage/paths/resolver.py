@@ -1,0 +1,153 @@
+"""Turns what the user passes as `paths` into files."""
+
+import os
+import posixpath
+import warnings
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import closing
+from dataclasses import replace
+from itertools import tee
+
+from xloader.errors import LoaderWarning, MissingShardError, PathError, UsageError, did_you_mean
+from xloader.storage.base import Entry, File, Store
+from xloader.storage.filenames import natural_key
+from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
+from xloader.storage.paths.file_sets import expand_set, missing_matches
+from xloader.storage.paths.globs import expand_pattern, is_pattern, split_pattern
+from xloader.storage.schemes import locate
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+# The search for the nearest name is slow, so in a huge folder it looks only this far to either side.
+_NEIGHBOURS = 1000
+
+
+def resolve(paths: Paths, filesystem: object = None) -> list[File]:
+    """The files that `paths` names: a list's entries as given, and each folder or glob in natural order."""
+    stores: dict[Store, Store] = {}  # Equal stores become one, and so share their connections.
+    located = (locate(text, filesystem) for text in _texts(paths))
+    places = [(stores.setdefault(store, store), path) for store, path in located]
+    if len(places) > 1 and any(store.remote for store in stores):
+        found = list(map_in_threads(lambda place: _resolve_one(*place), places, REMOTE_THREADS))
+    else:
+        found = [_resolve_one(*place) for place in places]
+    _check_repeats(places, found)
+    return [file for some in found for file in some]
+
+
+def _texts(paths: Paths) -> list[str]:
+    if isinstance(paths, Set | Mapping):
+        raise UsageError(f"paths is a {type(paths).__name__}, but the files need an order. Pass a list.")
+    entries = (
+        [paths] if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
+    )
+    if not entries:
+        raise PathError("paths is empty. Pass at least one file, folder, glob or URL.")
+    for entry in entries:
+        if not isinstance(entry, str | bytes | os.PathLike):
+            raise UsageError(f"paths takes text or a Path, or a list of them, not {type(entry).__name__}.")
+    texts = [os.fsdecode(entry) for entry in entries]
+    if any(not text or "\0" in text for text in texts):
+        raise PathError("A path is empty, or holds a NUL. For the current folder, pass '.'.")
+    return texts
+
+
+def _resolve_one(store: Store, path: str) -> list[File]:
+    """A name that exists means itself, even if it looks like a glob or a set."""
+    shards = expand_set(path)
+    if entry := store.stat_if_allowed(path) if shards or is_pattern(path) else store.stat(path):
+        if not entry.is_folder:
+            return [_file(store, entry, named=True)]
+        files = _in_order(_file(store, inner, root=path) for inner in store.walk(path))
+        if not files:
+            raise PathError(
+                f"The folder {store.url(path)} holds no data files. "
+                "Names that start with '.' or '_' are read only when they are named."
+            )
+        return files
+    if shards:
+        return list(_resolve_set(store, path, shards))
+    if is_pattern(path):
+        return _resolve_glob(store, path)
+    raise PathError(f"{store.url(path)} does not exist.{_nearest(store, path)}")
+
+
+def _resolve_set(store: Store, path: str, shards: Iterator[str]) -> Iterator[File]:
+    shards, asked = tee(shards)
+    with closing(store.stat_each(asked)) as entries:
+        for shard, entry in zip(shards, entries, strict=True):
+            if entry is None or entry.is_folder:
+                hint = _nearest(store, shard)
+                raise MissingShardError(f"{store.url(shard)} is missing, and {store.url(path)} needs it.{hint}")
+            yield _file(store, entry, named=True)
+
+
+def _resolve_glob(store: Store, path: str) -> list[File]:
+    root, patterns = split_pattern(store, path)
+
+    found: list[File] = []
+    for entry in expand_pattern(store, root, patterns):
+        if entry.is_folder:
+            found += (_file(store, inner, root=root) for inner in store.walk(entry.path))
+        else:
+            found.append(replace(_file(store, entry, root=root), globbed=True))
+    if not found:
+        raise PathError(f"No file matches {store.url(path)}.{_nearest(store, posixpath.join(root, *patterns[:1]))}")
+    files = _in_order(found)
+    for gap, lost in missing_matches((file for file in files if file.globbed), root, patterns):
+        raise MissingShardError(
+            f"{store.url(lost)} is missing from the set of {gap.total:,} that {store.url(path)} matches. "
+            "Restore it, or narrow the glob or pass a list of the files to read only those."
+        )
+    return files
+
+
+def _file(store: Store, entry: Entry, *, root: str | None = None, named: bool = False) -> File:
+    if entry.fault:
+        raise PathError(f"{store.url(entry.path)} is {entry.fault}. Put a file in its place, or remove it.")
+    return File(store, entry.path, entry.size, entry.version, root, named)
+
+
+def _in_order(files: Iterable[File]) -> list[File]:
+    return sorted(files, key=lambda file: natural_key(file.path))
+
+
+def _nearest(store: Store, path: str) -> str:
+    """A sentence on the existing name nearest to the first part of `path` that is missing."""
+    folder, name = posixpath.split(path)
+    try:
+        while not (entries := store.children_if_allowed(folder)):
+            if store.stat(folder) or posixpath.dirname(folder) in ("", folder):
+                return ""
+            folder, name = posixpath.split(folder)
+    except OSError:  # A hint is not worth hiding the error for.
+        return ""
+    names = sorted(entry.name for entry in entries)
+    place = bisect(names, name)
+    hint = did_you_mean(name, names[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS])
+    example = next((name for name in names if not name.startswith((".", "_"))), names[0])
+    return f"{hint[:-1]} in {store.url(folder)}?" if hint else f" {store.url(folder)} holds names like {example!r}."
+
+
+def _check_repeats(places: Sequence[tuple[Store, str]], found: Sequence[Sequence[File]]) -> None:
+    """An entry that is written twice is meant twice. Two entries that overlap are not."""
+    entries: dict[tuple[Store, str], tuple[Store, str]] = {}
+    for place, files in dict(zip(places, found, strict=True)).items() if len(places) > 1 else ():
+        for file in files:
+            if (other := entries.setdefault((file.store, file.path), place)) != place:
+                raise UsageError(
+                    f"{file.store.url(other[1])} and {file.store.url(place[1])} both hold {file.url}, so its rows "
+                    "would come twice. Leave one out. To draw some rows more often, use xl.mix."
+                )
+    for (store, path), count in Counter(places).most_common(1):
+        if count > 1:
+            message = f"paths names {store.url(path)} more than once, so its rows come more than once in each epoch."
+            warnings.warn(message, LoaderWarning, stacklevel=2)
+
+
+def origin(files: Sequence[File]) -> str:
+    """The folder that was named, or the first file. Holds no credentials."""
+    first = files[0]
+    return first.store.url(first.root) if first.root else first.url + (", ..." if len(files) > 1 else "")

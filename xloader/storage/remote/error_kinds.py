@@ -1,0 +1,121 @@
+"""Tells what kind of fault a client's exception stands for, and how long the server asked to be left alone."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from email.utils import mktime_tz, parsedate_tz
+from enum import Enum, auto
+from typing import Any
+
+
+class ErrorKind(Enum):
+    TRANSIENT = auto()
+    DENIED = auto()
+    NOT_FOUND = auto()
+    PERMANENT = auto()
+
+
+# pyarrow raises nearly everything as a plain OSError. Each SDK's code has a fixed place in the message, as in
+# "AWS Error UNKNOWN (HTTP status 503) during HeadObject operation: No response body."
+_SDK_ERROR = re.compile(
+    r"AWS Error (?P<aws>[A-Z_]+)(?: \(HTTP status (?P<aws_status>[0-9]{3})\))? during \w+ operation: "
+    r"(?:Unable to parse ExceptionName: (?P<s3>\w+))?"
+    r"|google::cloud::Status\((?P<google>[A-Z_]+): "
+    r"|Azure Error: \[(?P<azure>\w*)\] (?P<azure_status>[0-9]{3}\b)?"
+    r"|^(?P<plain>Forbidden(?=: )|Unable to load (?=lib))"
+)
+_CODES = {
+    ErrorKind.DENIED: "ACCESS_DENIED INVALID_ACCESS_KEY_ID SIGNATURE_DOES_NOT_MATCH ExpiredToken InvalidToken "
+    "Forbidden PERMISSION_DENIED UNAUTHENTICATED AuthenticationFailed AuthorizationPermissionMismatch",
+    ErrorKind.NOT_FOUND: "NO_SUCH_BUCKET NO_SUCH_KEY RESOURCE_NOT_FOUND NOT_FOUND BlobNotFound ContainerNotFound",
+    ErrorKind.PERMANENT: "PermanentRedirect INVALID_OBJECT_STATE",
+    # Not INTERNAL_FAILURE: any error whose text overflows a short read's buffer comes out as that.
+    ErrorKind.TRANSIENT: "NETWORK_CONNECTION SLOW_DOWN THROTTLING SERVICE_UNAVAILABLE REQUEST_TIMEOUT "
+    "UNAVAILABLE RESOURCE_EXHAUSTED",
+}
+_FAULT_OF_CODE = {code: fault for fault, codes in _CODES.items() for code in codes.split()}
+_FAULT_OF_CODE["Unable to load "] = ErrorKind.PERMANENT
+_MISTAKES = (ValueError, TypeError, AttributeError, NotImplementedError, ImportError, IsADirectoryError)
+_MAX_CAUSES = 8
+
+
+def classify_status(status: int) -> ErrorKind:
+    if status in (401, 403, 407):
+        return ErrorKind.DENIED
+    if status in (404, 410):
+        return ErrorKind.NOT_FOUND
+    return (
+        ErrorKind.TRANSIENT if status in (408, 425, 429) or (status >= 500 and status != 501) else ErrorKind.PERMANENT
+    )
+
+
+def classify_error(error: Exception, path: str) -> ErrorKind | None:
+    """What an error of pyarrow's or fsspec's about `path` says of itself. None if it says nothing."""
+    status, _ = _http_answer(error)
+    if status and classify_status(status) is ErrorKind.TRANSIENT:  # Some filesystems call any failure a missing file.
+        return ErrorKind.TRANSIENT
+    if isinstance(error, PermissionError):
+        return ErrorKind.DENIED
+    if isinstance(error, FileNotFoundError):
+        return ErrorKind.NOT_FOUND
+    if isinstance(error, ConnectionError | TimeoutError):
+        return ErrorKind.TRANSIENT
+    if status:
+        return classify_status(status)
+    return _fault_in_message(str(error), path) or (ErrorKind.PERMANENT if isinstance(error, _MISTAKES) else None)
+
+
+def retry_after(error: Exception) -> float | None:
+    """The seconds that the server's `Retry-After` header asks for, if the client shows one."""
+    headers = {name.lower(): str(value).strip() for name, value in _http_answer(error)[1].items()}
+    asked = headers.get("retry-after", "")
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        return float(asked)
+    if (until := parse_http_date(asked)) is None:
+        return None
+    # By the server's own clock, which may differ from this machine's.
+    return max(0.0, until - (parse_http_date(headers.get("date", "")) or time.time()))
+
+
+def parse_http_date(text: str) -> int | None:
+    try:
+        return mktime_tz(parts) if (parts := parsedate_tz(text)) else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _fault_in_message(message: str, path: str) -> ErrorKind | None:
+    for name in path.split("/"):  # The message quotes the path, which may hold any words at all.
+        if _SDK_ERROR.search(name):
+            message = message.replace(name, "")
+    if not (match := _SDK_ERROR.search(message)):
+        return None
+    for code in match.group("aws", "s3", "google", "azure", "plain"):
+        if code in _FAULT_OF_CODE:
+            return _FAULT_OF_CODE[code]
+    status = match["aws_status"] or match["azure_status"]
+    return classify_status(int(status)) if status and int(status) >= 300 else None
+
+
+def _http_answer(error: Exception) -> tuple[int | None, Mapping[str, Any]]:
+    """The status and headers behind an error, as aiohttp, requests, httpx, botocore and Azure's SDK keep them."""
+    for cause in _causes(error):
+        response = getattr(cause, "response", None)
+        if isinstance(response, Mapping):
+            about = response.get("ResponseMetadata", {})
+            status, headers = about.get("HTTPStatusCode"), about.get("HTTPHeaders")
+        else:
+            holder = cause if response is None else response
+            statuses = (getattr(holder, name, None) for name in ("status_code", "status", "code"))
+            status, headers = next(filter(None, statuses), None), getattr(holder, "headers", None)
+        if isinstance(status, int) and 300 <= status < 600:
+            return status, headers or {}
+    return None, {}
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    for _ in range(_MAX_CAUSES):
+        yield error
+        if error.__cause__ is None:
+            return
+        error = error.__cause__
