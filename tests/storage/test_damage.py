@@ -13,13 +13,14 @@ from support.footers import first_chunk
 from support.sources import chunks_of, layout_of, write
 
 import xloader as xl
-from xloader.formats.parquet import excerpt, groups, read_footer
-from xloader.formats.parquet.footers import ARROW_FAULTS
-from xloader.formats.parquet.pages import pages
-from xloader.formats.parquet.ranges import one_range
+from xloader.formats.parquet import read_footer, row_group
+from xloader.formats.parquet.decoders import virtual_file
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS
+from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.storage import byte_ranges, resolve
 from xloader.storage.context import ReadContext
 from xloader.storage.remote import downloads, spill
+from xloader.utils.ranges import one_range
 
 ROWS = 1200
 WAYS = pytest.mark.parametrize("held_bytes", [0, 1 << 30], ids=["bit by bit", "at once"])
@@ -47,15 +48,15 @@ def read_into(batches, path, held_bytes):
     context = ReadContext()
     (file,) = resolve(path)
     footer = read_footer(file, context)
-    rows, budget = one_range(0, footer.rows(0)), groups.Budget(8, True)
-    with patch.object(excerpt, "HELD_BYTES", held_bytes):
-        batches.extend(groups.read_group(footer, 0, rows, footer.schema.names, budget, context))
+    rows, budget = one_range(0, footer.rows(0)), row_group.RowSizeHint(8, True)
+    with patch.object(virtual_file, "MAX_BUFFERED_BYTES", held_bytes):
+        batches.extend(row_group.read_row_group(footer, 0, rows, footer.schema.names, budget, context))
 
 
 def header_places(path):
     data, chunk = path.read_bytes(), first_chunk(path)
-    place = chunk.span[0]
-    for page in pages(lambda count, start: data[start : start + count], chunk):
+    place = chunk.byte_range[0]
+    for page in chunk_pages(lambda count, start: data[start : start + count], chunk):
         yield from range(place, page.start)
         place = page.start + page.stored_size
 
@@ -92,7 +93,7 @@ def wrong_flips(folder, put, held_bytes, kind, encoding, version, compression):
         data[place] ^= 1 << bit
         try:
             read_into(batches, put(data), held_bytes)
-        except ARROW_FAULTS:
+        except ARROW_ERRORS:
             expected = table[: sum(map(len, batches))]
         if not pa.Table.from_batches(batches, table.schema).equals(expected):
             wrong.append((place, bit))
@@ -114,9 +115,9 @@ def wrong_flips(folder, put, held_bytes, kind, encoding, version, compression):
     indirect=["put"],
 )
 def test_no_flipped_bit_of_a_header_gives_a_wrong_value(tmp_path, put, monkeypatch, held_bytes, layout):
-    monkeypatch.setattr(excerpt, "MIN_STREAM_BUFFER", 1000)  # A page comes in many reads.
-    monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)  # Rows are handed over long before their page ends.
-    monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
+    monkeypatch.setattr(virtual_file, "MIN_STREAM_BUFFER", 1000)  # A page comes in many reads.
+    monkeypatch.setattr(row_group, "CHUNK_BYTES", 40_000)  # Rows are handed over long before their page ends.
+    monkeypatch.setattr(row_group, "BINARY_CHUNK_FACTOR", 1)
     assert not wrong_flips(tmp_path, put, held_bytes, *layout.split())
 
 
@@ -147,9 +148,9 @@ def large_group(web, tmp_path, monkeypatch):
     """Serves a row group far larger than what may be fetched ahead. Gives the share of it that a read fetches."""
     monkeypatch.setattr(byte_ranges, "MAX_REQUEST_BYTES", 50_000)
     monkeypatch.setattr(downloads, "_FILE_BYTES", 200_000)
-    monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
-    monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
-    monkeypatch.setattr(excerpt, "HELD_BYTES", 0)
+    monkeypatch.setattr(row_group, "CHUNK_BYTES", 40_000)
+    monkeypatch.setattr(row_group, "BINARY_CHUNK_FACTOR", 1)
+    monkeypatch.setattr(virtual_file, "MAX_BUFFERED_BYTES", 0)
     rng = np.random.default_rng(0)
     table = pa.table({"x": list(rng.random((100, 400))), "blob": [rng.bytes(5000) for _ in range(100)]})
 
@@ -161,8 +162,8 @@ def large_group(web, tmp_path, monkeypatch):
 
         def fetched_by_a_read():
             web.proxy.requests.clear()
-            budget = groups.Budget(8200, True)
-            batches = groups.read_group(footer, 0, one_range(0, 100), ["x", "blob"], budget, ReadContext())
+            budget = row_group.RowSizeHint(8200, True)
+            batches = row_group.read_row_group(footer, 0, one_range(0, 100), ["x", "blob"], budget, ReadContext())
             assert pa.Table.from_batches(batches).to_pydict() == table.to_pydict()
             return web.proxy.bytes_sent / len(data)
 

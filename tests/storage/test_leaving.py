@@ -10,8 +10,8 @@ from support.sources import write
 
 import xloader as xl
 from xloader.engine.read import reader, spec
-from xloader.formats.parquet import groups
 from xloader.formats.parquet import reader as parquet_reader
+from xloader.formats.parquet import row_group
 from xloader.storage import byte_ranges
 from xloader.storage.remote import downloads
 
@@ -21,8 +21,8 @@ def spools(monkeypatch):
     """The temporary files made, while small row groups are read as large ones are."""
     monkeypatch.setattr(byte_ranges, "MAX_REQUEST_BYTES", 50_000)
     monkeypatch.setattr(downloads, "_FILE_BYTES", 100_000)
-    monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
-    monkeypatch.setattr(groups, "BLOB_CHUNK_FACTOR", 1)
+    monkeypatch.setattr(row_group, "CHUNK_BYTES", 40_000)
+    monkeypatch.setattr(row_group, "BINARY_CHUNK_FACTOR", 1)
     monkeypatch.setattr(parquet_reader, "CHUNK_BYTES", 40_000)
     monkeypatch.setattr(spec, "_TASK_BYTES", 10_000)
     made, make = [], tempfile.TemporaryFile

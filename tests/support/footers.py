@@ -1,7 +1,7 @@
 import pyarrow.parquet as pq
 
 from xloader.formats.parquet import read_footer
-from xloader.formats.parquet.chunks import Chunk
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
 from xloader.storage import resolve
 from xloader.storage.context import ReadContext
 
@@ -23,9 +23,9 @@ def assert_outline_matches_arrow(path):
     for number, group in enumerate(groups):
         leaves = range(group.num_columns if group.num_rows else 0)
         for chunk, entry in zip(footer.chunks(number, leaves), map(group.column, leaves), strict=True):
-            own = {"encodings": set(entry.encodings), "span": byte_range(entry)}
+            own = {"encodings": set(entry.encodings), "byte_range": byte_range(entry)}
             own["is_in_another_file"] = bool(entry.file_path)
             own["compression"] = entry.compression.replace("UNKNOWN", "LZ4_HADOOP")
-            shown = Chunk._fields[: Chunk._fields.index("offset_index")]  # pyarrow shows no more.
+            shown = ColumnChunk._fields[: ColumnChunk._fields.index("offset_index")]  # pyarrow shows no more.
             assert chunk[: len(shown)] == tuple(own[name] if name in own else getattr(entry, name) for name in shown)
             assert any(chunk.offset_index) == entry.has_offset_index

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xloader.formats.parquet import read_footer
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.numbers import NumberReader, forms_of
-from xloader.formats.parquet.pagemap import map_pages
-from xloader.formats.parquet.ranges import one_range, row_count
+from xloader.formats.parquet.decoders.numeric import NumericColumnReader, numeric_columns
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.offset_index import offset_indexes
 from xloader.storage import resolve
 from xloader.storage.context import ReadContext
+from xloader.utils.ranges import one_range, row_count
 
 INTEGERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()]
 KINDS = [*INTEGERS, pa.float32(), pa.float64(), pa.date32(), pa.timestamp("ms"), pa.timestamp("ns", "UTC")]
@@ -71,11 +71,11 @@ def read_natively(path, step, ranges=None):
     footer = read_footer(file, ReadContext())
     leaves, rows = range(len(footer.paths)), footer.rows(0)
     chunks = dict(zip(leaves, footer.chunks(0, leaves), strict=True))
-    with closing(Fetcher(file, ReadContext())) as fetcher:
-        maps = {} if ranges is None else map_pages(fetcher, footer, 0, chunks)
+    with closing(PageFetcher(file, ReadContext())) as fetcher:
+        maps = {} if ranges is None else offset_indexes(fetcher, footer, 0, chunks)
         ranges = one_range(0, rows) if ranges is None else ranges
         reader, count = (
-            NumberReader(fetcher, forms_of(fetcher, footer, chunks), chunks, maps, rows, ranges),
+            NumericColumnReader(fetcher, numeric_columns(fetcher, footer, chunks), chunks, maps, rows, ranges),
             row_count(ranges),
         )
         table = pa.Table.from_batches([reader.read(min(step, count - first)) for first in range(0, count, step)])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xloader.errors import DataError, PathError, UsageError, did_you_mean
 from xloader.formats import tfrecord
 from xloader.formats.foreign import refuse_compressed, refuse_foreign
-from xloader.formats.parquet.footers import ENCRYPTED_MAGIC, MAGIC
+from xloader.formats.parquet.metadata.footer import ENCRYPTED_MAGIC, MAGIC
 from xloader.formats.tfrecord.compression import HEAD_BYTES
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext

@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 
 from xloader.errors import DataError
-from xloader.formats.parquet.footers import MAGIC
+from xloader.formats.parquet.metadata.footer import MAGIC
 
 _COMPRESSIONS = {
     b"\x28\xb5\x2f\xfd": "zstd",

@@ -44,6 +44,30 @@ def counting_up(firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray
     return np.repeat(firsts - bounds[:-1], counts) + np.arange(bounds[-1])
 
 
+def row_count(ranges: Ranges) -> int:
+    if len(ranges) == 1:  # Each read of a small row group asks several times.
+        return int(ranges.item(1) - ranges.item(0))
+    return int(lengths_of(ranges).sum())
+
+
+def clip(ranges: Ranges, start: int, stop: int) -> Ranges:
+    """The parts of `ranges`, which ascend, that lie between two rows."""
+    first, end = ranges[:, 1].searchsorted(start, "right"), ranges[:, 0].searchsorted(stop)
+    inside = ranges[first : end if start < stop else first].copy()
+    if len(inside):
+        inside[0, 0], inside[-1, 1] = max(start, inside[0, 0]), min(stop, inside[-1, 1])
+    return inside
+
+
+def skip_rows(ranges: Ranges, count: int) -> Ranges:
+    """All of `ranges` but their first `count` rows."""
+    ends = np.cumsum(lengths_of(ranges))
+    rest = ranges[(first := ends.searchsorted(count, "right")) :].copy()
+    if len(rest):
+        rest[0, 0] = rest[0, 1] - (ends[first] - count)
+    return rest
+
+
 def cut(ranges: Ranges, bounds: NDArray[np.int64]) -> Cut:
     """Cuts `ranges` at `bounds`, which rise strictly and enclose them all. Segment i starts at `bounds[i]`."""
     first = bounds.searchsorted(ranges[:, 0], "right") - 1

@@ -13,8 +13,8 @@ from support.sources import chunks_of, column_of, layout_of, table_of, write
 
 from xloader.errors import DataError, Error, SchemaError, StorageError
 from xloader.formats.base import LostRows
-from xloader.formats.parquet import groups
-from xloader.formats.parquet.pages import pages
+from xloader.formats.parquet import row_group
+from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.storage.context import ReadContext
 
 
@@ -148,7 +148,7 @@ def test_only_a_damaged_page_is_lost_however_the_reads_are_cut(tmp_path, column,
     layout = {"write_batch_size": 10, "data_page_size": 1, "use_dictionary": False, "compression": "none"}
     path = write(tmp_path / "a.parquet", table, write_page_checksum=True, write_page_index=True, **layout)
     data = path.read_bytes()
-    for page in list(pages(lambda count, at: data[at : at + count], first_chunk(path)))[3::4]:
+    for page in list(chunk_pages(lambda count, at: data[at : at + count], first_chunk(path)))[3::4]:
         flip(path, page.start + page.stored_size - 1)
     reader, context, rng = (
         source_of(remote_copy(path) if is_remote else path),
@@ -166,8 +166,8 @@ def test_only_a_damaged_page_is_lost_however_the_reads_are_cut(tmp_path, column,
 
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_damage_to_headers_or_the_offset_index_never_shifts_the_rows_of_a_range(tmp_path, monkeypatch, is_remote):
-    monkeypatch.setattr(groups, "SMALL_CHUNK", 0)
-    monkeypatch.setattr(groups, "SMALL_REMOTE_GROUP", 0)
+    monkeypatch.setattr(row_group, "SMALL_COLUMN_CHUNK", 0)
+    monkeypatch.setattr(row_group, "SMALL_REMOTE_GROUP", 0)
     table, data = checksummed(path := tmp_path / "a.parquet", write_page_index=True)
     rng, errors = random.Random(0), 0
     for place in rng.sample(range(4, len(data) - 8 - pq.read_metadata(path).serialized_size), 100):
@@ -205,7 +205,7 @@ def test_large_values_after_levels_of_the_old_kind_are_not_called_damaged(tmp_pa
 
 @pytest.mark.parametrize("make", [int, str, lambda value: b"%5000d" % value], ids=["numbers", "text", "blobs"])
 def test_a_file_written_again_during_a_read_gives_none_of_its_new_rows(tmp_path, monkeypatch, make):
-    monkeypatch.setattr(groups, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(row_group, "CHUNK_BYTES", 1000)
     layout = {"use_dictionary": False, "compression": "none", "data_page_size": 1, "write_batch_size": 10}
     path = write(tmp_path / "a.parquet", {"x": [make(1)] * 1000}, **layout)
     os.utime(path, (1, 1))

@@ -8,17 +8,16 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
-from xloader.formats.parquet.groups import Budget, read_group
-from xloader.formats.parquet.pagemap import map_pages
-from xloader.formats.parquet.ranges import clip, one_range
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.offset_index import offset_indexes
+from xloader.formats.parquet.row_group import RowSizeHint, read_row_group
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges
+from xloader.utils.ranges import Ranges, clip, one_range
 
 
 class DamageSurvey:
-    def __init__(self, footer: Footer, group: int, budget: Budget, context: ReadContext) -> None:
+    def __init__(self, footer: Footer, group: int, budget: RowSizeHint, context: ReadContext) -> None:
         self._footer, self._group, self._budget = footer, group, budget
         self._context = ReadContext(verify=context.verify, max_errors=context.max_errors, cache=context.cache)
 
@@ -38,8 +37,8 @@ class DamageSurvey:
             chunks = dict(zip(leaves, self._footer.chunks(self._group, leaves, self._context), strict=True))
         except pa.ArrowInvalid:
             return [0, rows]
-        with closing(Fetcher(self._footer.file, self._context)) as fetcher:
-            maps = map_pages(fetcher, self._footer, self._group, chunks)
+        with closing(PageFetcher(self._footer.file, self._context)) as fetcher:
+            maps = offset_indexes(fetcher, self._footer, self._group, chunks)
         if len(maps) < len(leaves):
             return [0, rows]
         # The last row before a page that begins inside it stands alone, since it needs both pages.
@@ -48,8 +47,8 @@ class DamageSurvey:
 
     def _decodes(self, name: str, ranges: Ranges) -> bool:
         try:
-            deque(read_group(self._footer, self._group, ranges, [name], self._budget, self._context), maxlen=0)
-        except ARROW_FAULTS as error:
+            deque(read_row_group(self._footer, self._group, ranges, [name], self._budget, self._context), maxlen=0)
+        except ARROW_ERRORS as error:
             if not is_damage(error):
                 raise
             return False

@@ -14,20 +14,19 @@ from numpy.typing import NDArray
 
 from xloader.errors import DataError, Error, SchemaError, StorageError, printable
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows, Units
-from xloader.formats.parquet.costs import ReadCosts, read_costs
 from xloader.formats.parquet.damage import DamageSurvey
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, cached_footer, is_damage, reason
-from xloader.formats.parquet.groups import Batches, Budget, read_group
-from xloader.formats.parquet.ranges import after, clip, one_range, row_count
-from xloader.formats.parquet.schemas import Variants, unify_schemas
-from xloader.formats.parquet.sizes import ColumnSize, measure
-from xloader.formats.parquet.statistics import column_bounds
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, cached_footer, is_damage, reason
+from xloader.formats.parquet.metadata.schemas import Variants, unify_schemas
+from xloader.formats.parquet.metadata.statistics import column_bounds
+from xloader.formats.parquet.read_costs import ReadCosts, read_costs
+from xloader.formats.parquet.row_group import Batches, RowSizeHint, read_row_group
+from xloader.formats.parquet.row_size import ColumnSize, measure
 from xloader.formats.parquet.unsupported import refuse_unsupported
 from xloader.formats.pruning import Bounds, bounded, prune
 from xloader.formats.unify import convert, parts_of
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges
+from xloader.utils.ranges import Ranges, clip, one_range, row_count, skip_rows
 
 _SAMPLED_GROUPS = 3
 # Each lost row gets a stand-in, on the footer's word alone. This is four times the most that pyarrow puts in a group.
@@ -108,7 +107,7 @@ class ParquetReader(FormatReader):
         self._samples = samples
         self._token = token
         self._refusals = refusals
-        self._plans: dict[tuple[str, ...], tuple[pa.Schema, Budget]] = {}
+        self._plans: dict[tuple[str, ...], tuple[pa.Schema, RowSizeHint]] = {}
         self._costs: dict[tuple[str, ...], ReadCosts] = {}
 
     def place(self, unit: int, row: int) -> str:
@@ -121,7 +120,8 @@ class ParquetReader(FormatReader):
         return self._read_costs(columns).seek_rows_each(ranges)
 
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
-        return self.read_ranges(unit, one_range(start, stop), columns, context)
+        ranges = one_range(start, stop)
+        return self.read_ranges(unit, ranges if start < stop else ranges[:0], columns, context)
 
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
         ranges = np.ascontiguousarray(ranges, np.int64)
@@ -178,11 +178,11 @@ class ParquetReader(FormatReader):
                     del batch  # A suspended read must not keep the chunk that it gave away.
                     yield ready.pop()
         except DataError as error:
-            return after(ranges, given), error
-        except ARROW_FAULTS as error:
+            return skip_rows(ranges, given), error
+        except ARROW_ERRORS as error:
             if not is_damage(error):
                 raise
-            return after(ranges, given), error.with_traceback(None)
+            return skip_rows(ranges, given), error.with_traceback(None)
         return ranges[:0], None
 
     def _read_around_damage(
@@ -222,11 +222,11 @@ class ParquetReader(FormatReader):
             place = max(place, stop)
 
     def _read_stored(
-        self, unit: int, ranges: Ranges, columns: Sequence[str], budget: Budget, context: ReadContext
+        self, unit: int, ranges: Ranges, columns: Sequence[str], budget: RowSizeHint, context: ReadContext
     ) -> Batches:
         footer, rows = self._footer(self._file(unit), context), row_count(ranges)
         if rows and (present := [name for name in columns if name in footer.leaves]):
-            yield from read_group(footer, int(self._groups[unit]), ranges, present, budget, context)
+            yield from read_row_group(footer, int(self._groups[unit]), ranges, present, budget, context)
             return
         step = max(1, CHUNK_BYTES // budget.row_bytes)
         for first in range(0, rows, step):
@@ -259,12 +259,12 @@ class ParquetReader(FormatReader):
             self._costs[key] = costs
         return costs
 
-    def _plan(self, columns: Sequence[str]) -> tuple[pa.Schema, Budget]:
+    def _plan(self, columns: Sequence[str]) -> tuple[pa.Schema, RowSizeHint]:
         if (plan := self._plans.get(key := tuple(columns))) is None:
             _refuse(self._refusals, columns)
             schema = pa.schema([self.schema.field(name) for name in columns], self.schema.metadata)
             encoded = any(pa.types.is_dictionary(part) for kind in schema.types for part in parts_of(kind))
-            plan = self._plans[key] = schema, Budget(self._row_bytes(columns), not encoded)
+            plan = self._plans[key] = schema, RowSizeHint(self._row_bytes(columns), not encoded)
         return plan
 
     def _row_bytes(self, columns: Sequence[str]) -> int:

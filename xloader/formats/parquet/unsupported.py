@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xloader.errors import DataError
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer
 
 
 def refuse_unsupported(url: str, footer: Footer, group: int, columns: Sequence[str]) -> None:
@@ -15,7 +15,7 @@ def refuse_unsupported(url: str, footer: Footer, group: int, columns: Sequence[s
 def _problem(footer: Footer, group: int, name: str) -> str | None:
     try:
         chunks = footer.chunks(group, footer.leaves[name])
-    except ARROW_FAULTS as error:
+    except ARROW_ERRORS as error:
         return "is encrypted, so it cannot be read. Write a decrypted copy" if "is encrypted" in str(error) else None
     if any(chunk.compression == "LZO" for chunk in chunks):
         return "is compressed with LZO, which pyarrow cannot read. Write it again with snappy or zstd"

@@ -5,15 +5,15 @@ import pyarrow as pa
 from zlib_ng import zlib_ng
 
 from xloader._native import pages as native
-from xloader.formats.parquet import thrift
-from xloader.formats.parquet.chunks import Chunk, Leaf
-from xloader.formats.parquet.pages import STREAM_CODECS, Page, ReadAt, check_checksum, check_size, decompress
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk, ColumnDescriptor
+from xloader.formats.parquet.pages import thrift
+from xloader.formats.parquet.pages.header import STREAM_CODECS, Page, ReadAt, check_checksum, check_size, decompress
 
 _FIRST_READ = 1 << 10
 
 
-def count_rows(read_at: ReadAt, page: Page, chunk: Chunk, column: Leaf) -> tuple[int, bool]:
-    """How many rows begin in a page, and whether it begins inside one. Raises `ValueError` or one of `ARROW_FAULTS`."""
+def count_rows(read_at: ReadAt, page: Page, chunk: ColumnChunk, column: ColumnDescriptor) -> tuple[int, bool]:
+    """How many rows begin in a page, and whether it begins inside one. Raises `ValueError` or one of `ARROW_ERRORS`."""
     if not column.max_repetition_level or not page.values:
         return page.values, False
     if not page.has_levels_in_runs(column):
@@ -65,7 +65,7 @@ class _PageStart:
         return bytes(decompress(pa.py_buffer(self._stored), self._page.size, self._compression).to_pybytes())
 
 
-def begun_with_row(page: Page, stored: pa.Buffer, chunk: Chunk, column: Leaf, verify: bool) -> bytes:
+def begun_with_row(page: Page, stored: pa.Buffer, chunk: ColumnChunk, column: ColumnDescriptor, verify: bool) -> bytes:
     """A page that begins inside a row, rewritten with a header so that what it has of that row is a row of its own.
 
     It becomes a version 2 page, which may be uncompressed whatever the chunk's codec.

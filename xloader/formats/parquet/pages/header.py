@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from xloader.formats.parquet.chunks import Chunk, Leaf
-from xloader.formats.parquet.thrift import Thrift
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk, ColumnDescriptor
+from xloader.formats.parquet.pages.thrift import Thrift
 from xloader.limits import limits
 
 ReadAt: TypeAlias = Callable[[int, int], bytes]  # Takes a count and a place.
@@ -37,7 +37,7 @@ class Page:
     level_encodings: tuple[int, int] = (RLE, RLE)  # Of repetition and definition levels.
     header_size: int = 0
 
-    def has_levels_in_runs(self, column: Leaf) -> bool:
+    def has_levels_in_runs(self, column: ColumnDescriptor) -> bool:
         """Only the earliest writers packed them otherwise. Levels that a column lacks may claim any encoding."""
         highest = (column.max_repetition_level, column.max_definition_level)
         return all(encoding == RLE or not level for encoding, level in zip(self.level_encodings, highest, strict=True))
@@ -62,9 +62,9 @@ class Page:
         return page
 
 
-def pages(read_at: ReadAt, chunk: Chunk) -> Iterator[Page]:
+def chunk_pages(read_at: ReadAt, chunk: ColumnChunk) -> Iterator[Page]:
     """Ends early at a header that makes no sense."""
-    for page in claimed_pages(read_at, *chunk.span):
+    for page in claimed_pages(read_at, *chunk.byte_range):
         if not 0 <= page.size <= chunk.total_uncompressed_size:
             return
         yield page
@@ -114,7 +114,7 @@ def check_size(page: Page) -> None:
 def unpack(
     page: Page, stored: pa.Buffer | bytes, compression: str, has_nulls: bool = False, is_list: bool = False
 ) -> tuple[bytes, pa.Buffer]:
-    """A page's definition levels and its values. Raises `IndexError`, `ValueError` or one of `ARROW_FAULTS`."""
+    """A page's definition levels and its values. Raises `IndexError`, `ValueError` or one of `ARROW_ERRORS`."""
     check_size(page)
     stored = pa.py_buffer(stored)
     repetitions, definitions = page.level_sizes or (0, 0)

@@ -12,8 +12,8 @@ from support.sources import layout_of, table_of, write
 
 import xloader as xl
 from xloader._native.pages import DeclinedError
-from xloader.formats.parquet import numbers
-from xloader.formats.parquet.numbers import NumberReader
+from xloader.formats.parquet.decoders import numeric
+from xloader.formats.parquet.decoders.numeric import NumericColumnReader
 from xloader.storage.context import ReadContext
 
 
@@ -26,7 +26,7 @@ def test_the_native_reader_alone_gives_what_arrow_gives(tmp_path, seed):
 
 @pytest.mark.parametrize("compression", ["zstd", "gzip", "brotli"])
 def test_other_codecs_give_what_arrow_gives(tmp_path, monkeypatch, compression):
-    monkeypatch.setattr(numbers, "_PAGE_WORTH_A_CALL", 0)
+    monkeypatch.setattr(numeric, "_MIN_CALLBACK_PAGE", 0)
     for rng in map(random.Random, range(40)):
         path = write_numbers(rng, tmp_path / "a.parquet", compression=compression)
         assert read_natively(path, rng.choice([37, 10_000])).equals(pq.ParquetFile(path).read())
@@ -89,7 +89,7 @@ def test_other_columns_and_encodings_are_left_to_arrow(tmp_path):
 
 def test_arrow_goes_on_from_the_row_where_the_native_reader_declines(tmp_path, monkeypatch):
     reader = layout_of(write(tmp_path / "a.parquet", {"x": np.arange(1_000_000)}, row_group_size=1 << 20)).reader
-    read, calls = NumberReader.read, []
+    read, calls = NumericColumnReader.read, []
 
     def decline_at_last(numbers, rows):
         calls.append(rows)
@@ -97,7 +97,7 @@ def test_arrow_goes_on_from_the_row_where_the_native_reader_declines(tmp_path, m
             raise DeclinedError
         return read(numbers, rows)
 
-    monkeypatch.setattr(NumberReader, "read", decline_at_last)
+    monkeypatch.setattr(NumericColumnReader, "read", decline_at_last)
     table = pa.Table.from_batches(reader.read(0, 5, 999_990, ["x"], ReadContext()))
     assert len(calls) == 4
     assert np.array_equal(table["x"], np.arange(5, 999_990))

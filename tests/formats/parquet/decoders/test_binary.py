@@ -16,9 +16,10 @@ from support.sources import chunks_of, layout_of, write
 from xloader._native.pages import SeekTable
 from xloader.errors import DataError
 from xloader.formats.base import CHUNK_BYTES
-from xloader.formats.parquet import bodies, groups, read_footer
-from xloader.formats.parquet.blobs import holds_blobs
-from xloader.formats.parquet.pages import CODECS, decompress, pages
+from xloader.formats.parquet import read_footer, row_group
+from xloader.formats.parquet.decoders import binary_page
+from xloader.formats.parquet.decoders.binary import has_large_values
+from xloader.formats.parquet.pages.header import CODECS, chunk_pages, decompress
 from xloader.storage.context import ReadContext
 
 
@@ -29,7 +30,7 @@ def written(path, numbers, kind=None, nullable=True, **options):
     table = pa.table({"blob": values, "id": range(len(values))}, schema)
     reader = layout_of(write(path, table, write_page_checksum=True, write_batch_size=3, **options)).reader
     footer = read_footer(reader.files[0], ReadContext())
-    assert holds_blobs(footer, 0, footer.chunks(0, [0])[0])
+    assert has_large_values(footer, 0, footer.chunks(0, [0])[0])
     return table, reader
 
 
@@ -80,7 +81,7 @@ def test_a_flipped_bit_in_a_page_header_gives_the_right_rows_or_an_error(tmp_pat
     options = {"data_page_version": version, "compression": compression, "dictionary_pagesize_limit": 100_000}
     table, _ = written(path, [1, -1, 2, 3, 0, -1], write_statistics=False, **options)
     data, errors, place = path.read_bytes(), 0, 4
-    for page in pages(lambda count, at: data[at : at + count], first_chunk(path)):
+    for page in chunk_pages(lambda count, at: data[at : at + count], first_chunk(path)):
         for at, bit in np.ndindex(page.start - place, 4):
             path.write_bytes(data[: place + at] + bytes([data[place + at] ^ 1 << bit]) + data[place + at + 1 :])
             try:
@@ -107,9 +108,9 @@ def test_a_flipped_bit_in_a_page_header_gives_the_right_rows_or_an_error(tmp_pat
     ),
 )
 def test_large_pages_are_entered_anywhere(tmp_path, monkeypatch, seed, nested, is_remote, options):
-    monkeypatch.setattr(bodies, "LARGE_PAGE", 10_000)
-    monkeypatch.setattr(groups, "SMALL_REMOTE_GROUP", 0)
-    monkeypatch.setattr(groups, "CHUNK_BYTES", 40_000)
+    monkeypatch.setattr(binary_page, "LARGE_PAGE", 10_000)
+    monkeypatch.setattr(row_group, "SMALL_REMOTE_GROUP", 0)
+    monkeypatch.setattr(row_group, "CHUNK_BYTES", 40_000)
     rng = random.Random(seed)
     pool = [rng.randbytes(rng.choice([9, 3000, 70_000]) + 1) * rng.choice([1, 2]) for _ in range(12)]
     rows = [rng.choice([None, b"", *pool]) for _ in range(23)] + [rng.randbytes(100_000)]
@@ -212,7 +213,7 @@ def test_one_long_entry_of_a_dictionary_does_not_swell_a_chunk(tmp_path, has_sta
     path = write(tmp_path / "a.parquet", {"x": column}, store_schema=False, write_statistics=has_statistics)
     chunks = list(chunks_of(source_of(path)))
     assert pa.Table.from_batches(chunks).equals(pq.read_table(path))
-    assert max(chunk.nbytes for chunk in chunks) < (groups.MAX_SWELLING + 1 if is_list else 1.5) * CHUNK_BYTES
+    assert max(chunk.nbytes for chunk in chunks) < (row_group.MAX_CHUNK_GROWTH + 1 if is_list else 1.5) * CHUNK_BYTES
 
 
 @pytest.mark.parametrize("has_statistics", [False, True])

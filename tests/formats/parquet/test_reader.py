@@ -12,7 +12,8 @@ from support.footers import byte_range
 from support.sources import chunks_of, column_of, layout_of, table_of, write
 
 from xloader.formats.base import CHUNK_BYTES
-from xloader.formats.parquet import excerpt, footers
+from xloader.formats.parquet.decoders import virtual_file
+from xloader.formats.parquet.metadata import footer as footers
 from xloader.storage.context import ReadContext
 
 
@@ -46,7 +47,7 @@ def test_any_range_of_a_group_gives_exactly_its_rows(long_group, one, other):
 
 
 def test_a_large_group_streams_within_its_footprint(long_group, monkeypatch):
-    monkeypatch.setattr(excerpt, "HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(virtual_file, "MAX_BUFFERED_BYTES", 1 << 20)
     table, reader = long_group[0], layout_of(long_group[1].files[0].path).reader
     footprint = reader.footprint(["id", "blob"])
     held, largest = held_while_suspended(reader, ["id", "blob"])
@@ -116,7 +117,7 @@ def test_a_footer_longer_than_the_first_read(tmp_path):
 
 @pytest.mark.parametrize("room", [1 << 20, 0], ids=["kept", "let go"])
 def test_a_footer_is_not_read_again_for_each_row_group(tmp_path, monkeypatch, room):
-    monkeypatch.setattr(footers.stored_parts, "capacity", room)
+    monkeypatch.setattr(footers.footer_bytes_cache, "capacity", room)
     for number in range(3):
         path = write(tmp_path / f"{number}.parquet", {f"c{i}": range(40) for i in range(20)}, row_group_size=1)
     reader, context = layout_of(tmp_path).reader, ReadContext()
@@ -127,7 +128,7 @@ def test_a_footer_is_not_read_again_for_each_row_group(tmp_path, monkeypatch, ro
 
 
 def test_what_is_kept_of_footers_is_bounded_in_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(footers.outlines, "capacity", 50_000)
+    monkeypatch.setattr(footers.footer_cache, "capacity", 50_000)
     data = write(tmp_path / "0.parquet", {"id": [1]}).read_bytes()
     for number in range(1, 100):
         (tmp_path / f"{number}.parquet").write_bytes(data)

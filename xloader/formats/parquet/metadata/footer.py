@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from xloader._native import footer as native
 from xloader.errors import DataError, Error, SchemaError, printable
 from xloader.formats.parquet.cache import SizedCache
-from xloader.formats.parquet.chunks import Chunk, Leaf, name_entries
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk, ColumnDescriptor, name_entries
 from xloader.formats.unify import parts_of
 from xloader.storage import File
 from xloader.storage.context import ReadContext
@@ -22,24 +22,24 @@ from xloader.storage.context import ReadContext
 MAGIC = b"PAR1"
 ENCRYPTED_MAGIC = b"PARE"
 # What Arrow raises for bytes that it cannot make sense of.
-ARROW_FAULTS = (pa.ArrowException, OSError, UnicodeDecodeError)
+ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 _FIRST_READ = 64 << 10
 _PARSED_GROWTH = 12  # A parsed footer against its stored size.
 _FOOTER_BYTES, _GROUP_BYTES, _LEAF_BYTES = 1500, 200, 400  # What the objects here take, with what reads note in them.
 
 
-class Shape:
+class FileSchema:
     """What a footer says of the columns. The files of a dataset share one where they can, as it is slow to parse."""
 
-    def __init__(self, reader: pq.ParquetReader, columns: bytes, notes: bytes, like: "Shape | None") -> None:
+    def __init__(self, reader: pq.ParquetReader, columns: bytes, notes: bytes, like: "FileSchema | None") -> None:
         self.notes = notes  # A digest.
         self.schema: pa.Schema = reader.schema_arrow
         self.paths: list[list[str]] = like.paths if like else reader.column_paths
         # For each column, the numbers of the flat Parquet columns that hold it, and its part of the stored schema.
         self.leaves: dict[str, list[int]] = like.leaves if like else _leaves_by_column(self.paths)
         self.elements: dict[str, list[bytes]] = like.elements if like else _elements_by_column(columns, self.schema)
-        self.columns: list[Leaf] = like.columns if like else _flat_columns(reader.metadata.schema)
+        self.columns: list[ColumnDescriptor] = like.columns if like else _flat_columns(reader.metadata.schema)
         self.forms: dict[int, Any] = {}  # For each leaf, how the native reader takes it, if at all.
         self.fields: dict[str, list[tuple[pa.Field, ...]]] = {}  # For each column, the way down to each leaf.
         self.types_key: Hashable = object()  # For caches. Shapes with the same columns and types share it.
@@ -74,12 +74,12 @@ def _check_time_zones(schema: pa.Schema) -> None:
             _ = stamp.tz
 
 
-def _flat_columns(stored: pq.ParquetSchema) -> list[Leaf]:
-    return [Leaf._make(getattr(column, name) for name in Leaf._fields) for column in stored]
+def _flat_columns(stored: pq.ParquetSchema) -> list[ColumnDescriptor]:
+    return [ColumnDescriptor._make(getattr(column, name) for name in ColumnDescriptor._fields) for column in stored]
 
 
 class Footer:
-    """Raises `ValueError` or one of `ARROW_FAULTS` at damage. Footers of one `dataset` may share their shape.
+    """Raises `ValueError` or one of `ARROW_ERRORS` at damage. Footers of one `dataset` may share their shape.
 
     One that has a `dataset` holds only an outline. Its stored bytes are cached apart, and once they have been let go,
     a row group's part of them is read on its own.
@@ -97,7 +97,7 @@ class Footer:
         key, digest = (dataset, columns), hashlib.blake2b(notes, digest_size=16).digest()
         shape = None if dataset is None else _shapes.get(key)
         if shape is None or shape.notes != digest:
-            shape = _shapes[key] = Shape(parse_footer(stored), columns, digest, shape)
+            shape = _shapes[key] = FileSchema(parse_footer(stored), columns, digest, shape)
             self.weight += len(notes) + _LEAF_BYTES * len(shape.paths)
         self._shape, self.columns = shape, shape.columns  # A shape is shared only while some footer holds it.
         self.schema, self.paths, self.leaves, self.elements = shape.schema, shape.paths, shape.leaves, shape.elements
@@ -109,7 +109,7 @@ class Footer:
             self._confirm_counts(stated)
         if dataset is not None:
             self._stored = None
-            stored_parts.put(self.key, stored)
+            footer_bytes_cache.put(self.key, stored)
 
     @property
     def groups(self) -> list[tuple[int, int]]:
@@ -118,7 +118,7 @@ class Footer:
 
     @property
     def metadata(self) -> pq.FileMetaData:
-        """The whole footer, as Arrow parses it. Raises one of `ARROW_FAULTS` at what the outline let pass."""
+        """The whole footer, as Arrow parses it. Raises one of `ARROW_ERRORS` at what the outline let pass."""
         return _parsed.get(self.key, lambda: (parse_footer(self.stored()).metadata, self.size))[0]
 
     @cached_property
@@ -128,18 +128,20 @@ class Footer:
         return bool(found and tuple(map(int, found.groups(b"0"))) < (1, 2, 9))
 
     def stored(self) -> bytes:
-        return self._stored or stored_parts.get(self.key, lambda: self._read(0, self.size, ReadContext()))
+        return self._stored or footer_bytes_cache.get(self.key, lambda: self._read(0, self.size, ReadContext()))
 
     def rows(self, group: int) -> int:
         return int(self._groups[group, 0])
 
-    def chunks(self, group: int, leaves: Sequence[int], context: ReadContext | None = None) -> list[Chunk]:
-        """The entries for some leaves of a row group. Raises one of `ARROW_FAULTS` if one is damaged."""
+    def chunks(self, group: int, leaves: Sequence[int], context: ReadContext | None = None) -> list[ColumnChunk]:
+        """The entries for some leaves of a row group. Raises one of `ARROW_ERRORS` if one is damaged."""
         rows, _, start, stop = self._groups[group].tolist()
-        if whole := self._stored or stored_parts.find(self.key):
+        if whole := self._stored or footer_bytes_cache.find(self.key):
             stored = whole[start:stop]
         else:
-            stored = stored_parts.get((self.key, group), lambda: self._read(start, stop, context or ReadContext()))
+            stored = footer_bytes_cache.get(
+                (self.key, group), lambda: self._read(start, stop, context or ReadContext())
+            )
         columns = [self.columns[leaf] for leaf in leaves]
         levels = [
             (leaf, column.max_repetition_level, column.max_definition_level)
@@ -170,9 +172,9 @@ class Footer:
         return self.file.read(context, first + start, first + stop)
 
 
-_shapes: weakref.WeakValueDictionary[Hashable, Shape] = weakref.WeakValueDictionary()
-outlines: SizedCache[Footer] = SizedCache(48 << 20, lambda footer: footer.weight)
-stored_parts: SizedCache[bytes] = SizedCache(16 << 20, len)
+_shapes: weakref.WeakValueDictionary[Hashable, FileSchema] = weakref.WeakValueDictionary()
+footer_cache: SizedCache[Footer] = SizedCache(48 << 20, lambda footer: footer.weight)
+footer_bytes_cache: SizedCache[bytes] = SizedCache(16 << 20, len)
 _parsed: SizedCache[tuple[pq.FileMetaData, int]] = SizedCache(8 << 20, lambda entry: _PARSED_GROWTH * entry[1])
 
 
@@ -214,7 +216,7 @@ def read_footer(file: File, context: ReadContext, dataset: Hashable | None = Non
     context.count_bytes(length)
     try:
         return Footer(file, tail[-length:-8], dataset)
-    except (ValueError, *ARROW_FAULTS) as error:
+    except (ValueError, *ARROW_ERRORS) as error:
         if "too deeply nested" in str(error):
             raise SchemaError(
                 f"{file.url} has a column nested deeper than pyarrow reads, whatever xloader.limits.nesting allows. "
@@ -229,4 +231,4 @@ def read_footer(file: File, context: ReadContext, dataset: Hashable | None = Non
 
 
 def cached_footer(dataset: Hashable, file: File, context: ReadContext) -> Footer:
-    return outlines.get((dataset, file), lambda: read_footer(file, context, dataset))
+    return footer_cache.get((dataset, file), lambda: read_footer(file, context, dataset))

@@ -11,26 +11,33 @@ import numpy as np
 import pyarrow as pa
 
 from xloader._native import pages as native
-from xloader.formats.parquet.bodies import LARGE_PAGE, LARGE_VALUE, Integers, PlainPage, Values, definitions, load_page
-from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import Footer
-from xloader.formats.parquet.leaves import fields_to
-from xloader.formats.parquet.pagemap import PageRuns
-from xloader.formats.parquet.pages import CODECS, DICTIONARY_ENCODINGS, PLAIN, Page, check_size, claimed_pages
-from xloader.formats.parquet.ranges import clip, row_count, rows_in
+from xloader.formats.parquet.decoders.binary_page import (
+    LARGE_PAGE,
+    LARGE_VALUE,
+    Integers,
+    PlainPage,
+    Values,
+    definitions,
+    load_page,
+)
+from xloader.formats.parquet.metadata.column_chunk import SIMPLE_ENCODINGS, ColumnChunk
+from xloader.formats.parquet.metadata.footer import Footer
+from xloader.formats.parquet.metadata.nesting import field_path
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import CODECS, DICTIONARY_ENCODINGS, PLAIN, Page, check_size, claimed_pages
+from xloader.formats.parquet.pages.offset_index import PageSelection
 from xloader.runtime.blocking import check_stopped
-from xloader.utils.ranges import Ranges
+from xloader.utils.ranges import Ranges, clip, counting_up, lengths_of, row_count
 
 _TYPES = (pa.binary(), pa.string(), pa.large_binary(), pa.large_string())
 _PART_WORTH_A_CHUNK = 3 << 19  # Joining it to the next would cost more than a chunk of its own.
 
 
-def suits_blob_reader(footer: Footer, leaf: int, chunk: Chunk) -> bool:
+def suits_binary_reader(footer: Footer, leaf: int, chunk: ColumnChunk) -> bool:
     column = footer.columns[leaf]
     if chunk.physical_type != "BYTE_ARRAY" or column.max_repetition_level:
         return False
-    fields = fields_to(footer, leaf)
+    fields = field_path(footer, leaf)
     return (
         fields[-1].type in _TYPES
         and sum(field.nullable for field in fields) == column.max_definition_level
@@ -39,18 +46,18 @@ def suits_blob_reader(footer: Footer, leaf: int, chunk: Chunk) -> bool:
     )
 
 
-def holds_blobs(footer: Footer, leaf: int, chunk: Chunk) -> bool:
-    return chunk.total_uncompressed_size >= LARGE_VALUE * chunk.num_values and suits_blob_reader(footer, leaf, chunk)
+def has_large_values(footer: Footer, leaf: int, chunk: ColumnChunk) -> bool:
+    return chunk.total_uncompressed_size >= LARGE_VALUE * chunk.num_values and suits_binary_reader(footer, leaf, chunk)
 
 
-class BlobReader:
-    """Reads `ranges` of one leaf. Raises one of `ARROW_FAULTS` at damage, or `DeclinedError` to leave it to Arrow."""
+class BinaryColumnReader:
+    """Reads `ranges` of one leaf. Raises one of `ARROW_ERRORS` at damage, or `DeclinedError` to leave it to Arrow."""
 
     def __init__(
-        self, fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk, runs: PageRuns, ranges: Ranges
+        self, fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, runs: PageSelection, ranges: Ranges
     ) -> None:
         self.leaves = [leaf]
-        self._fields = fields_to(footer, leaf)
+        self._fields = field_path(footer, leaf)
         self._found = _Finder(fetcher, footer, leaf, chunk).values(runs, ranges)
         self._ready: deque[Values] = deque()
 
@@ -107,13 +114,13 @@ class BlobReader:
 class _Finder:
     """Turns the pages of a chunk."""
 
-    def __init__(self, fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk) -> None:
+    def __init__(self, fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk) -> None:
         self._fetcher, self._footer, self._chunk, self._column = fetcher, footer, chunk, footer.columns[leaf]
         self._dictionary_page: PlainPage | None = None
         self._dictionary: Values | None = None
         self._has_streamed = False
 
-    def values(self, runs: PageRuns, ranges: Ranges) -> Iterator[Values]:
+    def values(self, runs: PageSelection, ranges: Ranges) -> Iterator[Values]:
         """The wanted values of each page that has some. Raises rather than end."""
         stretches = list(zip(runs.spans, runs.first_rows, runs.end_rows, strict=True))
         for span, row, end in ([(runs.dictionary, 0, 0)] if runs.dictionary else []) + stretches:
@@ -136,7 +143,7 @@ class _Finder:
             page.encoding in (PLAIN, *DICTIONARY_ENCODINGS) and page.has_levels_in_runs(self._column)
         ):
             raise native.DeclinedError
-        rows = None if row_count(wanted) == page.values else rows_in(wanted)
+        rows = None if row_count(wanted) == page.values else counting_up(wanted[:, 0], lengths_of(wanted))
         try:
             if page.entries:
                 self._dictionary_page = self._plain(page)

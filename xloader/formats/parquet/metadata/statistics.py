@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, open_reader
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, open_reader
 from xloader.formats.pruning import Bounds
 
 
@@ -71,7 +71,7 @@ def _statistics(footer: Footer, group: int, name: str) -> pq.Statistics | None:
             reader = open_reader(pa.PythonFile(_Hollow(footer.file.size), "r"), footer.metadata, buffer_size=64)
             next(reader.iter_batches(1, [group], leaves, use_threads=False), None)
         return footer.metadata.row_group(group).column(leaves[0]).statistics
-    except ARROW_FAULTS:  # Without statistics the rows are read, and that reports any damage which matters.
+    except ARROW_ERRORS:  # Without statistics the rows are read, and that reports any damage which matters.
         return None
 
 

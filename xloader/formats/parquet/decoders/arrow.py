@@ -6,26 +6,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from xloader.formats.parquet.chunks import Chunk
-from xloader.formats.parquet.excerpt import open_excerpt
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import Footer
-from xloader.formats.parquet.pagemap import PageRuns
-from xloader.formats.parquet.ranges import clip
+from xloader.formats.parquet.decoders.virtual_file import open_virtual_file
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
+from xloader.formats.parquet.metadata.footer import Footer
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.offset_index import PageSelection
 from xloader.runtime.blocking import check_stopped
-from xloader.utils.ranges import Ranges
+from xloader.utils.ranges import Ranges, clip
 
 _SMALL_CHUNK = 1 << 20
 
 
 def arrow_readers(
-    fetcher: Fetcher,
+    fetcher: PageFetcher,
     footer: Footer,
-    chunks: Mapping[int, Chunk],
-    runs: Mapping[int, PageRuns],
+    chunks: Mapping[int, ColumnChunk],
+    runs: Mapping[int, PageSelection],
     ranges: Ranges,
     step: int,
-) -> tuple[list["ArrowReader"], set[str]]:
+) -> tuple[list["ArrowColumnReader"], set[str]]:
     """Readers for the leaves in `runs`, and the columns that they give leaf by leaf.
 
     Leaves whose pages hold the same rows share a reader. Those of one column are read apart where theirs do not.
@@ -42,18 +41,18 @@ def arrow_readers(
     for leaf in runs:
         cohorts.setdefault(leaf if footer.paths[leaf][0] in apart else keys[leaf], []).append(leaf)
     streams = any(_ends_early(chunks[leaf], one, int(ranges[-1, 1])) for leaf, one in runs.items())
-    reader, numbers = open_excerpt(fetcher, footer, chunks, runs, apart, streams)
+    reader, numbers = open_virtual_file(fetcher, footer, chunks, runs, apart, streams)
     return [
-        ArrowReader(reader, leaves, [numbers[leaf] for leaf in leaves], _places(runs[leaves[0]], ranges), step)
+        ArrowColumnReader(reader, leaves, [numbers[leaf] for leaf in leaves], _places(runs[leaves[0]], ranges), step)
         for leaves in cohorts.values()
     ], apart
 
 
-def _ends_early(chunk: Chunk, runs: PageRuns, stop: int) -> bool:
+def _ends_early(chunk: ColumnChunk, runs: PageSelection, stop: int) -> bool:
     return not runs.is_mapped and stop < runs.end_rows[0] and chunk.total_compressed_size > _SMALL_CHUNK
 
 
-def _places(runs: PageRuns, ranges: Ranges) -> Ranges:
+def _places(runs: PageSelection, ranges: Ranges) -> Ranges:
     """Where `ranges` lie among the rows of an excerpt. The end of a row that began earlier is a row there."""
     if not runs.is_mapped:
         return ranges
@@ -62,7 +61,7 @@ def _places(runs: PageRuns, ranges: Ranges) -> Ranges:
     return ranges + shifts[firsts.searchsorted(ranges[:, 0], "right") - 1, None]
 
 
-class ArrowReader:
+class ArrowColumnReader:
     """Reads `ranges` of some leaves of an excerpt, decoding at most `step` rows at a time."""
 
     def __init__(

@@ -13,10 +13,10 @@ from zlib_ng import zlib_ng
 from xloader._native import pages as native
 from xloader._native.rows import join_ranges
 from xloader.formats.parquet.cache import SizedCache
-from xloader.formats.parquet.excerpt import PieceFile
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import Footer
-from xloader.formats.parquet.pages import SEEKABLE_CODECS, STREAM_CODECS, Page, check_checksum, unpack
+from xloader.formats.parquet.decoders.virtual_file import PieceFile
+from xloader.formats.parquet.metadata.footer import Footer
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import SEEKABLE_CODECS, STREAM_CODECS, Page, check_checksum, unpack
 from xloader.runtime.blocking import check_stopped
 
 LARGE_PAGE = 4 << 20  # A larger one is not read whole for a few of its values.
@@ -78,9 +78,9 @@ _places: SizedCache[_Places] = SizedCache(
 
 
 class PlainPage:
-    """A dictionary page, or a data page of plain values. Raises `ValueError` or one of `ARROW_FAULTS` at damage."""
+    """A dictionary page, or a data page of plain values. Raises `ValueError` or one of `ARROW_ERRORS` at damage."""
 
-    def __init__(self, fetcher: Fetcher, footer: Footer, page: Page, compression: str, highest: int) -> None:
+    def __init__(self, fetcher: PageFetcher, footer: Footer, page: Page, compression: str, highest: int) -> None:
         self._fetcher, self._key, self._page = fetcher, (footer.key, page.start, fetcher.context.verify), page
         self._compression = compression if page.is_compressed else "UNCOMPRESSED"
         self._highest = 0 if page.entries else highest
@@ -193,7 +193,7 @@ class PlainPage:
             yield found.among_nulls(own_levels, self._highest)
 
 
-def load_page(fetcher: Fetcher, page: Page, compression: str, has_nulls: bool) -> tuple[bytes, pa.Buffer]:
+def load_page(fetcher: PageFetcher, page: Page, compression: str, has_nulls: bool) -> tuple[bytes, pa.Buffer]:
     """A page's definition levels and its values."""
     stored = fetcher.fetch([(page.start, page.start + page.stored_size)])
     if fetcher.context.verify and page.checksum is not None:
@@ -209,7 +209,7 @@ def _check_end(end: int, size: int, rest: Any) -> None:
 class _Checked(PieceFile):
     """A page as stored, read forward."""
 
-    def __init__(self, fetcher: Fetcher, page: Page) -> None:
+    def __init__(self, fetcher: PageFetcher, page: Page) -> None:
         super().__init__(fetcher, [(page.start, page.start + page.stored_size)])
         self._page, self._checksum = page, 0
         self._verifies = fetcher.context.verify and page.checksum is not None

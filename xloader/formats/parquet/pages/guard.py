@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection, Mapping
 
-from xloader.formats.parquet.chunks import Chunk
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import Footer
-from xloader.formats.parquet.headers import Headers
-from xloader.formats.parquet.pagemap import PageMap, PageRuns
-from xloader.formats.parquet.pages import has_checksums
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
+from xloader.formats.parquet.metadata.footer import Footer
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import has_checksums
+from xloader.formats.parquet.pages.offset_index import OffsetIndex, PageSelection
+from xloader.formats.parquet.pages.validation import Headers
 from xloader.limits import limits
 
 # The most that one stored byte can inflate to.
@@ -16,12 +16,12 @@ _BEST_RATIOS = {"UNCOMPRESSED": 1, "SNAPPY": 32, "LZ4": 255, "GZIP": 1032, "ZSTD
 
 
 def guard(
-    fetcher: Fetcher,
+    fetcher: PageFetcher,
     footer: Footer,
     group: int,
-    chunks: Mapping[int, Chunk],
-    runs: Mapping[int, PageRuns],
-    maps: Mapping[int, PageMap],
+    chunks: Mapping[int, ColumnChunk],
+    runs: Mapping[int, PageSelection],
+    maps: Mapping[int, OffsetIndex],
     unbounded: Collection[int],
 ) -> None:
     """Raises `pa.ArrowInvalid`, now or as they are fetched, at headers of `chunks` that are not to be trusted.
@@ -33,9 +33,9 @@ def guard(
     if not due:
         return
     remote = fetcher.file.remote
-    first = min(due, key=lambda leaf: due[leaf].span)
+    first = min(due, key=lambda leaf: due[leaf].byte_range)
     if fetcher.context.verify and group not in footer.has_checksums:
-        start, stop = runs[first].all_spans[0] if remote else due[first].span
+        start, stop = runs[first].all_spans[0] if remote else due[first].byte_range
         footer.has_checksums[group] = has_checksums(fetcher.peek, start, stop)
     verify = fetcher.context.verify and footer.has_checksums[group]
     if not verify:
@@ -55,5 +55,5 @@ def guard(
         footer.headers_checked[group] = checked | footer.headers_checked.get(group, 0)
 
 
-def _may_pass_limit(chunk: Chunk) -> bool:
+def _may_pass_limit(chunk: ColumnChunk) -> bool:
     return bool(chunk.total_compressed_size * _BEST_RATIOS.get(chunk.compression, math.inf) > limits.decompressed_bytes)

@@ -10,18 +10,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xloader._native.footer import write_row_group
-from xloader.formats.parquet import thrift
 from xloader.formats.parquet.cache import SizedCache
-from xloader.formats.parquet.chunks import CODEC_NUMBERS, TYPE_NUMBERS, Chunk
-from xloader.formats.parquet.fetcher import Fetcher, Span
-from xloader.formats.parquet.footers import MAGIC, Footer, open_reader, parse_footer
-from xloader.formats.parquet.leaves import loosened
-from xloader.formats.parquet.levels import begun_with_row
-from xloader.formats.parquet.pagemap import PageRuns
-from xloader.formats.parquet.pages import page_at
+from xloader.formats.parquet.metadata.column_chunk import CODEC_NUMBERS, TYPE_NUMBERS, ColumnChunk
+from xloader.formats.parquet.metadata.footer import MAGIC, Footer, open_reader, parse_footer
+from xloader.formats.parquet.metadata.nesting import with_variable_lists
+from xloader.formats.parquet.pages import thrift
+from xloader.formats.parquet.pages.fetcher import PageFetcher, Span
+from xloader.formats.parquet.pages.header import page_at
+from xloader.formats.parquet.pages.levels import begun_with_row
+from xloader.formats.parquet.pages.offset_index import PageSelection
 
 # Pages that come to no more than this are read at once. Others pass through buffers that share a part of it.
-HELD_BYTES = 8 << 20
+MAX_BUFFERED_BYTES = 8 << 20
 MIN_STREAM_BUFFER, MAX_STREAM_BUFFER = 32 << 10, 256 << 10
 _UNCOUNTED_HEADER = 100  # What Arrow reads past a chunk whose writer left the dictionary's header out of its size.
 
@@ -33,17 +33,17 @@ _schemas: SizedCache[dict[int, thrift.Value]] = SizedCache(
 )
 
 
-def open_excerpt(
-    fetcher: Fetcher,
+def open_virtual_file(
+    fetcher: PageFetcher,
     footer: Footer,
-    chunks: Mapping[int, Chunk],
-    runs: Mapping[int, PageRuns],
+    chunks: Mapping[int, ColumnChunk],
+    runs: Mapping[int, PageSelection],
     loose: Collection[str],
     streams: bool,
 ) -> tuple[pq.ParquetReader, dict[int, int]]:
     """A reader whose one row group has the `runs` of some leaves, and each leaf's number in it.
 
-    The columns named in `loose` have their `loosened` types.
+    The columns named in `loose` have their `with_variable_lists` types.
     """
     names = tuple(dict.fromkeys(footer.paths[leaf][0] for leaf in runs))
     numbers: dict[int, int] = {}
@@ -64,12 +64,12 @@ def open_excerpt(
     rows = max(sum(one.end_rows) - sum(one.first_rows) + len(one.spans) for one in runs.values())
     described = _describe(footer, names, frozenset(loose), write_row_group(entries, rows), rows)
 
-    streams, verify = streams or total > HELD_BYTES, fetcher.context.verify
+    streams, verify = streams or total > MAX_BUFFERED_BYTES, fetcher.context.verify
     spans = [piece for piece in pieces if isinstance(piece, tuple)]
     if not streams and fetcher.descriptor is not None and len(spans) == len(pieces):
         whole = fetcher.fetch(spans, b"".join([described, len(described).to_bytes(4, "little"), MAGIC]))
         return open_reader(pa.BufferReader(whole), page_checksum_verification=verify), numbers
-    buffer = min(max(HELD_BYTES // 2 // len(runs), MIN_STREAM_BUFFER), MAX_STREAM_BUFFER) if streams else 0
+    buffer = min(max(MAX_BUFFERED_BYTES // 2 // len(runs), MIN_STREAM_BUFFER), MAX_STREAM_BUFFER) if streams else 0
     source, metadata = pa.PythonFile(PieceFile(fetcher, pieces), "r"), parse_footer(described).metadata
     return open_reader(source, metadata, buffer_size=buffer, page_checksum_verification=verify), numbers
 
@@ -78,9 +78,9 @@ def _size(piece: Piece) -> int:
     return len(piece) if isinstance(piece, bytes) else piece[1] - piece[0]
 
 
-def _pieces(fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk, runs: PageRuns) -> list[Piece]:
+def _pieces(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, runs: PageSelection) -> list[Piece]:
     if not runs.is_mapped and footer.may_understate_chunks:
-        start, stop = chunk.span
+        start, stop = chunk.byte_range
         return [(start, max(stop, min(stop + _UNCOUNTED_HEADER, fetcher.file.size)))]
     pieces: list[Piece] = [runs.dictionary] if runs.dictionary else []
     for (start, stop), is_inside in zip(runs.spans, runs.begins_inside_row, strict=True):
@@ -108,7 +108,9 @@ def _describe(footer: Footer, names: tuple[str, ...], loose: frozenset[str], gro
 def _write_schemas(footer: Footer, names: Sequence[str], loose: Collection[str]) -> dict[int, thrift.Value]:
     """The fields of a FileMetaData without rows. The Arrow schema is slow to parse, so it is there only if needed."""
     columns = [footer.schema.field(name) for name in names]
-    schema = pa.schema([field.with_type(loosened(field.type)) if field.name in loose else field for field in columns])
+    schema = pa.schema(
+        [field.with_type(with_variable_lists(field.type)) if field.name in loose else field for field in columns]
+    )
     _, root = thrift.struct({4: thrift.binary(b"schema"), 5: thrift.int32(len(names))})
     elements = thrift.structs([root, *(element for name in names for element in footer.elements[name])])
     fields = {1: thrift.int32(1), 2: elements, 3: thrift.int64(0), 4: thrift.structs([])}
@@ -123,7 +125,7 @@ class PieceFile:
 
     closed = False
 
-    def __init__(self, fetcher: Fetcher, pieces: Sequence[Piece]) -> None:
+    def __init__(self, fetcher: PageFetcher, pieces: Sequence[Piece]) -> None:
         self._fetcher, self._pieces, self._place = fetcher, pieces, 0
         self._starts = list(accumulate(map(_size, pieces), initial=0))
 

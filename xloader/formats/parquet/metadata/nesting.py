@@ -7,7 +7,7 @@ from itertools import islice
 import pyarrow as pa
 
 from xloader.columns.nested import assemble, take_apart, with_child_types
-from xloader.formats.parquet.footers import Footer
+from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.unify import convert, storage, storage_type
 
 
@@ -19,7 +19,7 @@ def _paths(field: pa.Field) -> Iterator[tuple[pa.Field, ...]]:
         yield from ((field, *rest) for rest in _paths(kind.field(index)))
 
 
-def fields_to(footer: Footer, leaf: int) -> tuple[pa.Field, ...]:
+def field_path(footer: Footer, leaf: int) -> tuple[pa.Field, ...]:
     """The fields from a leaf's column down to the leaf."""
     name = footer.paths[leaf][0]
     if name not in footer.fields:
@@ -29,23 +29,23 @@ def fields_to(footer: Footer, leaf: int) -> tuple[pa.Field, ...]:
 
 def levels_per_row(footer: Footer, leaf: int) -> int | None:
     """The most values, nulls and empty lists that a row can have in a leaf, if its lists all have a fixed size."""
-    kinds = [storage_type(field.type) for field in fields_to(footer, leaf)]
+    kinds = [storage_type(field.type) for field in field_path(footer, leaf)]
     sizes = [kind.list_size for kind in kinds if pa.types.is_fixed_size_list(kind)]
     return math.prod(sizes) if len(sizes) == footer.columns[leaf].max_repetition_level else None
 
 
-def loosened(kind: pa.DataType) -> pa.DataType:
+def with_variable_lists(kind: pa.DataType) -> pa.DataType:
     """A type that also holds part of a row: its lists may have any length."""
     inner = storage_type(kind)
     if not inner.num_fields:
         return kind
-    loose = with_child_types(inner, [loosened(inner.field(index).type) for index in range(inner.num_fields)])
+    loose = with_child_types(inner, [with_variable_lists(inner.field(index).type) for index in range(inner.num_fields)])
     return pa.list_(loose.value_field) if pa.types.is_fixed_size_list(loose) else loose
 
 
 def join_leaves(kind: pa.DataType, arrays: Sequence[pa.Array]) -> pa.Array:
     """A column from its leaves, each read on its own inside the lists and structs that hold it."""
-    joined = _join(loosened(kind), arrays)
+    joined = _join(with_variable_lists(kind), arrays)
     joined.validate()
     return convert(joined, kind)
 

@@ -10,7 +10,8 @@ import pytest
 from support.footers import assert_outline_matches_arrow
 
 import xloader as xl
-from xloader.formats.parquet import footers, read_footer
+from xloader.formats.parquet import read_footer
+from xloader.formats.parquet.metadata import footer as footers
 from xloader.storage import parallel, resolve
 from xloader.storage.context import ReadContext
 

@@ -28,7 +28,7 @@ CODEC_NUMBERS = {name: number for number, name in _CODECS.items()}
 SIMPLE_ENCODINGS = frozenset({"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"})
 
 
-class Leaf(NamedTuple):
+class ColumnDescriptor(NamedTuple):
     """In the terms of pyarrow's `ColumnSchema`, which takes a parse of the whole footer and keeps it in memory."""
 
     physical_type: str
@@ -37,7 +37,7 @@ class Leaf(NamedTuple):
     max_definition_level: int
 
 
-class Chunk(NamedTuple):
+class ColumnChunk(NamedTuple):
     """In the terms of pyarrow's `ColumnChunkMetaData`, which is slow to get, and aborts the process at some damage."""
 
     physical_type: str
@@ -46,7 +46,7 @@ class Chunk(NamedTuple):
     num_values: int
     total_uncompressed_size: int
     total_compressed_size: int
-    span: tuple[int, int]  # Where it lies in the file.
+    byte_range: tuple[int, int]  # Where it lies in the file.
     has_dictionary_page: bool
     is_in_another_file: bool
     offset_index: tuple[int, int]  # Its place and size, or zeros.
@@ -58,9 +58,9 @@ class Chunk(NamedTuple):
         return not self.encodings.isdisjoint(("PLAIN_DICTIONARY", "RLE_DICTIONARY"))
 
 
-def name_entries(entries: Iterable[tuple[Any, ...]]) -> list[Chunk]:
+def name_entries(entries: Iterable[tuple[Any, ...]]) -> list[ColumnChunk]:
     """Takes what the native `entries` gives."""
-    return [Chunk._make(_names(*entry[:3]) + entry[3:]) for entry in entries]
+    return [ColumnChunk._make(_names(*entry[:3]) + entry[3:]) for entry in entries]
 
 
 @lru_cache(maxsize=256)

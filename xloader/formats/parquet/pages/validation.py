@@ -5,11 +5,9 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from xloader._native.pages import count_zeros, decode_runs
-from xloader.formats.parquet.chunks import Chunk, Leaf
-from xloader.formats.parquet.footers import ARROW_FAULTS, is_damage
-from xloader.formats.parquet.levels import count_rows
-from xloader.formats.parquet.pagemap import PageMap, PageRuns
-from xloader.formats.parquet.pages import (
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk, ColumnDescriptor
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, is_damage
+from xloader.formats.parquet.pages.header import (
     CODECS,
     DICTIONARY_ENCODINGS,
     PLAIN,
@@ -19,6 +17,8 @@ from xloader.formats.parquet.pages import (
     claimed_pages,
     unpack,
 )
+from xloader.formats.parquet.pages.levels import count_rows
+from xloader.formats.parquet.pages.offset_index import OffsetIndex, PageSelection
 from xloader.runtime.blocking import check_stopped
 
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
@@ -39,16 +39,16 @@ _ENCODINGS = {
 class Headers:
     """Raises `pa.ArrowInvalid` at a page that is too large, and at damage that would decode into wrong values."""
 
-    def __init__(self, chunk: Chunk, column: Leaf, verify: bool) -> None:
+    def __init__(self, chunk: ColumnChunk, column: ColumnDescriptor, verify: bool) -> None:
         self._chunk, self._column, self._listed = chunk, column, chunk.encodings
         self._verify, self._has_dictionary, self._is_plain = verify, False, False
 
     def walk(self, read_at: ReadAt) -> None:
-        values = sum(page.values for page in self._pages(read_at, *self._chunk.span))
+        values = sum(page.values for page in self._pages(read_at, *self._chunk.byte_range))
         if self._verify and values != (total := self._chunk.num_values):
             raise pa.ArrowInvalid(f"its page headers count {values:,} values, but the footer {total:,}")
 
-    def walk_runs(self, read_at: ReadAt, runs: PageRuns, found: PageMap) -> None:
+    def walk_runs(self, read_at: ReadAt, runs: PageSelection, found: OffsetIndex) -> None:
         """Checks only some pages. Their counts have no sum to meet, so each must agree with the offset index."""
         starts, first_rows, _ = found.table
         for span in runs.all_spans:
@@ -65,7 +65,7 @@ class Headers:
     def _rows(self, read_at: ReadAt, page: Page) -> tuple[int, bool] | None:
         try:
             return count_rows(read_at, page, self._chunk, self._column)
-        except (ValueError, *ARROW_FAULTS) as error:
+        except (ValueError, *ARROW_ERRORS) as error:
             if not is_damage(error):
                 raise
             return None
@@ -93,7 +93,7 @@ class Headers:
         return _levels_fit(read_at, page, self._chunk, self._column)
 
 
-def _levels_fit(read_at: ReadAt, page: Page, chunk: Chunk, column: Leaf) -> bool:
+def _levels_fit(read_at: ReadAt, page: Page, chunk: ColumnChunk, column: ColumnDescriptor) -> bool:
     # Where the values are compressed, a wrong size of the levels before them fails the decompression.
     if not page.level_sizes or (page.is_compressed and chunk.compression != "UNCOMPRESSED"):
         return True
@@ -113,7 +113,7 @@ def _holds_exactly(levels: bytes, bits: int, count: int) -> bool:
         return False
 
 
-def _holds_plain_values(read_at: ReadAt, page: Page, chunk: Chunk, column: Leaf) -> bool:
+def _holds_plain_values(read_at: ReadAt, page: Page, chunk: ColumnChunk, column: ColumnDescriptor) -> bool:
     """One bit tells plain values from indices, which would pass for numbers until the page ran out."""
     width = column.length if column.physical_type == "FIXED_LEN_BYTE_ARRAY" else _WIDTHS.get(column.physical_type)
     if not width or chunk.compression not in CODECS:

@@ -8,43 +8,43 @@ from numpy.typing import NDArray
 
 from xloader._native import pages as native
 from xloader.formats.parquet.cache import SizedCache
-from xloader.formats.parquet.chunks import Chunk
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
-from xloader.formats.parquet.pagemap import map_pages, walk_headers
-from xloader.formats.parquet.pages import page_at, unpack
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import page_at, unpack
+from xloader.formats.parquet.pages.offset_index import offset_indexes, walk_headers
 
 _longest: SizedCache[int] = SizedCache(8 << 20, lambda _: 0)
 _item_bytes: SizedCache[NDArray[np.float64]] = SizedCache(8 << 20, lambda found: found.nbytes)
 _ITEM_BYTES = 8
 
 
-def most_value_bytes(chunk: Chunk) -> int:
+def most_value_bytes(chunk: ColumnChunk) -> int:
     """What the footer alone gives as a bound on the bytes of text or binary that a chunk's dictionary can yield."""
     if chunk.physical_type != "BYTE_ARRAY" or not chunk.uses_dictionary:
         return 0
     return chunk.value_bytes if chunk.value_bytes >= 0 else chunk.num_values * chunk.total_uncompressed_size
 
 
-def longest_entry(fetcher: Fetcher, footer: Footer, chunk: Chunk) -> int:
+def longest_entry(fetcher: PageFetcher, footer: Footer, chunk: ColumnChunk) -> int:
     """0 if the chunk has no dictionary, or a damaged one, which its read reports.
 
     A few bytes of indices can repeat it so often that a chunk takes gigabytes.
     """
 
     def measure() -> int:
-        page = page_at(fetcher.peek, *chunk.span)
-        if page is None or page.entries <= 0 or not 0 <= page.stored_size <= chunk.span[1] - page.start:
+        page = page_at(fetcher.peek, *chunk.byte_range)
+        if page is None or page.entries <= 0 or not 0 <= page.stored_size <= chunk.byte_range[1] - page.start:
             return 0
         try:
             _, body = unpack(page, fetcher.peek(page.stored_size, page.start), chunk.compression)
             return int(np.diff(native.split_values(np.frombuffer(body, np.uint8), page.entries)).max()) - 4
-        except (ValueError, *ARROW_FAULTS) as error:
+        except (ValueError, *ARROW_ERRORS) as error:
             if not is_damage(error):
                 raise
             return 0
 
-    return _longest.get((footer.key, chunk.span), measure)
+    return _longest.get((footer.key, chunk.byte_range), measure)
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ class ListSizes:
 
 
 def uneven_lists(
-    fetcher: Fetcher, footer: Footer, group: int, leaf: int, chunk: Chunk, step: int, room: int
+    fetcher: PageFetcher, footer: Footer, group: int, leaf: int, chunk: ColumnChunk, step: int, room: int
 ) -> ListSizes | None:
     """`None` unless some `step` rows are known to take more than `room` bytes."""
     most = max(chunk.total_uncompressed_size, chunk.num_values * _ITEM_BYTES)
     if not footer.columns[leaf].max_repetition_level or most <= room:
         return None
-    if (mapped := map_pages(fetcher, footer, group, {leaf: chunk}).get(leaf)) is None:
+    if (mapped := offset_indexes(fetcher, footer, group, {leaf: chunk}).get(leaf)) is None:
         return None
     starts, rows, _ = mapped.table
 
@@ -77,5 +77,5 @@ def uneven_lists(
                 sizes = np.maximum(sizes, walk_headers(fetcher, chunk)[1] * _ITEM_BYTES)
         return np.append(0.0, sizes.cumsum())
 
-    sizes = _item_bytes.get((footer.key, chunk.span, fetcher.context.verify), measure)
+    sizes = _item_bytes.get((footer.key, chunk.byte_range, fetcher.context.verify), measure)
     return ListSizes(rows, sizes) if (np.interp(rows + step, rows, sizes) - sizes).max() > room else None

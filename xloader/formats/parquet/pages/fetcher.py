@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from xloader._native import pages
-from xloader.formats.parquet.tap import Tap
+from xloader.formats.parquet.pages.tap import Tap
 from xloader.storage import File
 from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
@@ -15,7 +15,7 @@ from xloader.storage.local import LOCAL
 Span = tuple[int, int]  # A start and a stop in the file.
 
 
-class Fetcher:
+class PageFetcher:
     """Holds at most one descriptor. A file that has none must be told what will be read, by `announce`."""
 
     def __init__(self, file: File, context: ReadContext) -> None:

@@ -15,7 +15,8 @@ from support.numbers import write_numbers
 from support.paged import random_ranges, read_ranges, remote_copy, rows_of, source_of
 from support.sources import write
 
-from xloader.formats.parquet import excerpt, groups
+from xloader.formats.parquet import row_group
+from xloader.formats.parquet.decoders import virtual_file
 from xloader.storage.context import ReadContext
 
 CODECS = ["none", "snappy", "zstd", "gzip", "brotli", "lz4"]
@@ -24,8 +25,8 @@ CUT_ROWS = sorted(Path(__file__).with_name("data").glob("cut-rows-*.parquet"))
 
 @pytest.fixture(autouse=True)
 def small_files_are_entered(monkeypatch):
-    monkeypatch.setattr(groups, "SMALL_CHUNK", 0)
-    monkeypatch.setattr(groups, "SMALL_REMOTE_GROUP", 0)
+    monkeypatch.setattr(row_group, "SMALL_COLUMN_CHUNK", 0)
+    monkeypatch.setattr(row_group, "SMALL_REMOTE_GROUP", 0)
 
 
 def assert_ranges_match(path, rng, reads=4, url=None):
@@ -68,17 +69,17 @@ def tables(draw):
     ),
 )
 def test_any_type_in_any_layout(tmp_path, monkeypatch, table, seed, is_remote, streams, options):
-    monkeypatch.setattr(excerpt, "HELD_BYTES", 0 if streams else 1 << 20)
-    monkeypatch.setattr(excerpt, "MIN_STREAM_BUFFER", 100)
-    monkeypatch.setattr(groups, "CHUNK_BYTES", 1000)
-    monkeypatch.setattr(groups, "MAX_SCATTERED_BYTES", 500)
+    monkeypatch.setattr(virtual_file, "MAX_BUFFERED_BYTES", 0 if streams else 1 << 20)
+    monkeypatch.setattr(virtual_file, "MIN_STREAM_BUFFER", 100)
+    monkeypatch.setattr(row_group, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(row_group, "MAX_SCATTERED_BYTES", 500)
     path = write(tmp_path / "a.parquet", table, **options)
     assert_ranges_match(path, random.Random(seed), url=remote_copy(path) if is_remote else None)
 
 
 @pytest.mark.parametrize("seed", [0, 60])
 def test_numbers_without_arrow(tmp_path, monkeypatch, seed):
-    monkeypatch.delattr(groups, "arrow_readers")
+    monkeypatch.delattr(row_group, "arrow_readers")
     for rng in map(random.Random, range(seed, seed + 60)):
         assert_ranges_match(write_numbers(rng, tmp_path / "a.parquet", write_page_index=rng.random() < 0.5), rng)
 
@@ -153,7 +154,7 @@ def test_only_the_pages_that_hold_wanted_rows_are_read(tmp_path, compression, ha
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 @pytest.mark.parametrize("compression", ["none", "snappy"])
 def test_a_few_rows_of_a_large_page_of_numbers_are_read_without_the_rest(tmp_path, monkeypatch, version, compression):
-    monkeypatch.delattr(groups, "arrow_readers")
+    monkeypatch.delattr(row_group, "arrow_readers")
     rng = np.random.default_rng(0)
     values = pa.array(rng.random(800_000, np.float32), mask=rng.random(800_000) < 0.01)
     table = pa.table({"x": pa.FixedSizeListArray.from_arrays(values, 200)})
@@ -165,7 +166,7 @@ def test_a_few_rows_of_a_large_page_of_numbers_are_read_without_the_rest(tmp_pat
 
 
 def test_a_read_holds_one_descriptor_and_none_after_its_last_chunk(tmp_path, monkeypatch):
-    monkeypatch.setattr(groups, "CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(row_group, "CHUNK_BYTES", 10_000)
     table = mixed_table(300).append_column("blob", pa.array([os.urandom(5000) for _ in range(300)]))
     reader = source_of(write(tmp_path / "a.parquet", table))
     reader.footprint(table.column_names)

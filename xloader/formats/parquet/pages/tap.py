@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from xloader.formats.parquet.pages import HEADER_READS, check_size, claimed_pages
+from xloader.formats.parquet.pages.header import HEADER_READS, check_size, claimed_pages
 
 
 class _Watcher:

@@ -13,22 +13,22 @@ from numpy.typing import NDArray
 
 from xloader._native import pages as native
 from xloader.columns.buffers import import_batch
-from xloader.formats.parquet.chunks import SIMPLE_ENCODINGS, Chunk
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer
-from xloader.formats.parquet.pagemap import PageMap
-from xloader.formats.parquet.pages import HUGE_PAGE, SEEKABLE_CODECS, STREAM_CODECS, decompress, pages
+from xloader.formats.parquet.metadata.column_chunk import SIMPLE_ENCODINGS, ColumnChunk
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import HUGE_PAGE, SEEKABLE_CODECS, STREAM_CODECS, chunk_pages, decompress
+from xloader.formats.parquet.pages.offset_index import OffsetIndex
 from xloader.formats.unify import convert
 from xloader.limits import limits
 from xloader.utils.ranges import Ranges
 
 # Codecs other than Snappy are pyarrow's, and each call waits for the GIL.
-_PAGE_WORTH_A_CALL = 256 << 10
+_MIN_CALLBACK_PAGE = 256 << 10
 _STORED_WIDTHS = {"INT32": 4, "INT64": 8, "FLOAT": 4, "DOUBLE": 8}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
-class Form(NamedTuple):
+class NumericColumn(NamedTuple):
     """A column as the file declares it, as the native reader builds it, and as that reader must be told it."""
 
     declared: pa.Field
@@ -37,8 +37,10 @@ class Form(NamedTuple):
     nesting: tuple[bool, bool, bool, int]
 
 
-def forms_of(fetcher: Fetcher, footer: Footer, chunks: Mapping[int, Chunk]) -> dict[int, Form]:
-    """The leaves among `chunks` that `NumberReader` can take."""
+def numeric_columns(
+    fetcher: PageFetcher, footer: Footer, chunks: Mapping[int, ColumnChunk]
+) -> dict[int, NumericColumn]:
+    """The leaves among `chunks` that `NumericColumnReader` can take."""
     if fetcher.descriptor is None:
         return {}
     footer.forms.update({leaf: _form(footer, leaf) for leaf in chunks.keys() - footer.forms.keys()})
@@ -49,18 +51,18 @@ def forms_of(fetcher: Fetcher, footer: Footer, chunks: Mapping[int, Chunk]) -> d
         and chunk.encodings <= SIMPLE_ENCODINGS
         and chunk.num_values > 0
         and not chunk.is_in_another_file
-        and 0 < chunk.span[0] <= chunk.span[1] <= fetcher.file.size
+        and 0 < chunk.byte_range[0] <= chunk.byte_range[1] <= fetcher.file.size
         and (chunk.compression in SEEKABLE_CODECS or _has_large_pages(fetcher, footer, leaf, chunk))
     }
 
 
-def _has_large_pages(fetcher: Fetcher, footer: Footer, leaf: int, chunk: Chunk) -> bool:
+def _has_large_pages(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk) -> bool:
     """One page stands for all that its writer made of the leaf."""
-    if chunk.compression not in STREAM_CODECS or chunk.total_uncompressed_size < _PAGE_WORTH_A_CALL:
+    if chunk.compression not in STREAM_CODECS or chunk.total_uncompressed_size < _MIN_CALLBACK_PAGE:
         return False
     if leaf not in footer.page_sizes:
-        footer.page_sizes[leaf] = next((page.size for page in pages(fetcher.peek, chunk) if page.values), 0)
-    return _PAGE_WORTH_A_CALL <= footer.page_sizes[leaf] <= HUGE_PAGE
+        footer.page_sizes[leaf] = next((page.size for page in chunk_pages(fetcher.peek, chunk) if page.values), 0)
+    return _MIN_CALLBACK_PAGE <= footer.page_sizes[leaf] <= HUGE_PAGE
 
 
 def _decompress(compression: str, address: int, stored_size: int, size: int) -> NDArray[np.uint8]:
@@ -68,11 +70,11 @@ def _decompress(compression: str, address: int, stored_size: int, size: int) -> 
         raise native.DeclinedError
     try:
         return np.frombuffer(decompress(pa.foreign_buffer(address, stored_size), size, compression), np.uint8, size)
-    except ARROW_FAULTS:
+    except ARROW_ERRORS:
         raise native.DeclinedError from None
 
 
-def _form(footer: Footer, leaf: int) -> Form | None:
+def _form(footer: Footer, leaf: int) -> NumericColumn | None:
     name, column = footer.paths[leaf][0], footer.columns[leaf]
     if column.physical_type not in _STORED_WIDTHS or footer.leaves[name] != [leaf]:
         return None
@@ -88,7 +90,9 @@ def _form(footer: Footer, leaf: int) -> Form | None:
         return None
     list_size = getattr(field.type, "list_size", 0)
     built = field.with_type(pa.list_(item)) if is_list and not list_size else field
-    return Form(field, built, (_STORED_WIDTHS[column.physical_type], item.type.byte_width), (*nesting, list_size))
+    return NumericColumn(
+        field, built, (_STORED_WIDTHS[column.physical_type], item.type.byte_width), (*nesting, list_size)
+    )
 
 
 def _keeps_its_bits(kind: pa.DataType, physical: str) -> bool:
@@ -99,15 +103,15 @@ def _keeps_its_bits(kind: pa.DataType, physical: str) -> bool:
     return kind in (pa.int64(), pa.uint64()) or pa.types.is_timestamp(kind)
 
 
-class NumberReader:
+class NumericColumnReader:
     """Reads `ranges` of some leaves, each from its start unless it has a map. `fetcher` must stay open meanwhile."""
 
     def __init__(
         self,
-        fetcher: Fetcher,
-        forms: Mapping[int, Form],
-        chunks: Mapping[int, Chunk],
-        maps: Mapping[int, PageMap],
+        fetcher: PageFetcher,
+        forms: Mapping[int, NumericColumn],
+        chunks: Mapping[int, ColumnChunk],
+        maps: Mapping[int, OffsetIndex],
         rows: int,
         ranges: Ranges,
     ) -> None:
@@ -117,7 +121,7 @@ class NumberReader:
         self._built = pa.schema([form.built for form in forms.values()])
         self._converts = self._declared != self._built
         specs = [
-            (*chunk.span, chunk.num_values, *form.widths, chunk.compression == "SNAPPY", *form.nesting)
+            (*chunk.byte_range, chunk.num_values, *form.widths, chunk.compression == "SNAPPY", *form.nesting)
             for form, chunk in zip(forms.values(), map(chunks.__getitem__, forms), strict=True)
         ]
         codecs = [

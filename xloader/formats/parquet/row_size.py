@@ -9,13 +9,13 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xloader.formats.parquet.chunks import Chunk
-from xloader.formats.parquet.excerpt import open_excerpt
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
-from xloader.formats.parquet.guard import guard
-from xloader.formats.parquet.pagemap import PageRuns
-from xloader.formats.parquet.pages import pages
+from xloader.formats.parquet.decoders.virtual_file import open_virtual_file
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.guard import guard
+from xloader.formats.parquet.pages.header import chunk_pages
+from xloader.formats.parquet.pages.offset_index import PageSelection
 from xloader.formats.unify import is_bytes, parts_of, storage
 from xloader.storage.context import ReadContext
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
@@ -37,14 +37,14 @@ class ColumnSize:
 
 def measure(footer: Footer, group: int, columns: Sequence[str]) -> list[ColumnSize | None]:
     leaves = [leaf for name in columns for leaf in footer.leaves.get(name, ())]
-    sound: dict[int, Chunk] = {}
+    sound: dict[int, ColumnChunk] = {}
     with suppress(pa.ArrowInvalid):  # Entries are found much faster together than one by one.
         sound = dict(zip(leaves, footer.chunks(group, leaves), strict=True))
     each = partial(_measure_column, footer, group, sound)
     return list(map_in_threads(each, columns, REMOTE_THREADS) if footer.file.remote else map(each, columns))
 
 
-def _measure_column(footer: Footer, group: int, sound: Mapping[int, Chunk], name: str) -> ColumnSize | None:
+def _measure_column(footer: Footer, group: int, sound: Mapping[int, ColumnChunk], name: str) -> ColumnSize | None:
     """None if the file lacks the column, or if its entry is damaged, which a read will report."""
     if (leaves := footer.leaves.get(name)) is None:
         return None
@@ -60,13 +60,13 @@ def _measure_column(footer: Footer, group: int, sound: Mapping[int, Chunk], name
     return ColumnSize(rows, size)
 
 
-def _value_bytes(footer: Footer, group: int, leaf: int, chunk: Chunk) -> int:
+def _value_bytes(footer: Footer, group: int, leaf: int, chunk: ColumnChunk) -> int:
     """A value that is in a dictionary, or shares a prefix, may take far less room than it has bytes."""
     stored, values = max(0, chunk.total_uncompressed_size), max(0, chunk.num_values)
     if not chunk.uses_dictionary and "DELTA_BYTE_ARRAY" not in chunk.encodings:
         return stored
     context = ReadContext(verify=False)
-    first = next(pages(lambda count, place: footer.file.read(context, place, place + count), chunk), None)
+    first = next(chunk_pages(lambda count, place: footer.file.read(context, place, place + count), chunk), None)
     entries, dictionary = (first.entries, first.size) if first and first.entries else (0, 0)
     guesses = [stored, values * dictionary // max(1, entries)]
     if 0 <= chunk.value_bytes <= values * stored:
@@ -77,22 +77,22 @@ def _value_bytes(footer: Footer, group: int, leaf: int, chunk: Chunk) -> int:
     return max(guesses)
 
 
-def _sample(footer: Footer, group: int, leaf: int, chunk: Chunk, context: ReadContext) -> float:
+def _sample(footer: Footer, group: int, leaf: int, chunk: ColumnChunk, context: ReadContext) -> float:
     """The bytes of text or binary in an average row among the group's first."""
     rows = size = 0
-    start, stop = chunk.span
-    runs = {leaf: PageRuns.whole(chunk, footer.rows(group))}
-    with closing(Fetcher(footer.file, context)) as fetcher:
+    start, stop = chunk.byte_range
+    runs = {leaf: PageSelection.whole(chunk, footer.rows(group))}
+    with closing(PageFetcher(footer.file, context)) as fetcher:
         fetcher.announce([(start, min(stop, start + _MAX_SAMPLED_DICTIONARY))])
         try:
             guard(fetcher, footer, group, {leaf: chunk}, runs, {}, unbounded=[leaf])
-            reader, numbers = open_excerpt(fetcher, footer, {leaf: chunk}, runs, (), streams=True)
+            reader, numbers = open_virtual_file(fetcher, footer, {leaf: chunk}, runs, (), streams=True)
             batches = reader.iter_batches(_SAMPLE_STEP, [0], [numbers[leaf]], use_threads=False)
             for batch in islice(batches, _SAMPLE_ROWS // _SAMPLE_STEP):
                 batch.validate()
                 rows += batch.num_rows
                 size += sum(_byte_counts(batch.column(0)))
-        except ARROW_FAULTS as error:
+        except ARROW_ERRORS as error:
             if not is_damage(error):  # The read of these rows reports damage.
                 raise
     return size / max(1, rows)

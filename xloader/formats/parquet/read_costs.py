@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from xloader.formats.base import CHUNK_BYTES
-from xloader.formats.parquet import excerpt
-from xloader.formats.parquet.blobs import holds_blobs
-from xloader.formats.parquet.bodies import BARELY_SHRUNK, LARGE_PAGE
-from xloader.formats.parquet.chunks import Chunk
-from xloader.formats.parquet.fetcher import Fetcher
-from xloader.formats.parquet.footers import ARROW_FAULTS, Footer, is_damage
-from xloader.formats.parquet.groups import BLOB_CHUNK_FACTOR, SMALL_CHUNK, SMALL_REMOTE_GROUP
-from xloader.formats.parquet.numbers import forms_of
-from xloader.formats.parquet.pagemap import map_pages, walk_headers
-from xloader.formats.parquet.pages import DICTIONARY_ENCODINGS, SEEKABLE_CODECS, STREAM_CODECS, has_checksums
+from xloader.formats.parquet.decoders import virtual_file
+from xloader.formats.parquet.decoders.binary import has_large_values
+from xloader.formats.parquet.decoders.binary_page import BARELY_SHRUNK, LARGE_PAGE
+from xloader.formats.parquet.decoders.numeric import numeric_columns
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
+from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import DICTIONARY_ENCODINGS, SEEKABLE_CODECS, STREAM_CODECS, has_checksums
+from xloader.formats.parquet.pages.offset_index import offset_indexes, walk_headers
+from xloader.formats.parquet.row_group import BINARY_CHUNK_FACTOR, SMALL_COLUMN_CHUNK, SMALL_REMOTE_GROUP
 from xloader.storage.context import ReadContext
 
 # Time is counted in the bytes that the native reader would decode in as long.
@@ -69,11 +69,11 @@ def read_costs(footer: Footer, group: int, columns: Sequence[str], row_bytes: in
         # The largest leaves are looked into. The others are taken to be like the smallest of those.
         leaves.sort(key=lambda leaf: -chunks[leaf].total_uncompressed_size)
         sampled = {leaf: chunks[leaf] for leaf in leaves[:_SAMPLED_LEAVES]}
-        with closing(Fetcher(footer.file, ReadContext())) as fetcher:
+        with closing(PageFetcher(footer.file, ReadContext())) as fetcher:
             pages = {} if is_small else _page_sizes(fetcher, footer, group, sampled)
-            native = forms_of(fetcher, footer, chunks)
-            is_checked = fetcher.descriptor is not None and has_checksums(fetcher.peek, *chunks[leaves[0]].span)
-    except ARROW_FAULTS as error:
+            native = numeric_columns(fetcher, footer, chunks)
+            is_checked = fetcher.descriptor is not None and has_checksums(fetcher.peek, *chunks[leaves[0]].byte_range)
+    except ARROW_ERRORS as error:
         if not is_damage(error):
             raise
         return ReadCosts.whole(rows, 4 * CHUNK_BYTES)
@@ -88,10 +88,10 @@ def read_costs(footer: Footer, group: int, columns: Sequence[str], row_bytes: in
     entry, seek = (_CALL_COST + sum(cost.entry for cost in costs)) / whole, sum(cost.seek for cost in costs) / whole
     if footer.file.remote:  # A remote read may be cut anywhere, and then enters again.
         entry, seek = 0, entry + seek + _REQUEST_BYTES / max(1, stored)
-    has_blobs = any(holds_blobs(footer, leaf, chunk) for leaf, chunk in chunks.items())
+    has_blobs = any(has_large_values(footer, leaf, chunk) for leaf, chunk in chunks.items())
     # A chunk is copied once where it is joined from parts, and the decoders reserve room for the next.
-    chunk_bytes = min(rows * row_bytes, max(row_bytes, CHUNK_BYTES * (BLOB_CHUNK_FACTOR if has_blobs else 1)))
-    gathered = min(excerpt.HELD_BYTES, sum(cost.gathered for cost in costs))
+    chunk_bytes = min(rows * row_bytes, max(row_bytes, CHUNK_BYTES * (BINARY_CHUNK_FACTOR if has_blobs else 1)))
+    gathered = min(virtual_file.MAX_BUFFERED_BYTES, sum(cost.gathered for cost in costs))
     peak = 3 * chunk_bytes + gathered + sum(cost.held for cost in costs)
     return ReadCosts(rows * min(1, entry + seek), rows * min(1, seek), int(peak))
 
@@ -110,15 +110,18 @@ class _PageSizes:
 _WHOLE = _PageSizes(1, 1, 0, 0, is_mapped=False)
 
 
-def _page_sizes(fetcher: Fetcher, footer: Footer, group: int, chunks: dict[int, Chunk]) -> dict[int, _PageSizes]:
+def _page_sizes(
+    fetcher: PageFetcher, footer: Footer, group: int, chunks: dict[int, ColumnChunk]
+) -> dict[int, _PageSizes]:
     chunks = {
         leaf: chunk
         for leaf, chunk in chunks.items()
-        if max(chunk.total_uncompressed_size, chunk.num_values) > SMALL_CHUNK and chunk.span[1] <= fetcher.file.size
+        if max(chunk.total_uncompressed_size, chunk.num_values) > SMALL_COLUMN_CHUNK
+        and chunk.byte_range[1] <= fetcher.file.size
     }
     found = {}
     if fetcher.descriptor is None:
-        for leaf, mapped in map_pages(fetcher, footer, group, chunks).items():
+        for leaf, mapped in offset_indexes(fetcher, footer, group, chunks).items():
             rows = np.diff(mapped.table[1])
             found[leaf] = mapped.table[0, :-1], rows, rows[: mapped.indexed_pages].sum()
     else:  # Values will do for rows, which may be slow to count.
@@ -131,7 +134,7 @@ def _page_sizes(fetcher: Fetcher, footer: Footer, group: int, chunks: dict[int, 
                 found[leaf] = starts, values, values[np.isin(encodings, DICTIONARY_ENCODINGS)].sum()
     sizes = {}
     for leaf, (starts, weights, indexed) in found.items():
-        start, stop = chunks[leaf].span
+        start, stop = chunks[leaf].byte_range
         shares = np.diff(starts, append=stop) / (stop - start)
         dictionary = (starts[0] - start) / (stop - start)
         sizes[leaf] = _PageSizes(np.average(shares, weights=weights), shares.max(), dictionary, indexed / weights.sum())
@@ -139,10 +142,10 @@ def _page_sizes(fetcher: Fetcher, footer: Footer, group: int, chunks: dict[int, 
 
 
 def _leaf_costs(
-    footer: Footer, leaf: int, chunk: Chunk, pages: _PageSizes, is_native: bool, is_checked: bool
+    footer: Footer, leaf: int, chunk: ColumnChunk, pages: _PageSizes, is_native: bool, is_checked: bool
 ) -> _LeafCosts:
     size, stored = max(0, chunk.total_uncompressed_size), max(0, chunk.total_compressed_size)
-    is_blob, is_local = holds_blobs(footer, leaf, chunk), not footer.file.remote
+    is_blob, is_local = has_large_values(footer, leaf, chunk), not footer.file.remote
     unpacking = size * _CODEC_COSTS.get(chunk.compression, _OTHER_CODEC_COST)
     decoding = max(0, chunk.num_values) * (4 if is_native else _ARROW_VALUE_COST)
     whole = unpacking + decoding

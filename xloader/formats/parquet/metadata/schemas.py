@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from xloader.errors import DataError, SchemaError, printable
 from xloader.formats.base import SchemaVariant
-from xloader.formats.parquet.footers import Footer
-from xloader.formats.parquet.statistics import fits_float64, holds_only_nulls
+from xloader.formats.parquet.metadata.footer import Footer
+from xloader.formats.parquet.metadata.statistics import fits_float64, holds_only_nulls
 from xloader.formats.unify import common_type, field_paths, with_wide_indices
 from xloader.limits import limits
 from xloader.storage import File, map_files

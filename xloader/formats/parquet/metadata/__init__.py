@@ -1,0 +1,1 @@
+"""What the footers say: schemas, row groups, column chunks and statistics."""
