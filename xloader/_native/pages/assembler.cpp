@@ -20,7 +20,7 @@ Column Assembler::read(const RowRanges& ranges) {
   double per_row = spec_.is_list ? 1.1 * static_cast<double>(spec_.levels) / static_cast<double>(group_rows_) : 1;
   double expected = per_row * static_cast<double>(rows * spec_.stored_width);
   items.values.reserve(static_cast<size_t>(std::min(expected, kMaxReservedBytes)));
-  Level outer(spec_.is_list && !spec_.list_size);
+  ArrayBuilder outer(spec_.is_list && !spec_.list_size);
   for (auto [start, stop] : ranges) {
     if (start != row_) go_to(start);
     spec_.is_list ? read_lists(stop - start, outer, items) : read_flat(stop - start, items);
@@ -87,7 +87,7 @@ void Assembler::read_flat(size_t rows, Items& items) {
 }
 
 // A row begins at each repetition level of 0. One that is null or empty has that level alone, and no item.
-void Assembler::read_lists(size_t rows, Level& lists, Items& items) {
+void Assembler::read_lists(size_t rows, ArrayBuilder& lists, Items& items) {
   for (; rows; --rows) {
     require(has_levels() && repetitions_[next_] == 0);
     if (definitions_[next_] < spec_.item_level()) {
@@ -106,7 +106,7 @@ void Assembler::read_lists(size_t rows, Level& lists, Items& items) {
 }
 
 // In Arrow, a null list of a fixed size still has its items.
-void Assembler::add_null_list(Level& lists, Items& items) {
+void Assembler::add_null_list(ArrayBuilder& lists, Items& items) {
   lists.mark_next_null();
   if (!spec_.list_size) return;
   settle();

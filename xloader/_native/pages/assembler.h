@@ -1,7 +1,7 @@
 // Builds Arrow arrays of numbers, or of lists of numbers, from a column chunk's levels and values.
 #pragma once
 
-#include "common/growing.h"
+#include "common/builders.h"
 #include "pages/pager.h"
 
 namespace xloader {
@@ -18,8 +18,8 @@ class Assembler {
   static constexpr size_t kBlock = 2048;
 
   struct Items {
-    Level level{false};
-    Growing<uint8_t> values;
+    ArrayBuilder level{false};
+    BufferBuilder<uint8_t> values;
   };
 
   // Whether any levels are left, which are then in the block from `next_` on.
@@ -28,8 +28,8 @@ class Assembler {
   void go_to(size_t row);
   void skip_items(size_t stop);
   void read_flat(size_t rows, Items& items);
-  void read_lists(size_t rows, Level& lists, Items& items);
-  void add_null_list(Level& lists, Items& items);
+  void read_lists(size_t rows, ArrayBuilder& lists, Items& items);
+  void add_null_list(ArrayBuilder& lists, Items& items);
   void settle();
   void take_items(size_t stop, Items& items);
   template <typename T>

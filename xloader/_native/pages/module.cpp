@@ -34,7 +34,7 @@ Vector<T> to_vector(Buffer&& filled, size_t count) {
 }
 
 template <typename T>
-Vector<T> to_vector(Growing<T>&& filled) {
+Vector<T> to_vector(BufferBuilder<T>&& filled) {
   size_t count = filled.size();
   return to_vector<T>(filled.release(), count);
 }
@@ -83,7 +83,7 @@ Vector<uint8_t> join(const RowRanges& ranges, size_t limit, Read read, std::stri
 template <typename LengthAt>
 Vector<int64_t> split(size_t offset, size_t size, size_t count, LengthAt length_at) {
   require(offset <= size && count <= (size - offset) / 4);
-  Growing<int64_t> bounds;
+  BufferBuilder<int64_t> bounds;
   unlocked([&] {
     int64_t* out = bounds.extend(count + 1);
     for (; count; --count) {
@@ -220,7 +220,7 @@ nb::bytes snappy_prefix(nb::bytes stored, size_t size) {
 
 Vector<uint32_t> decode_runs(nb::bytes stored, unsigned bits, size_t count) {
   Buffer in;
-  Growing<uint32_t> numbers;
+  BufferBuilder<uint32_t> numbers;
   visit_runs(padded(stored, in), bits, count, [&](uint64_t number, size_t repeats) {
     std::fill_n(numbers.extend(repeats), repeats, static_cast<uint32_t>(number));
   });

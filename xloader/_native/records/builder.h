@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "common/growing.h"
+#include "common/builders.h"
 #include "records/example.h"
 
 namespace xloader {
@@ -37,7 +37,7 @@ class Builder {
   Column finish();
 
  private:
-  const Level& cells() const { return spec_.cell == ColumnSpec::kScalar ? elements_ : lists_; }
+  const ArrayBuilder& cells() const { return spec_.cell == ColumnSpec::kScalar ? elements_ : lists_; }
   bool holds_bytes() const { return spec_.element == Element::kBinary || spec_.element == Element::kText; }
   size_t element_bytes() const;
 
@@ -52,8 +52,8 @@ class Builder {
   void add_floats(const Feature& feature);
 
   const ColumnSpec& spec_;
-  Level sequences_, lists_, elements_;  // From the outside in. Only the last is always used.
-  Growing<uint8_t> data_;
+  ArrayBuilder sequences_, lists_, elements_;  // From the outside in. Only the last is always used.
+  BufferBuilder<uint8_t> data_;
 };
 
 }  // namespace xloader

@@ -6,7 +6,7 @@
 namespace xloader {
 
 template <typename T>
-class Growing {
+class BufferBuilder {
  public:
   size_t size() const { return size_; }
   size_t bytes() const { return size_ * sizeof(T); }
@@ -35,9 +35,9 @@ class Growing {
 };
 
 // The rows of an array, and which are null. For a list array, also where each one ends.
-class Level {
+class ArrayBuilder {
  public:
-  explicit Level(bool has_offsets) {
+  explicit ArrayBuilder(bool has_offsets) {
     if (has_offsets) offsets_.push(0);
   }
 
@@ -67,17 +67,17 @@ class Level {
 
  private:
   size_t size_ = 0;
-  Growing<int32_t> offsets_;
-  Growing<uint32_t> nulls_;
+  BufferBuilder<int32_t> offsets_;
+  BufferBuilder<uint32_t> nulls_;
 };
 
-inline void Level::truncate(size_t size) {
+inline void ArrayBuilder::truncate(size_t size) {
   size_ = size;
   if (offsets_.size()) offsets_.truncate(size + 1);
   while (nulls_.size() && nulls_[nulls_.size() - 1] >= size) nulls_.truncate(nulls_.size() - 1);
 }
 
-inline Column Level::finish() {
+inline Column ArrayBuilder::finish() {
   Column column;
   column.length = static_cast<int64_t>(size_);
   column.null_count = static_cast<int64_t>(nulls_.size());
