@@ -18,8 +18,20 @@ class SchemaError(Error, ValueError):
     """A column that is missing, or whose type does not fit what is asked of it."""
 
 
+class UnknownColumnError(SchemaError):
+    """A name that the user gave, and that no column has."""
+
+
 class DataError(Error):
     """A file that is damaged, or holds a value that cannot be used."""
+
+
+class RecordError(DataError):
+    """A record that is damaged, or whose payload cannot be parsed."""
+
+
+class PayloadError(RecordError):
+    """Records whose payloads are not what the format parses, and which `format="records"` gives unparsed."""
 
 
 class BadRowError(DataError):
@@ -70,10 +82,10 @@ def did_you_mean(name: str, candidates: Iterable[str], similarity: float = 0.5) 
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 
-def unknown_column(name: str, columns: Iterable[str], wanted_by: str) -> SchemaError:
+def unknown_column(name: str, columns: Iterable[str], wanted_by: str) -> UnknownColumnError:
     names = list(columns)
     listed = ", ".join(map(repr, names[:20])) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
-    return SchemaError(
+    return UnknownColumnError(
         f"{wanted_by} names {name!r}, but there is no such column.{did_you_mean(name, names)} "
         f"The columns are: {listed or 'none'}."
     )

@@ -121,4 +121,18 @@ class LocalStore(Store):
         return kind(f"Cannot {action} {self.url(path)}: {reason}.")
 
 
+@dataclass(frozen=True)
+class TolerantLocalStore(LocalStore):
+    """A local store that hands a folder which it cannot list to `on_fault`, and goes on with the others."""
+
+    on_fault: Callable[[str, StorageError], None]
+
+    def children(self, folder: str) -> list[Entry]:
+        try:
+            return super().children(folder)
+        except StorageError as error:
+            self.on_fault(self.url(folder), error)
+            return []
+
+
 LOCAL = LocalStore()

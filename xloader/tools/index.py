@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from xloader.errors import DataError
+from xloader.errors import PayloadError
 from xloader.formats.detect import detect
 from xloader.formats.tfrecord import write_index
-from xloader.formats.tfrecord.faults import USE_RECORDS
 from xloader.runtime.progress import ProgressCallback
 from xloader.storage import Paths, check_file_sets, resolve
 from xloader.storage.context import ReadContext
@@ -29,7 +28,7 @@ def index(paths: Paths, *, format: str | None = None, progress: ProgressCallback
         return Indexing(kind, len(files), [])
     try:
         return Indexing(format or kind, len(files), write_index(files, context, progress, parse=format != "records"))
-    except DataError as error:
-        if format or USE_RECORDS not in str(error):
+    except PayloadError:
+        if format:
             raise
         return index(paths, format="records", progress=progress)

@@ -247,7 +247,7 @@ def write_index(
     by_folder: dict[_Folder, dict[File, Outline]] = {}
     for file, outline in zip(files, catalog.outlines(files, context, progress), strict=True):
         if outline.damaged:
-            raise DataError(outline.flaw or f"{file.url} is damaged, so it cannot be indexed.")
+            raise outline.flaw or DataError(f"{file.url} is damaged, so it cannot be indexed.")
         by_folder.setdefault(catalog.folder(file), {})[file] = replace(outline, home=_home(file))
     urls = []
     for folder, outlines in by_folder.items():

@@ -3,13 +3,20 @@
 import pyarrow as pa
 
 from xloader._native import records
-from xloader.errors import DataError
+from xloader.errors import DataError, PayloadError, RecordError
 from xloader.formats.tfrecord.features import KIND_NAMES
 from xloader.limits import limits
 from xloader.storage import File
 
 REPLACE_OR_SKIP = "Copy or write the file again, or pass max_errors= to xl.open to go on without what is lost."
 USE_RECORDS = 'Pass format="records" to xl.open to get the payloads unparsed.'
+# A record beyond a limit may well be sound.
+_ERROR_TYPES: dict[str, type[DataError]] = {
+    "not_example": PayloadError,
+    "too_large": DataError,
+    "too_deep": DataError,
+    "too_many_features": DataError,
+}
 
 
 def place(file: File, row: int) -> str:
@@ -28,9 +35,10 @@ def damage(file: File, row: int, fault: records.Fault) -> DataError:
         "too_deep": f"has unknown fields nested to a depth {limits.refusal('nesting')}",
         "too_many_features": f"takes the number of distinct features to one {limits.refusal('features')}",
     }[fault.reason]
+    kind = _ERROR_TYPES.get(fault.reason, RecordError)
     if fault.reason == "too_large" and fault.number % 2**64 <= limits.record_bytes:
-        problem = f"{claim}, but no record can have 2 GB or more. {REPLACE_OR_SKIP}"
-    return DataError(f"{place(file, row)} (at byte {fault.offset:,}) {problem}")
+        kind, problem = RecordError, f"{claim}, but no record can have 2 GB or more. {REPLACE_OR_SKIP}"
+    return kind(f"{place(file, row)} (at byte {fault.offset:,}) {problem}")
 
 
 def misfit(file: File, row: int, fault: records.Fault, field: pa.Field) -> DataError:

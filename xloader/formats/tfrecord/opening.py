@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 import pyarrow as pa
 
-from xloader.errors import DataError, SchemaError, did_you_mean
+from xloader.errors import DataError, PayloadError, SchemaError, did_you_mean
 from xloader.formats.base import FormatReader, SchemaVariant
 from xloader.formats.tfrecord import faults, features
 from xloader.formats.tfrecord.catalog import Catalog
@@ -117,9 +117,9 @@ def _infer(files: Sequence[File], outlines: Sequence[Outline], has_schema: bool)
         return features.by_name(traits)
     for file, outline in zip(files, outlines, strict=True):
         if outline.flaw:
-            raise DataError(outline.flaw)
+            raise outline.flaw
         if outline.rows:
-            raise DataError(
+            raise PayloadError(
                 f"No record of {file.url} has a feature with values, so they seem not to be tf.train.Example or "
                 f"SequenceExample. {faults.USE_RECORDS} If they are, name the columns with schema=."
             )

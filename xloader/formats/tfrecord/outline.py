@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from xloader._native import records
-from xloader.errors import DataError
+from xloader.errors import DataError, PayloadError
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
 from xloader.formats.tfrecord.features import Traits, traits_of
@@ -37,7 +37,7 @@ class Outline:
     marks: bytes  # In a plain file, the offset of every `stride`-th record, as little-endian uint64.
     traits: Traits | None  # None if the payloads were not looked at, or none could be used.
     damaged: bool = False  # Such an outline is never stored, so that each open meets the damage again.
-    flaw: str | None = None  # Why a payload could not be used.
+    flaw: DataError | None = None  # Why a payload could not be used.
     # Beside the data: where the file was, and so where a new stamp is no copy's. In the cache: its store's identity.
     home: str = ""
     # A compressed file's seek points, if the cache had no room for them.
@@ -81,7 +81,7 @@ def walk_file(file: File, context: ReadContext, parse: bool, spacing: int, on_by
             damaged = _walk_stream(stream, walk, survey, points, on_bytes)
         traits = traits_of(survey) if survey and survey.examples else None
         if survey and survey.strangers and not traits:
-            raise DataError(
+            raise PayloadError(
                 f"The records of {file.url} are not tf.train.Example or SequenceExample. {faults.USE_RECORDS}"
             )
         outline = Outline(
@@ -95,7 +95,7 @@ def walk_file(file: File, context: ReadContext, parse: bool, spacing: int, on_by
             marks=walk.marks if is_plain else b"",
             traits=traits,
             damaged=damaged or walk.flaw is not None,
-            flaw=str(faults.damage(file, walk.flaw_row, walk.flaw)) if walk.flaw else None,
+            flaw=faults.damage(file, walk.flaw_row, walk.flaw) if walk.flaw else None,
         )
         if not outline.needs_points:
             return outline

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from xloader._native import records
-from xloader.errors import DataError, StorageError
+from xloader.errors import RecordError, StorageError
 from xloader.formats.tfrecord import faults
 from xloader.formats.tfrecord.compression import ByteSource, inflater_for
 from xloader.formats.tfrecord.marks import MarkedRanges
@@ -75,7 +75,7 @@ class Stream:
         """To call where the records end. Returns whether they end because the compressed stream is broken."""
         if not (self.inflater and self.inflater.fault):
             return False
-        error = DataError(
+        error = RecordError(
             f"{self.file.url} cannot be read from record {row:,} on: its {self._compression} stream is "
             f"{self.inflater.fault}. {faults.REPLACE_OR_SKIP}"
         )

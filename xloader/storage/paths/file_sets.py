@@ -34,6 +34,9 @@ class Gap:
             f"its set has {self.present:,} of {self.total:,} shards."
         )
 
+    def missing_error(self, path: str) -> MissingShardError:
+        return MissingShardError(f"{self.store.url(path)} is missing from its set of {self.total:,}.")
+
 
 def expand_set(path: str) -> Iterator[str] | None:
     """The paths that `name@N` or `name@N.ext` stands for, or None if `path` is not of that form."""

@@ -5,23 +5,28 @@ import posixpath
 import warnings
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import replace
-from itertools import tee
+from itertools import islice, tee
 
-from xloader.errors import LoaderWarning, MissingShardError, PathError, UsageError, did_you_mean
+from xloader.errors import Error, LoaderWarning, MissingShardError, PathError, UsageError, did_you_mean
 from xloader.storage.base import Entry, File, Store
 from xloader.storage.filenames import natural_key
+from xloader.storage.local import TolerantLocalStore
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
 from xloader.storage.paths.file_sets import expand_set, missing_matches
 from xloader.storage.paths.globs import expand_pattern, is_pattern, split_pattern
 from xloader.storage.schemes import locate
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+# Takes the URL of what is missing or cannot be listed, and the error.
+FaultHandler = Callable[[str, Error], None]
 
 # The search for the nearest name is slow, so in a huge folder it looks only this far to either side.
 _NEIGHBOURS = 1000
+# A `name@N` may claim any number of shards.
+_MAX_CHECKED_SHARDS = 1_000_000
 
 
 def resolve(paths: Paths, filesystem: object = None) -> list[File]:
@@ -30,9 +35,9 @@ def resolve(paths: Paths, filesystem: object = None) -> list[File]:
     located = (locate(text, filesystem) for text in _texts(paths))
     places = [(stores.setdefault(store, store), path) for store, path in located]
     if len(places) > 1 and any(store.remote for store in stores):
-        found = list(map_in_threads(lambda place: _resolve_one(*place), places, REMOTE_THREADS))
+        found = list(map_in_threads(lambda place: resolve_path(*place), places, REMOTE_THREADS))
     else:
-        found = [_resolve_one(*place) for place in places]
+        found = [resolve_path(*place) for place in places]
     _check_repeats(places, found)
     return [file for some in found for file in some]
 
@@ -54,13 +59,17 @@ def _texts(paths: Paths) -> list[str]:
     return texts
 
 
-def _resolve_one(store: Store, path: str) -> list[File]:
-    """A name that exists means itself, even if it looks like a glob or a set."""
+def resolve_path(store: Store, path: str, on_fault: FaultHandler | None = None) -> list[File]:
+    """The files that one path names. A name that exists means itself, even if it looks like a glob or a set.
+
+    With `on_fault`, the listing goes on past the faults within a folder, set or glob. A path that gives no file raises.
+    """
+    lister = TolerantLocalStore(on_fault) if on_fault and not store.remote else store
     shards = expand_set(path)
     if entry := store.stat_if_allowed(path) if shards or is_pattern(path) else store.stat(path):
         if not entry.is_folder:
-            return [_file(store, entry, named=True)]
-        files = _in_order(_file(store, inner, root=path) for inner in store.walk(path))
+            return list(_files(store, [entry], None, named=True))
+        files = _in_order(_files(store, lister.walk(path), on_fault, root=path))
         if not files:
             raise PathError(
                 f"The folder {store.url(path)} holds no data files. "
@@ -68,46 +77,67 @@ def _resolve_one(store: Store, path: str) -> list[File]:
             )
         return files
     if shards:
-        return list(_resolve_set(store, path, shards))
+        return list(_resolve_set(store, path, shards, on_fault))
     if is_pattern(path):
-        return _resolve_glob(store, path)
+        return _resolve_glob(store, lister, path, on_fault)
     raise PathError(f"{store.url(path)} does not exist.{_nearest(store, path)}")
 
 
-def _resolve_set(store: Store, path: str, shards: Iterator[str]) -> Iterator[File]:
+def _resolve_set(store: Store, path: str, shards: Iterator[str], on_fault: FaultHandler | None) -> Iterator[File]:
+    if on_fault:
+        names = list(islice(shards, _MAX_CHECKED_SHARDS))
+        found = [one or Entry(name, fault="missing") for name, one in zip(names, store.stat_each(names), strict=True)]
+        if not all(one.fault for one in found):
+            yield from _files(store, found, on_fault, named=True)
+            return
+        shards = iter(names)
     shards, asked = tee(shards)
     with closing(store.stat_each(asked)) as entries:
         for shard, entry in zip(shards, entries, strict=True):
             if entry is None or entry.is_folder:
                 hint = _nearest(store, shard)
                 raise MissingShardError(f"{store.url(shard)} is missing, and {store.url(path)} needs it.{hint}")
-            yield _file(store, entry, named=True)
+            yield from _files(store, [entry], None, named=True)
 
 
-def _resolve_glob(store: Store, path: str) -> list[File]:
+def _resolve_glob(store: Store, lister: Store, path: str, on_fault: FaultHandler | None) -> list[File]:
     root, patterns = split_pattern(store, path)
 
     found: list[File] = []
-    for entry in expand_pattern(store, root, patterns):
+    for entry in expand_pattern(lister, root, patterns):
         if entry.is_folder:
-            found += (_file(store, inner, root=root) for inner in store.walk(entry.path))
+            found += _files(store, lister.walk(entry.path), on_fault, root=root)
         else:
-            found.append(replace(_file(store, entry, root=root), globbed=True))
+            found += (replace(file, globbed=True) for file in _files(store, [entry], on_fault, root=root))
     if not found:
         raise PathError(f"No file matches {store.url(path)}.{_nearest(store, posixpath.join(root, *patterns[:1]))}")
     files = _in_order(found)
     for gap, lost in missing_matches((file for file in files if file.globbed), root, patterns):
-        raise MissingShardError(
-            f"{store.url(lost)} is missing from the set of {gap.total:,} that {store.url(path)} matches. "
-            "Restore it, or narrow the glob or pass a list of the files to read only those."
-        )
+        if not on_fault:
+            raise MissingShardError(
+                f"{store.url(lost)} is missing from the set of {gap.total:,} that {store.url(path)} matches. "
+                "Restore it, or narrow the glob or pass a list of the files to read only those."
+            )
+        on_fault(store.url(lost), gap.missing_error(lost))
     return files
 
 
-def _file(store: Store, entry: Entry, *, root: str | None = None, named: bool = False) -> File:
-    if entry.fault:
-        raise PathError(f"{store.url(entry.path)} is {entry.fault}. Put a file in its place, or remove it.")
-    return File(store, entry.path, entry.size, entry.version, root, named)
+def _files(
+    store: Store,
+    entries: Iterable[Entry],
+    on_fault: FaultHandler | None,
+    *,
+    root: str | None = None,
+    named: bool = False,
+) -> Iterator[File]:
+    for entry in entries:
+        if not entry.fault and not entry.is_folder:
+            yield File(store, entry.path, entry.size, entry.version, root, named)
+            continue
+        problem = f"{store.url(entry.path)} is {entry.fault or 'a folder'}."
+        if not on_fault:
+            raise PathError(f"{problem} Put a file in its place, or remove it.")
+        on_fault(store.url(entry.path), PathError(problem))
 
 
 def _in_order(files: Iterable[File]) -> list[File]:

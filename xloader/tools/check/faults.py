@@ -60,6 +60,11 @@ class Findings:
     def add_error(self, url: str, error: Error) -> None:
         self.add(url, error, "unreadable" if isinstance(error, StorageError) else "damaged")
 
+    def add_once(self, url: str, error: Error) -> None:
+        """Notes a file or folder that is missing or cannot be listed, unless it has a fault already."""
+        if url not in self:
+            self.add(url, error, "unreadable" if isinstance(error, StorageError) else "missing")
+
     def add_if_in_metadata(self, error: Error, files: Sequence[File]) -> bool:
         """Notes an error that names a metadata file of `files`, and says whether it does."""
         if any(url.endswith(".labels.txt") and url in str(error) for url in self._places):  # Listed as unreadable.

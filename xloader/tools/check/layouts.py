@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from xloader.errors import DataError, Error, MissingShardError, PathError, StorageError
+from xloader.errors import DataError, Error, MissingShardError, PathError, RecordError, StorageError
 from xloader.formats.detect import check_contents, detect
 from xloader.formats.parquet import open_parquet
 from xloader.formats.tfrecord import open_tfrecords
-from xloader.formats.tfrecord.faults import REPLACE_OR_SKIP, USE_RECORDS
 from xloader.layouts import Layout, cards, tfds
 from xloader.layouts.finding import Found, with_splits
 from xloader.layouts.opening import open_found
@@ -136,8 +135,7 @@ def open_what_opens(found: Found, format: str | None, findings: Findings) -> Ite
     parts = list(halve(range(len(found.files)), whole))
     layouts = [result for _, result in parts if isinstance(result, Layout)]
     # Records that are no Examples are a fault only beside some that are.
-    about_records = USE_RECORDS in str(whole) or REPLACE_OR_SKIP in str(whole)
-    if not format and about_records and not any(layout.default_columns for layout in layouts):
+    if not format and isinstance(whole, RecordError) and not any(layout.default_columns for layout in layouts):
         yield from open_what_opens(found, "records", findings)
         return
     sound: list[int] = []

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from xloader.api import open
 from xloader.api.dataset import Dataset
 from xloader.columns.plain_types import plain_schema, recast_batch
-from xloader.errors import DataError, PathError, SchemaError, UsageError
+from xloader.errors import PathError, PayloadError, UnknownColumnError, UsageError
 from xloader.formats.base import FormatReader, LostRows
-from xloader.formats.tfrecord.faults import USE_RECORDS
 from xloader.layouts import Layout
 from xloader.layouts.finding import find_splits
 from xloader.runtime.blocking import check_stopped
@@ -97,14 +96,12 @@ def open_dataset(
     try:
         try:
             opened = Opened(opening(format=format))
-        except DataError as error:
-            if format or USE_RECORDS not in str(error):
+        except PayloadError:
+            if format:
                 raise
             opened = Opened(opening(format="records"))
-    except SchemaError as error:
-        if str(error).startswith("columns= names"):  # A mistake in the command, and not in the data.
-            raise UsageError(str(error)) from None
-        raise
+    except UnknownColumnError as error:  # A mistake in the command, and not in the data.
+        raise UsageError(str(error)) from None
     return selecting(opened, opened.reader.schema.names) if hidden and not columns else opened
 
 
