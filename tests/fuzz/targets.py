@@ -19,10 +19,11 @@ from support.examples import SequenceExample, expected_row, open_source, read_al
 import xloader as xl
 from fuzz import inputs
 from xloader._native import footer, pages, records
-from xloader.formats.tfrecord import encode_examples, write_index
+from xloader.formats.tfrecord.catalog import write_index
 from xloader.formats.tfrecord.columns import Reader, column_for
 from xloader.formats.tfrecord.compression import bytes_source, inflater_for
 from xloader.formats.tfrecord.marks import UNKNOWN, everything
+from xloader.formats.tfrecord.writer import encode_examples
 from xloader.layouts.cells import StoredArray
 from xloader.storage import resolve
 from xloader.storage.context import ReadContext

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from xloader.formats.base import LostRows
-from xloader.formats.tfrecord import open_tfrecords
+from xloader.formats.base import LostRows, OpenOptions
+from xloader.formats.tfrecord.opening import open_tfrecords
 from xloader.storage import resolve
 from xloader.storage.context import ReadContext
 
@@ -68,8 +68,8 @@ def same(first, second):
     return repr(first) == repr(second)
 
 
-def open_source(paths, context=None, **options):
-    return open_tfrecords(resolve(paths), context=context or ReadContext(), **options)
+def open_source(paths, context=None, parse=True, **options):
+    return open_tfrecords(resolve(paths), OpenOptions(context or ReadContext(), **options), parse)
 
 
 def read_range(source, unit, start, stop, context=None, columns=None):

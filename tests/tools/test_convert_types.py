@@ -17,10 +17,10 @@ from support.tfrecords import write_examples
 import xloader as xl
 from xloader import tools
 from xloader.columns.values import map_leaves
+from xloader.formats.registry import writable_formats
 from xloader.formats.tfrecord.example_encoding import spelling_of
 from xloader.layouts.base import Declaration
 from xloader.layouts.converted import Manifest
-from xloader.tools.writing import WRITERS
 
 GOLDEN = Path(__file__).parent / "golden"
 FORMATS = ["parquet", "tfrecord"]
@@ -83,7 +83,7 @@ def listed(dataset):
 
 def write_converted(folder, table, to):
     """Not by way of a source file, since pyarrow cannot read back all that it writes."""
-    writer = WRITERS[to](table.schema, "none")
+    writer = writable_formats()[to].writer(table.schema, "none")
     name = f"part-00000-of-00001.{to}"
     with (folder / name).open("wb") as file:
         writer.write(file, table.to_batches())
@@ -141,9 +141,9 @@ def test_what_cannot_be_held_is_refused_by_name(tmp_path):
     source = write_table(tmp_path / "a.parquet", {"a": [{"b": 1}], "a/b": [2]})
     with pytest.raises(xl.SchemaError, match="Columns 'a' and 'a/b'"):
         tools.convert(source, tmp_path / "out", to="tfrecord")
-    for writer in WRITERS.values():
+    for format in writable_formats().values():
         with pytest.raises(xl.SchemaError, match="Column 'span'"):
-            writer(pa.schema({"span": pa.list_(pa.month_day_nano_interval())}), "none")
+            format.writer(pa.schema({"span": pa.list_(pa.month_day_nano_interval())}), "none")
     assert list(tmp_path.iterdir()) == [source]
 
 

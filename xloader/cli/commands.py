@@ -13,16 +13,18 @@ import xloader
 from xloader import tools
 from xloader.cli import reports
 from xloader.cli.terminal import FINDING, console, plain_errors, print_json, progress_bar
-from xloader.formats.detect import FORMATS
+from xloader.formats.registry import FORMATS, writable_formats
 from xloader.tools.bench.results import TITLES
 from xloader.tools.convert.command import SHARD_SIZE
-from xloader.tools.writing import WRITERS
 
 _paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 _split = click.option("--split", metavar="NAME", help="The split to read, in a folder that has several.")
 _config = click.option("--config", metavar="NAME", help="The configuration to read, of a Hugging Face dataset.")
 _format = click.option(
-    "--format", type=click.Choice(FORMATS), metavar="KIND", help="parquet, tfrecord, or records for unparsed payloads."
+    "--format",
+    type=click.Choice(list(FORMATS)),
+    metavar="KIND",
+    help="parquet, tfrecord, or records for unparsed payloads.",
 )
 _columns = click.option(
     "-c",
@@ -114,7 +116,7 @@ def check(as_json: bool, **options: Any) -> None:
 @main.command()
 @click.argument("paths", nargs=-1, metavar="SRC...")
 @click.argument("folder", metavar="DST")
-@click.option("--to", type=click.Choice(list(WRITERS)), required=True, help="The format to write.")
+@click.option("--to", type=click.Choice(list(writable_formats())), required=True, help="The format to write.")
 @click.option(
     "--compression",
     metavar="NAME",

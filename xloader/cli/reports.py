@@ -12,7 +12,7 @@ from rich.text import Text
 from xloader.cli.terminal import reworded, say
 from xloader.columns.type_names import shape_text
 from xloader.errors import printable
-from xloader.formats.detect import FORMAT_TITLES
+from xloader.formats.registry import FORMATS
 from xloader.tools.bench.results import METRICS, TITLES, Benchmark, figure, verdicts
 from xloader.tools.check.command import Check
 from xloader.tools.check.faults import KINDS
@@ -73,7 +73,7 @@ def _mixing(mixing: MixingReport) -> str | None:
 def inspection(out: Console, result: Inspection) -> None:
     layout = f", written by {_LAYOUTS.get(result.layout, result.layout)}" if result.layout else ""
     facts = {
-        "Format": FORMAT_TITLES[result.format] + layout,
+        "Format": FORMATS[result.format].title + layout,
         "Splits": ", ".join(f"{name} ({counted(rows, 'row')})" for name, rows in result.splits.items()),
         "Showing": result.split,
         "Files": f"{result.files:,} ({byte_size(result.bytes)})",
@@ -162,7 +162,7 @@ def check(out: Console, result: Check) -> None:
 
 
 def conversion(out: Console, result: Conversion) -> None:
-    files = counted(result.files, f"{FORMAT_TITLES[result.format]} file")
+    files = counted(result.files, f"{FORMATS[result.format].title} file")
     say(out, "", f"Wrote {counted(result.rows, 'row')} in {files} ({byte_size(result.bytes)}) to {result.folder}", "")
     _remarks(out, "Note:", result.notes)
 
@@ -189,7 +189,7 @@ def parity(out: Console, result: Parity) -> None:
 
 
 def benchmark(out: Console, result: Benchmark) -> None:
-    files = counted(result.files, f"{FORMAT_TITLES[result.format]} file")
+    files = counted(result.files, f"{FORMATS[result.format].title} file")
     out.print(f"{counted(result.rows, 'row')} in {files} ({byte_size(result.bytes)}), in batches of {result.batch:,}")
     runs = f"The median of {result.repeats} runs, with their range below," if result.repeats > 1 else "One run"
     out.print(f"{runs} on {counted(result.cores, 'core')}\n")

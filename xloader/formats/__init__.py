@@ -1,1 +1,1 @@
-"""File formats: each gives a `FormatReader`, which has a schema, row counts, and rows as Arrow."""
+"""File formats: rows from bytes and back. `base.py` says what a format provides, and `registry.py` lists them."""

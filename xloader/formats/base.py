@@ -1,33 +1,43 @@
-"""What the rest of xloader asks of a set of files in one format."""
+"""What a file format provides: a `FormatReader`, a `FormatWriter`, and the `Format` that describes them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import BinaryIO, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from xloader.formats.pruning import Bounds
+from xloader.runtime.progress import ProgressCallback
 from xloader.storage import File
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges
+from xloader.utils.ranges import Ranges, one_range
 
 # What one chunk of a read should come to, both as stored and as decoded: small enough to stay in the caches and to
 # keep an open read cheap, large enough that the Python around it does not count.
 CHUNK_BYTES = 2 << 20
+HEAD_BYTES = 4096  # How much of a file's start `Format.recognises` is given.
 
 
 @dataclass(frozen=True)
 class Units:
     """The parts of the files that can be read on their own, in stored order: row groups, or whole record files.
 
-    A `seekable` unit was cut into blocks by order 1, and still is by the digest of a filter's matches.
+    Each array has an item for each unit. Shuffle order 1 and the digest of a filter's matches cut a `seekable` unit
+    into blocks, so stored states depend on that flag.
     """
 
-    file: NDArray[np.int64]
+    file: NDArray[np.int64]  # The number of its file, in `FormatReader.files`.
     rows: NDArray[np.int64]
     seekable: NDArray[np.bool_]
+
+    @staticmethod
+    def whole_files(rows: Sequence[int]) -> "Units":
+        """One unit for each file, given the files' row counts."""
+        return Units(np.arange(len(rows), dtype=np.int64), np.array(rows, np.int64), np.zeros(len(rows), np.bool_))
 
 
 def max_seek_points(size: int) -> int:
@@ -70,26 +80,34 @@ class SchemaVariant:
 
 
 class FormatReader(ABC):
-    """Files with one schema and known row counts. Picklable, holds nothing open, and is read from many threads."""
+    """Reads the rows of a set of files as Arrow, by their numbers.
 
-    format: str
+    A subclass sets `format`, `files`, `schema` and `units`, and implements `read_ranges`. The other methods have
+    defaults that are right for any format, and are overridden for speed or for better messages.
+
+    A reader is pickled for worker processes and read from many threads at once, so it holds no file open.
+    """
+
+    format: str  # The `name` of its `Format`.
     files: Sequence[File]
-    schema: pa.Schema
+    schema: pa.Schema  # One for all the files.
     units: Units
-    variants: Sequence[SchemaVariant] = ()  # Empty if the schema was declared.
+    variants: Sequence[SchemaVariant] = ()  # The files' own schemas, if they may differ from `schema`.
+    stores_nulls = True  # False if a null only says that a row has no such value, as in a tf.train.Example.
 
     @abstractmethod
-    def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
-        """Yields exactly the unit's rows from `start` to `stop`, in chunks of about `CHUNK_BYTES`.
+    def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
+        """Yields exactly the unit's rows in `ranges`, end to end, as record batches of up to about `CHUNK_BYTES`.
 
-        A chunk has `columns`, in that order, with their types in `schema`. The generator may be resumed on another
-        thread, or closed early. Damage goes to `context.tolerate`, and then a `LostRows` takes the rows' place.
+        The ranges ascend and do not touch, and a batch may span many. It has `columns`, in that order, with their
+        types in `schema`. Bytes come from `File.open` or `File.read`, which take the `context`. The generator may be
+        resumed on another thread, or closed early. Damage goes to `context.tolerate`, and then a `LostRows` takes the
+        rows' place.
         """
 
-    def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
-        """As `read`, for the rows of all `ranges` end to end. They ascend and do not touch. A chunk may span many."""
-        for start, stop in ranges.tolist():
-            yield from self.read(unit, start, stop, columns, context)
+    def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
+        """As `read_ranges`, for one range, which may be empty."""
+        return self.read_ranges(unit, one_range(start, stop)[: int(start < stop)], columns, context)
 
     def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         """What it costs to start a read at any row of a large unit, as the rows that could be read for as much.
@@ -98,13 +116,79 @@ class FormatReader(ABC):
         """
         return int(self.units.rows.max(initial=1))
 
-    @abstractmethod
-    def footprint(self, columns: Sequence[str]) -> Footprint: ...
+    def footprint(self, columns: Sequence[str]) -> Footprint:
+        """The memory that reading `columns` takes. The default takes a row to be as large in memory as in its file."""
+        stored = sum(file.size for file in self.files)
+        return Footprint(max(1, stored // max(1, int(self.units.rows.sum()))), CHUNK_BYTES)
 
-    @abstractmethod
     def place(self, unit: int, row: int) -> str:
         """Names a row of a unit for a message, as in "data/a.parquet, row group 2, row 17"."""
+        number = self.units.file[unit]
+        earlier = self.units.rows[self.units.file.searchsorted(number) : unit].sum()
+        return f"{self.files[number].url}, row {earlier + row}"
 
     def may_match(self, condition: pc.Expression) -> NDArray[np.bool_]:
         """For each unit, false if its metadata shows that no row meets `condition`."""
         return np.ones(len(self.units.rows), np.bool_)
+
+    def bounds(self, units: Sequence[int], columns: Sequence[str]) -> Iterator[Bounds] | None:
+        """What the statistics of each of `units` promise about `columns`. None if the format keeps no statistics."""
+        return None
+
+
+class FormatWriter(ABC):
+    """Writes record batches of one schema as files. A subclass implements `write`.
+
+    If the format cannot hold some type, `__init__` raises `SchemaError` for its column, before anything is written.
+    """
+
+    # Each compression, with what it adds to a file's name. The first is the default.
+    compressions: ClassVar[Mapping[str, str]] = {"none": ""}
+
+    def __init__(self, schema: pa.Schema, compression: str) -> None:
+        self.schema = schema
+        self.compression = compression
+        self.features: dict[str, pa.DataType] = {}  # The Example features written, if the columns are stored as such.
+
+    @abstractmethod
+    def write(self, file: BinaryIO, chunks: Iterable[pa.RecordBatch]) -> None:
+        """Writes one whole file, and leaves it open. Runs on several threads at once, each with a file of its own."""
+
+    def notes(self) -> Iterator[str]:
+        """What those who read the files with other tools should know."""
+        return iter(())
+
+
+@dataclass(frozen=True)
+class OpenOptions:
+    """What is known about a set of files before they are opened. A format may ignore all but the `context`."""
+
+    context: ReadContext
+    schema: pa.Schema | None = None  # Types that some columns should get. Those that a reader gives are cast to them.
+    columns: Sequence[str] | None = None  # Those that will be read, if not all. A fault in another need not raise.
+    row_counts: Sequence[int] | None = None  # Of each file, where metadata states them and `schema` is complete.
+    other_splits: Sequence[Sequence[File]] = ()  # Files that are not read, but that an inferred type should suit too.
+
+
+@dataclass(frozen=True, eq=False)
+class Format:
+    """The description of a file format, which its package exposes and `registry.FORMATS` lists."""
+
+    name: str  # As in `format=` and `to=`.
+    title: str  # For messages.
+    extensions: tuple[str, ...]  # Without a dot. The first is the one that is written.
+    recognises: Callable[[bytes], bool]  # Whether a file that starts with these bytes is in this format.
+    open: Callable[[Sequence[File], OpenOptions], FormatReader]
+    writer: type[FormatWriter] | None = None
+    # True if a file is a bare run of records, with no header or schema. It may then be empty or gzipped as a whole,
+    # and `OpenOptions.schema` adds the columns that no record has.
+    is_record_stream: bool = False
+    # Set if this is another way to read the files of that format. It is then used only when it is asked for by name.
+    view_of: "Format | None" = None
+    # Stores beside the files what opening them has to find out, and returns the URLs that it wrote.
+    write_index: Callable[[Sequence[File], ReadContext, ProgressCallback | None], list[str]] | None = None
+
+    def written_extensions(self) -> dict[str, str]:
+        """For each compression that can be written, a file's extension, such as "tfrecord.gz"."""
+        compressions = self.writer.compressions if self.writer else {}
+        return {name: self.extensions[0] + suffix for name, suffix in compressions.items()}

@@ -4,25 +4,17 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from xloader.errors import DataError, PathError, UsageError, did_you_mean
-from xloader.formats import tfrecord
+from xloader.errors import DataError, PathError
+from xloader.formats.base import HEAD_BYTES, Format
 from xloader.formats.foreign import refuse_compressed, refuse_foreign
-from xloader.formats.parquet.metadata.footer import ENCRYPTED_MAGIC, MAGIC
-from xloader.formats.tfrecord.compression import HEAD_BYTES
+from xloader.formats.registry import detectable_formats, format_named, recognise
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
 from xloader.storage.paths.duplicates import refuse_duplicates
 
-FORMATS = ("parquet", "tfrecord", "records")
-FORMAT_TITLES = {"parquet": "Parquet", "tfrecord": "TFRecord", "records": "TFRecord (unparsed)"}
-
-_TITLES = {"parquet": "Parquet", "tfrecord": "TFRecord"}
-_EXTENSIONS = {"parquet": "parquet", "parq": "parquet", "pq": "parquet"} | dict.fromkeys(
-    ("tfrecord", "tfrecords", "tfrec", "tfr"), "tfrecord"
-)
 _POINTER_SIZES = range(126, 140)
 _COMPRESSION = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz2|xz|lz4|snappy)$")
-_OTHER_COMPRESSION = re.compile(r"\.(zst|zstd|bz2|xz|lz4|snappy|parquet\.gz(ip)?)$")
+_OTHER_COMPRESSION = re.compile(r"\.(zst|zstd|bz2|xz|lz4|snappy)$")
 _SHARD = re.compile(r"-[0-9]+-of-[0-9]+$")
 _INDEX_FOLDER = re.compile(r"idx|index|indices", re.IGNORECASE)
 _TEXT_INDEX = re.compile(rb"0 [0-9]+\r?\n([0-9]+ [0-9]+\r?\n)*[0-9 \r]*")
@@ -30,32 +22,30 @@ _TFDS_SHARD = re.compile(r"\.(array_record|riegeli)-[0-9]+")
 _SERIAL = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,}|[0-9]+")
 
 
-def detect(files: Sequence[File], format: str | None, context: ReadContext) -> tuple[str, list[File]]:
-    """The format, "parquet" or "tfrecord", and the files meant to be in it.
+def detect(files: Sequence[File], format: str | None, context: ReadContext) -> tuple[Format, list[File]]:
+    """The format, which is the one named `format` if that is given, and the files meant to be in it.
 
     A file that should be data but is not stays in the list, so that its format's reader says what is wrong with it.
     """
-    if format is not None and format not in FORMATS:
-        hint = did_you_mean(str(format), FORMATS)
-        raise UsageError(f"format is {format!r}, but must be one of {', '.join(map(repr, FORMATS))}.{hint}")
+    wanted = None if format is None else format_named(format)
     found = _sniff_all(files, context)
-    chosen = _choose(files, found, "tfrecord" if format == "records" else format, context)
-    names = [file.name for file, kind in zip(files, found, strict=True) if kind == chosen]
+    chosen = (wanted.view_of or wanted) if wanted else _choose(files, found, context)
+    names = [file.name for file, kind in zip(files, found, strict=True) if kind is chosen]
     patterns, extensions = set(map(_pattern, names)), set(map(_extension, names)) - {""}
     series = {_lettered(name) for name in names if "." not in name}
 
-    def belongs(file: File, kind: str | None) -> bool:
+    def belongs(file: File, kind: Format | None) -> bool:
         if kind is not None:
-            if kind != chosen and file.named:
-                raise DataError(f"{file.url} is a {_TITLES[kind]} file, but format={format!r}. Leave out format=.")
-            return kind == chosen
+            if kind is not chosen and file.named:
+                raise DataError(f"{file.url} is a {kind.title} file, but format={format!r}. Leave out format=.")
+            return kind is chosen
         alike = _extension(file.name) in extensions or _pattern(file.name) in patterns
-        is_like_data = alike or _lettered(file.name) in series or _by_name(file) == chosen
+        is_like_data = alike or _lettered(file.name) in series or _by_name(file) is chosen
         return file.named or (is_like_data and not _is_text_index(file, context))
 
     kept = [file for file, kind in zip(files, found, strict=True) if belongs(file, kind)]
-    _check_each_entry(files, kept, _TITLES[chosen])
-    return chosen, kept
+    _check_each_entry(files, kept, chosen.title)
+    return wanted or chosen, kept
 
 
 def check_contents(files: Sequence[File], context: ReadContext) -> None:
@@ -63,19 +53,22 @@ def check_contents(files: Sequence[File], context: ReadContext) -> None:
     for file in files:
         if file.size in _POINTER_SIZES and file.read(context).startswith(b"version https://git-lfs."):
             raise DataError(f"{file.url} is only a Git LFS pointer to the data. Run `git lfs pull` in its repository.")
-    for file in {_extension(file.name): file for file in files if _OTHER_COMPRESSION.search(file.name)}.values():
-        if not tfrecord.sniff(head := file.read(context, 0, HEAD_BYTES)):
+    for file in {_extension(file.name): file for file in filter(_seems_compressed_whole, files)}.values():
+        if not recognise(head := file.read(context, 0, HEAD_BYTES)):
             refuse_compressed(file.url, head)
     refuse_duplicates(files, context)
 
 
-def _sniff_all(files: Sequence[File], context: ReadContext) -> list[str | None]:
-    def sniff(file: File) -> str | None:
-        head = file.read(context, 0, HEAD_BYTES)
-        # With zeros after them, the same four bytes would be the length of a record.
-        if head.startswith((MAGIC, ENCRYPTED_MAGIC)) and head[4:8] != bytes(4):
-            return "parquet"
-        return "tfrecord" if head and tfrecord.sniff(head) else None
+def _seems_compressed_whole(file: File) -> bool:
+    """Whether its name ends in a compression that its format cannot be read through."""
+    if not _COMPRESSION.search(file.name):
+        return False
+    return bool(_OTHER_COMPRESSION.search(file.name) or ((format := _by_name(file)) and not format.is_record_stream))
+
+
+def _sniff_all(files: Sequence[File], context: ReadContext) -> list[Format | None]:
+    def sniff(file: File) -> Format | None:
+        return recognise(file.read(context, 0, HEAD_BYTES))
 
     # Each look at a remote file is a request, so there the first of each pattern of names answers for the rest.
     keys = [
@@ -100,33 +93,34 @@ def _is_text_index(file: File, context: ReadContext) -> bool:
     return bool(_TEXT_INDEX.fullmatch(file.read(context, 0, HEAD_BYTES))) if file.size else _in_index_folder(file)
 
 
-def _choose(files: Sequence[File], found: Sequence[str | None], wanted: str | None, context: ReadContext) -> str:
-    if wanted:
-        return wanted
-    examples = {kind: file for file, kind in zip(reversed(files), reversed(found), strict=True) if kind}
+def _choose(files: Sequence[File], found: Sequence[Format | None], context: ReadContext) -> Format:
+    formats = detectable_formats()
+    present = set(found)
+    examples = [(format, files[found.index(format)]) for format in formats if format in present]
     if len(examples) > 1:
+        (one, first), (other, second) = examples[:2]
         raise DataError(
-            f"{examples['parquet'].url} is Parquet but {examples['tfrecord'].url} is TFRecord, and a dataset has one "
-            "format. Narrow the paths, or pass format='parquet' or format='tfrecord' to pick one kind from a folder."
+            f"{first.url} is {one.title} but {second.url} is {other.title}, and a dataset has one format. Narrow the "
+            f"paths, or pass format={one.name!r} or format={other.name!r} to pick one kind from a folder."
         )
-    if kind := next(iter(examples), None) or next(filter(None, map(_by_name, files)), None):
-        return kind
+    if format := examples[0][0] if examples else next(filter(None, map(_by_name, files)), None):
+        return format
     named = [file for file in files if file.named]
     if named and not any(file.size for file in named):
-        return "tfrecord"  # The one format in which a file may be empty.
+        return _format_of_empty_files()
+    titles = [format.title for format in formats]
     if named:
         junk = next(file for file in named if file.size)
         refuse_foreign(junk.url, junk.read(context, 0, HEAD_BYTES))
-        raise DataError(
-            f"{junk.url} is neither Parquet nor TFRecord (plain, gzip or zlib), or its first bytes are damaged."
-        )
+        titles = [format.title + " (plain, gzip or zlib)" * format.is_record_stream for format in formats]
+        raise DataError(f"{junk.url} is neither {' nor '.join(titles)}, or its first bytes are damaged.")
     for file in files:
-        if other := _TFDS_SHARD.search(file.name):
+        if match := _TFDS_SHARD.search(file.name):
             raise DataError(
-                f"{file.url} is in TFDS's {other[1]} format, which is not read. Prepare the dataset with "
+                f"{file.url} is in TFDS's {match[1]} format, which is not read. Prepare the dataset with "
                 "file_format='tfrecord', or add that format with `tfds convert_format`."
             )
-    raise _nothing_in(files[0], "Parquet or TFRecord")
+    raise _nothing_in(files[0], " or ".join(titles))
 
 
 def _check_each_entry(files: Sequence[File], kept: Sequence[File], title: str) -> None:
@@ -142,10 +136,16 @@ def _nothing_in(example: File, title: str) -> PathError:
     return PathError(f"Found no {title} file in {folder}, only others such as {example.url}.")
 
 
-def _by_name(file: File) -> str | None:
-    if kind := _EXTENSIONS.get(_COMPRESSION.sub("", _extension(file.name))[1:]):
-        return kind
-    return "tfrecord" if not file.size and _SHARD.search(file.name) else None
+def _by_name(file: File) -> Format | None:
+    extension = _COMPRESSION.sub("", _extension(file.name))[1:]
+    for format in detectable_formats():
+        if extension in format.extensions:
+            return format
+    return _format_of_empty_files() if not file.size and _SHARD.search(file.name) else None
+
+
+def _format_of_empty_files() -> Format:
+    return next(format for format in detectable_formats() if format.is_record_stream)
 
 
 def _extension(name: str) -> str:

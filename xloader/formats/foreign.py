@@ -1,11 +1,11 @@
-"""Names the format of a sound file that is neither Parquet nor TFRecord, so that it is not taken for a damaged one."""
+"""Names the format of a sound file that xloader does not read, so that it is not taken for a damaged one."""
 
 import re
 import zlib
 from contextlib import suppress
 
 from xloader.errors import DataError
-from xloader.formats.parquet.metadata.footer import MAGIC
+from xloader.formats.registry import detectable_formats, recognise
 
 _COMPRESSIONS = {
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -22,17 +22,19 @@ _FORMATS = {
     b"\x93NUMPY": "a NumPy file",
     b"PK\x03\x04": "a zip archive",
 }
+_MAGIC_BYTES = 16
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 def refuse_compressed(url: str, head: bytes) -> None:
-    """`head` is the start of a file that begins like neither format."""
+    """`head` is the start of a file that no format recognises."""
     title = next((title for magic, title in _COMPRESSIONS.items() if head.startswith(magic)), None)
     with suppress(zlib.error):
-        title = "gzip" if zlib.decompressobj(wbits=31).decompress(head, len(MAGIC)) == MAGIC else title
+        title = "gzip" if recognise(zlib.decompressobj(wbits=31).decompress(head, _MAGIC_BYTES)) else title
     if title:
+        streams = " or ".join(format.title for format in detectable_formats() if format.is_record_stream)
         raise DataError(
-            f"{url} is compressed as a whole with {title}. Only TFRecord can be read so, and only from gzip or zlib. "
+            f"{url} is compressed as a whole with {title}. Only {streams} can be read so, and only from gzip or zlib. "
             "Decompress it."
         )
 
@@ -41,4 +43,5 @@ def refuse_foreign(url: str, head: bytes) -> None:
     refuse_compressed(url, head)
     title = next((title for magic, title in _FORMATS.items() if head.startswith(magic)), None)
     if title or not _CONTROL.search(head):
-        raise DataError(f"{url} is neither Parquet nor TFRecord: it is {title or 'text'}. Write it as one of those.")
+        known = " nor ".join(format.title for format in detectable_formats())
+        raise DataError(f"{url} is neither {known}: it is {title or 'text'}. Write it as one of those.")

@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from xloader.codecs import Codec
 from xloader.errors import DataError, Error, printable
-from xloader.formats.base import FormatReader
-from xloader.formats.parquet import open_parquet
-from xloader.formats.tfrecord import open_tfrecords
+from xloader.formats.base import Format, FormatReader, OpenOptions
+from xloader.formats.registry import FORMATS
 from xloader.formats.tfrecord.example_encoding import Spelling, spelling_of
 from xloader.formats.unify import is_bytes, is_list
 from xloader.layouts.base import MALFORMED, Column, Declaration
@@ -30,7 +29,7 @@ from xloader.storage.context import ReadContext
 VERSION = 1
 # Spark, pyarrow and xloader all pass over a name that starts with an underscore.
 SIDE_NAME = "_xloader.json"
-SHARD_NAME = re.compile(r"part-[0-9]{5,}-of-[0-9]{5,}\.(parquet|tfrecord(\.gz)?)")
+_SHARD_NAME = re.compile(r"part-[0-9]{5,}-of-[0-9]{5,}\.(.+)")
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,12 @@ class Manifest:
             "schema": base64.b64encode(self.schema.serialize()).decode(),
         }
         return json.dumps(stored, indent=1).encode() + b"\n"
+
+
+def is_shard_name(name: str) -> bool:
+    """Whether `xloader convert` gives such a name to a data file."""
+    match = _SHARD_NAME.fullmatch(name)
+    return bool(match and any(match[1] in format.written_extensions().values() for format in FORMATS.values()))
 
 
 def read_manifest(side: File, context: ReadContext) -> Manifest:
@@ -86,12 +91,16 @@ def read_manifest(side: File, context: ReadContext) -> Manifest:
         ) from None
 
 
-def open_converted(files: Sequence[File], kind: str, context: ReadContext) -> tuple[FormatReader, Declaration] | None:
-    """None unless `xloader convert` wrote these files."""
+def open_converted(
+    files: Sequence[File], format: Format, context: ReadContext
+) -> tuple[FormatReader, Declaration] | None:
+    """None unless `xloader convert` wrote these files, and they are read as it wrote them."""
+    if not format.writer:
+        return None
     folders: dict[tuple[object, str], Manifest | None] = {}
 
     def manifest_of(file: File) -> Manifest | None:
-        if not SHARD_NAME.fullmatch(file.name):
+        if not is_shard_name(file.name):
             return None
         if (folder := (file.store, posixpath.dirname(file.path))) not in folders:
             side = find_side_file(file, SIDE_NAME)
@@ -106,7 +115,7 @@ def open_converted(files: Sequence[File], kind: str, context: ReadContext) -> tu
     rows, features = [], dict(first.features)
     for file, manifest in zip(files, manifests, strict=True):
         if manifest is None or (manifest is not first and manifest.schema != first.schema):
-            if kind == "parquet":  # Its files carry their own types.
+            if not format.is_record_stream:  # Its files carry their own types.
                 return None
             raise DataError(
                 f"`xloader convert` wrote {files[manifests.index(first)].url}, but did not write {file.url} with the "
@@ -115,14 +124,14 @@ def open_converted(files: Sequence[File], kind: str, context: ReadContext) -> tu
         rows.append(manifest.rows[file.name])
         features |= manifest.features
 
-    if kind == "parquet":
-        reader: FormatReader = open_parquet(files, context=context)
+    if not format.is_record_stream:
+        reader = format.open(files, OpenOptions(context))
         if reader.schema.names != first.schema.names:  # Another tool has written them again.
             return None
         columns = [Column(field, (field.name,)) for field in first.schema]
     else:
         columns, stored = _spelled_columns(first.schema, features)
-        reader = open_tfrecords(files, context=context, schema=stored, row_counts=rows)
+        reader = format.open(files, OpenOptions(context, stored, row_counts=rows))
     if reader.schema != first.schema or any(column.rebuild for column in columns):
         reader = RestoringReader(reader, columns, {})
     return reader, first.declared

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from xloader.errors import DataError
+from xloader.formats.base import Format
 from xloader.formats.detect import detect
-from xloader.formats.parquet import read_footer
 from xloader.layouts import cards, huggingface, tfds
 from xloader.layouts.split_names import is_training, splits_by_name
 from xloader.layouts.tables import refuse_managed_tables
@@ -17,7 +16,7 @@ from xloader.storage.context import ReadContext
 class Found:
     """Data files, each with its split and with what TFDS says of it. A file in several splits comes once for each."""
 
-    kind: str
+    format: Format
     files: Sequence[File]
     splits: Sequence[str | None]
     shards: Sequence[tfds.Shard | None] | None
@@ -25,7 +24,7 @@ class Found:
 
     def only(self, places: Sequence[int]) -> "Found":
         shards = [self.shards[place] for place in places] if self.shards else None
-        return Found(self.kind, [self.files[at] for at in places], [self.splits[at] for at in places], shards)
+        return Found(self.format, [self.files[at] for at in places], [self.splits[at] for at in places], shards)
 
     def beside(self, chosen: "Found") -> list[list[File]]:
         """The files of each split that is not `chosen`, from the same folders and globs."""
@@ -50,20 +49,16 @@ def find_splits(listed: Sequence[File], format: str | None, context: ReadContext
     return with_splits(*detect(configured.files, format, context), configured, context)
 
 
-def with_splits(kind: str, files: Sequence[File], configured: cards.Configured, context: ReadContext) -> Found:
+def with_splits(format: Format, files: Sequence[File], configured: cards.Configured, context: ReadContext) -> Found:
     def is_from_hub() -> bool:
-        try:
-            metadata = read_footer(files[0], context).schema.metadata if kind == "parquet" else None
-        except DataError:  # Opening the file will say so.
-            return False
-        return huggingface.KEY.encode() in (metadata or {})
+        return huggingface.wrote(files[0], format, context)
 
     if configured.splits:
         rest = [file for file in files if file not in configured.splits]
         by_name = zip(rest, splits_by_name(rest, is_from_hub) if rest else (), strict=True)
         assigned: dict[File, Sequence[str | None]] = {**configured.splits, **{file: [one] for file, one in by_name}}
         pairs = [(file, split) for file in files for split in assigned[file]]
-        return Found(kind, [file for file, _ in pairs], [split for _, split in pairs], None, configured.incomplete)
+        return Found(format, [file for file, _ in pairs], [split for _, split in pairs], None, configured.incomplete)
     shards, incomplete = tfds.find_shards(files, context)
     splits = [shard.split if shard else None for shard in shards] if shards else splits_by_name(files, is_from_hub)
-    return Found(kind, files, splits, shards, incomplete)
+    return Found(format, files, splits, shards, incomplete)

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from xloader.errors import DataError, SchemaError
-from xloader.formats.base import FormatReader, SchemaVariant
-from xloader.formats.parquet import read_footer
+from xloader.formats.base import Format, FormatReader, SchemaVariant
+from xloader.formats.parquet import PARQUET, read_footer
 from xloader.formats.unify import is_list, parts_of, storage_type
 from xloader.layouts.base import MALFORMED, Column, Declaration, from_footer
 from xloader.layouts.shapes import parse_shape, shaped_type
@@ -44,10 +44,18 @@ def refuse_other_classes(variants: Sequence[SchemaVariant], columns: Collection[
             seen[path] = (names, variant.files[0].url) if len(names) > len(known) else (known, url)
 
 
-def variant_of(file: File | None, context: ReadContext) -> list[SchemaVariant]:
-    """A fault in a split that is not read is no reason to refuse the one that is."""
+def wrote(file: File, format: Format, context: ReadContext) -> bool:
+    """Whether `datasets` wrote this file."""
     try:
-        return [SchemaVariant(read_footer(file, context).schema, [file])] if file else []
+        return format is PARQUET and KEY.encode() in (read_footer(file, context).schema.metadata or {})
+    except DataError:  # Opening the file will say so.
+        return False
+
+
+def variant_of(file: File | None, format: Format, context: ReadContext) -> list[SchemaVariant]:
+    """The schema of a file in a split that is not read. A fault there is no reason to refuse the split that is."""
+    try:
+        return [SchemaVariant(read_footer(file, context).schema, [file])] if file and format is PARQUET else []
     except (DataError, SchemaError):
         return []
 

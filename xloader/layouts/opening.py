@@ -7,10 +7,10 @@ from itertools import chain
 import pyarrow as pa
 
 from xloader.errors import SchemaError, printable, unknown_column
-from xloader.formats.base import FormatReader
+from xloader.formats.base import FormatReader, OpenOptions
 from xloader.formats.detect import check_contents
-from xloader.formats.parquet import open_parquet
-from xloader.formats.tfrecord import open_tfrecords
+from xloader.formats.parquet import PARQUET
+from xloader.formats.tfrecord import TFRECORD
 from xloader.formats.unify import convert
 from xloader.layouts import converted, huggingface, pandas, petastorm, ray, spark, tfds
 from xloader.layouts.agreement import check_agreement
@@ -39,13 +39,12 @@ def open_layout(
     check_file_sets(chosen.files)
     check_contents(chosen.files, context)
     beside, training = found.beside(chosen), found.training_beside(chosen)
-    layout = open_found(chosen, format != "records", schema or pa.schema([]), context, columns, beside, training)
+    layout = open_found(chosen, schema or pa.schema([]), context, columns, beside, training)
     return replace(layout, splits=tuple(dict.fromkeys(filter(None, found.splits))))
 
 
 def open_found(
     found: Found,
-    parse: bool,
     overrides: pa.Schema,
     context: ReadContext,
     wanted: Sequence[str] | None = None,
@@ -55,13 +54,9 @@ def open_found(
     files, others = found.files, list(chain.from_iterable(other_splits))
     texts = partition_texts(files, wanted or ())
 
-    if parse and (opened := converted.open_converted(files, found.kind, context)):
-        reader, declared = opened
-    elif found.kind == "parquet":
-        reader, declared = _open_parquet(files, overrides, wanted, context, others)
-    else:
-        in_files = pa.schema([field for field in overrides if field.name not in texts])
-        reader, declared = _open_tfrecords(files, found.shards, in_files, parse, context, other_splits)
+    # A stream of records would give a partition's column of its own, all null, if the schema named it.
+    stated = [field for field in overrides if not (found.format.is_record_stream and field.name in texts)]
+    reader, declared = _open_declared(found, OpenOptions(context, pa.schema(stated), wanted, None, other_splits))
 
     columns = _columns(reader.schema, declared, overrides)
     stored_names = [column.field.name for column in columns]
@@ -69,11 +64,11 @@ def open_found(
     made = [name for column in declared.columns for name in column.stored] if declared.name == "tfds" else []
     supplied = {*texts, *made, *([reader.name] if isinstance(reader, pandas.RangeIndexed) else ())}
     absences = check_agreement(reader, selected, overrides.names, supplied | (set(declared.hidden) - set(selected)))
-    trained = huggingface.variant_of(training, context) if found.kind == "parquet" and declared.class_names else []
+    trained = huggingface.variant_of(training, found.format, context) if declared.class_names else []
     huggingface.refuse_other_classes([*trained, *reader.variants], set(selected) - set(overrides.names))
 
     # Some writers keep a partition's column in the files too, and there it has its true type.
-    gaps = Gaps(files, found.kind, {key: texts.pop(key) for key in stored_names if key in texts})
+    gaps = Gaps(reader, {key: texts.pop(key) for key in stored_names if key in texts})
     of_all = partition_texts([*files, *others], wanted or ()) if others else texts
     types = declared.partition_types | {field.name: field.type for field in overrides}
     partitions = partition_columns({key: of_all[key] for key in texts}, [*files, *others], types, len(files))
@@ -100,14 +95,17 @@ def open_found(
     )
 
 
-def _open_parquet(
-    files: Sequence[File],
-    overrides: pa.Schema,
-    wanted: Sequence[str] | None,
-    context: ReadContext,
-    other_splits: Sequence[File],
-) -> tuple[FormatReader, Declaration]:
-    reader = open_parquet(files, context=context, schema=overrides, wanted=wanted, other_splits=other_splits)
+def _open_declared(found: Found, options: OpenOptions) -> tuple[FormatReader, Declaration]:
+    """Opens the files, with what the tool that wrote them declares. Most tools write one format."""
+    if opened := converted.open_converted(found.files, found.format, options.context):
+        return opened
+    if found.shards and TFRECORD in (found.format, found.format.view_of):
+        return tfds.open_shards(found.files, found.shards, found.format, options)
+    reader = found.format.open(found.files, options)
+    return _declared_in_parquet(reader, options.context) if found.format is PARQUET else (reader, Declaration())
+
+
+def _declared_in_parquet(reader: FormatReader, context: ReadContext) -> tuple[FormatReader, Declaration]:
     declared = (
         petastorm.declare(reader, context)
         or huggingface.declare(reader)
@@ -117,30 +115,6 @@ def _open_parquet(
     if (frame := pandas.declare(reader)) and declared:
         declared.hidden += frame.hidden
     return pandas.with_range_index(reader, context), declared or frame or Declaration()
-
-
-def _open_tfrecords(
-    files: Sequence[File],
-    shards: Sequence[tfds.Shard | None] | None,
-    overrides: pa.Schema,
-    parse: bool,
-    context: ReadContext,
-    other_splits: Sequence[Sequence[File]],
-) -> tuple[FormatReader, Declaration]:
-    declared, stored, counts = Declaration("tfds" if shards else None), overrides, None
-    listed = next(filter(None, shards or ()), None)
-    features = tfds.read_features(files[0], listed.folder, context) if listed and parse else None
-    if features:
-        declared = features.declared
-        made = {column.field.name for column in declared.columns} | set(features.stored.names)
-        stored = pa.schema([*features.stored, *(field for field in overrides if field.name not in made)])
-    if shards and (not parse or (features and features.complete)):
-        counts = [shard.rows for shard in shards if shard and shard.rows is not None]
-    counts = counts if counts and len(counts) == len(files) else None
-    reader = open_tfrecords(
-        files, context=context, parse=parse, schema=stored or None, row_counts=counts, other_splits=other_splits
-    )
-    return reader, declared
 
 
 def _columns(stored: pa.Schema, declared: Declaration, overrides: pa.Schema) -> list[Column]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows
-from xloader.formats.parquet import ParquetReader, read_footer
+from xloader.formats.parquet import read_footer
 from xloader.formats.pruning import Bounds
 from xloader.formats.unify import convert
 from xloader.layouts.base import MALFORMED, Declaration
@@ -28,7 +28,7 @@ def declare(reader: FormatReader) -> Declaration | None:
     return Declaration("pandas", hidden=hidden) if _KEY.encode() in (reader.schema.metadata or {}) else None
 
 
-def with_range_index(reader: ParquetReader, context: ReadContext) -> "ParquetReader | RangeIndexed":
+def with_range_index(reader: FormatReader, context: ReadContext) -> FormatReader:
     """pandas stores an index of evenly spaced integers only as its start, stop and step, even if it has a name."""
     names = {name for variant in reader.variants for name in _index_of(variant.schema)}
     if len(names) != 1 or all(names <= set(variant.schema.names) for variant in reader.variants):
@@ -63,7 +63,7 @@ def _index_of(schema: pa.Schema) -> dict[str, range | None]:
 class RangeIndexed(FormatReader):
     """Parquet files, with a column whose values are `ranges` in the files that have those numbers."""
 
-    def __init__(self, stored: ParquetReader, name: str, ranges: Mapping[int, range]) -> None:
+    def __init__(self, stored: FormatReader, name: str, ranges: Mapping[int, range]) -> None:
         self.format, self.files, self.units = stored.format, stored.files, stored.units
         self.variants, self.name = stored.variants, name
         self._stored, self._ranges = stored, ranges
@@ -81,12 +81,8 @@ class RangeIndexed(FormatReader):
     def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         return self._stored.seek_rows(others, ranges) if (others := self._without(columns)) else 1
 
-    def bounds(self, units: Sequence[int], columns: Sequence[str]) -> Iterator[Bounds]:
+    def bounds(self, units: Sequence[int], columns: Sequence[str]) -> Iterator[Bounds] | None:
         return self._stored.bounds(units, self._without(columns))
-
-    def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
-        if start < stop:
-            yield from self.read_ranges(unit, np.array([[start, stop]], np.int64), columns, context)
 
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
         index = self._ranges.get(int(self.units.file[unit]))

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from xloader.columns.nested import null_mask
 from xloader.errors import DataError, SchemaError, printable
+from xloader.formats.base import FormatReader
 from xloader.formats.parquet import read_footer
 from xloader.formats.unify import convert, is_bytes
 from xloader.storage import File
@@ -134,16 +135,19 @@ def _guess(column: pa.Array) -> pa.Array:
 class Gaps:
     """Partitions that are stored as columns too. A file without the column takes its folder's value."""
 
-    def __init__(self, files: Sequence[File], format: str, texts: Mapping[str, Sequence[str | None]]) -> None:
-        self._files, self._is_parquet, self.texts = files, format == "parquet", texts
-        self._stored: dict[int, set[str]] = {}
+    def __init__(self, reader: FormatReader, texts: Mapping[str, Sequence[str | None]]) -> None:
+        self._files, self._stores_nulls, self.texts = reader.files, reader.stores_nulls, texts
+        self._lacking = {
+            name: {file for variant in reader.variants if name not in variant.schema.names for file in variant.files}
+            for name in texts
+        }
 
-    def filled(self, column: pa.Array, name: str, number: int, context: ReadContext) -> pa.Array:
-        """`column` has rows of the file with this `number`."""
+    def filled(self, column: pa.Array, name: str, number: int) -> pa.Array:
+        """`column`, which has rows of the file with this `number`, with the folder's value where the file has none."""
         if not column.null_count or self.texts[name][number] is None:
             return column
-        # A stored null stays one: its folder may be called "NULL" or "nan". An Example has no nulls, only gaps.
-        if self._is_parquet and (column.null_count < len(column) or name in self._stored_in(number, context)):
+        # A stored null stays one: its folder may be called "NULL" or "nan".
+        if self._stores_nulls and self._files[number] not in self._lacking[name]:
             return column
         both = pa.concat_arrays([column, self.value(name, number, column.type)])
         return both.take(np.where(null_mask(column), len(column), np.arange(len(column))))
@@ -153,8 +157,3 @@ class Gaps:
             return typed_partitions({name: [self.texts[name][number]]}, {name: kind})[name]
         except SchemaError as error:
             raise SchemaError(f"{self._files[number].url} lacks the column {name!r}. {error}") from None
-
-    def _stored_in(self, number: int, context: ReadContext) -> set[str]:
-        if number not in self._stored:
-            self._stored[number] = self.texts.keys() & read_footer(self._files[number], context).schema.names
-        return self._stored[number]

@@ -10,14 +10,12 @@ from numpy.typing import NDArray
 
 from xloader.errors import DataError, SchemaError, printable
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows
-from xloader.formats.parquet import ParquetReader
 from xloader.formats.pruning import Bounds, bounded, mentioned, prune
 from xloader.formats.unify import convert
 from xloader.layouts.base import Column
-from xloader.layouts.pandas import RangeIndexed
 from xloader.layouts.partitions import Gaps
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges, bounds_of, lengths_of, one_range
+from xloader.utils.ranges import Ranges, bounds_of, lengths_of
 
 
 class _UnfitError(Exception):
@@ -34,12 +32,12 @@ class RestoringReader(FormatReader):
     ) -> None:
         """`partitions` has a value for each file."""
         self.format, self.files, self.units = stored.format, stored.files, stored.units
-        self.stored = stored
+        self.stored, self.stores_nulls = stored, stored.stores_nulls
         fields = [column.field for column in columns] + [(name, values.type) for name, values in partitions.items()]
         self.schema = pa.schema(fields, stored.schema.metadata)
         self._columns = {column.field.name: column for column in columns}
         self._partitions = partitions
-        self._gaps = gaps or Gaps(self.files, self.format, {})
+        self._gaps = gaps or Gaps(stored, {})
 
     def place(self, unit: int, row: int) -> str:
         return self.stored.place(unit, row)
@@ -51,9 +49,6 @@ class RestoringReader(FormatReader):
     def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         return self.stored.seek_rows(names, ranges) if (names := self.stored_names(columns)) else 0
 
-    def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
-        return self.read_ranges(unit, one_range(start, stop)[: int(start < stop)], columns, context)
-
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
         schema = pa.schema([self.schema.field(name) for name in columns], self.schema.metadata)
         step = max(1, CHUNK_BYTES // max(1, self._growth(columns)))
@@ -61,7 +56,7 @@ class RestoringReader(FormatReader):
         if not (names := self.stored_names(columns)):
             for first in range(0, bounds[-1], step):
                 blank = pa.record_batch([pa.nulls(min(step, bounds[-1] - first))], names=[""])
-                yield self._restore(blank, schema, unit, context)
+                yield self._restore(blank, schema, unit)
             return
 
         def place(nth: int) -> str:
@@ -90,9 +85,9 @@ class RestoringReader(FormatReader):
         # Folders first, so that no footer is fetched from those that they rule out.
         possible = prune(self.schema, condition, map(of_file, range(len(self.files))))[self.units.file]
         unchanged = [name for name in bounded(condition, self.schema) if self._is_unchanged(name)]
-        if unchanged and isinstance(self.stored, ParquetReader | RangeIndexed):
-            units = np.flatnonzero(possible).tolist()
-            found = zip(units, self.stored.bounds(units, unchanged), strict=True)
+        units = np.flatnonzero(possible).tolist()
+        if unchanged and (statistics := self.stored.bounds(units, unchanged)) is not None:
+            found = zip(units, statistics, strict=True)
             numbered = ((int(self.units.file[unit]), bounds) for unit, bounds in found)
             joined = (self._with_gaps(bounds, number) | of_file(number) for number, bounds in numbered)
             possible[units] = prune(self.schema, condition, joined)
@@ -129,7 +124,7 @@ class RestoringReader(FormatReader):
     ) -> Iterator[pa.RecordBatch | LostRows]:
         """Restores a chunk, halving it until each row that does not fit stands alone."""
         try:
-            restored = self._restore(chunk, schema, unit, context)
+            restored = self._restore(chunk, schema, unit)
         except _UnfitError as unfit:
             field, reason = unfit.args
         else:
@@ -146,7 +141,7 @@ class RestoringReader(FormatReader):
         context.tolerate(error, place(row))
         yield LostRows(1)
 
-    def _restore(self, chunk: pa.RecordBatch, schema: pa.Schema, unit: int, context: ReadContext) -> pa.RecordBatch:
+    def _restore(self, chunk: pa.RecordBatch, schema: pa.Schema, unit: int) -> pa.RecordBatch:
         arrays = []
         for field in schema:
             if (column := self._columns.get(field.name)) is None:
@@ -158,5 +153,5 @@ class RestoringReader(FormatReader):
             except (pa.ArrowNotImplementedError, pa.ArrowTypeError, ValueError) as error:
                 raise _UnfitError(field, printable(str(error)[:300].rstrip("."))) from None
             if field.name in self._gaps.texts:
-                arrays[-1] = self._gaps.filled(arrays[-1], field.name, int(self.units.file[unit]), context)
+                arrays[-1] = self._gaps.filled(arrays[-1], field.name, int(self.units.file[unit]))
         return pa.RecordBatch.from_arrays(arrays, schema=schema)

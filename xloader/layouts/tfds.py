@@ -5,7 +5,7 @@ import posixpath
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any, TypeVar
@@ -15,6 +15,8 @@ import pyarrow as pa
 
 from xloader.columns.nested import list_parts
 from xloader.errors import DataError, Error, LoaderWarning, UsageError, printable
+from xloader.formats.base import Format, FormatReader, OpenOptions
+from xloader.formats.tfrecord import TFRECORD
 from xloader.formats.unify import is_list
 from xloader.layouts.base import MALFORMED, Column, Declaration
 from xloader.layouts.cells import StoredArray, StoredImage
@@ -147,6 +149,24 @@ def _shards(info: Any, folder: str) -> Iterator[tuple[str, Shard]]:
             own_format = format if "{FILEFORMAT}" in (split.get("filepathTemplate") or _TEMPLATE) else ""
             shard = Shard(split["name"], lengths[index] if lengths else None, folder, own_format)
             yield posixpath.join(folder, name), shard
+
+
+def open_shards(
+    files: Sequence[File], shards: Sequence[Shard | None], format: Format, options: OpenOptions
+) -> tuple[FormatReader, Declaration]:
+    """Opens TFRecord files with the features and the row counts that the metadata states."""
+    parse = format is TFRECORD
+    declared, stored, counts = Declaration("tfds"), options.schema, None
+    listed = next(filter(None, shards), None)
+    features = read_features(files[0], listed.folder, options.context) if listed and parse else None
+    if features:
+        declared = features.declared
+        made = {column.field.name for column in declared.columns} | set(features.stored.names)
+        stored = pa.schema([*features.stored, *(field for field in stored or () if field.name not in made)])
+    if not parse or (features and features.complete):
+        counts = [shard.rows for shard in shards if shard and shard.rows is not None]
+    counts = counts if counts and len(counts) == len(files) else None
+    return format.open(files, replace(options, schema=stored, row_counts=counts)), declared
 
 
 def read_features(file: File, folder: str, context: ReadContext) -> Features | None:

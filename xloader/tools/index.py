@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from xloader.errors import PayloadError
 from xloader.formats.detect import detect
-from xloader.formats.tfrecord import write_index
 from xloader.runtime.progress import ProgressCallback
 from xloader.storage import Paths, check_file_sets, resolve
 from xloader.storage.context import ReadContext
@@ -24,10 +23,10 @@ def index(paths: Paths, *, format: str | None = None, progress: ProgressCallback
     context = ReadContext()
     kind, files = detect(resolve(paths), format, context)
     check_file_sets(files)
-    if kind == "parquet":
-        return Indexing(kind, len(files), [])
+    if not kind.write_index:
+        return Indexing(kind.name, len(files), [])
     try:
-        return Indexing(format or kind, len(files), write_index(files, context, progress, parse=format != "records"))
+        return Indexing(kind.name, len(files), kind.write_index(files, context, progress))
     except PayloadError:
         if format:
             raise

@@ -8,7 +8,7 @@ from support.tfrecords import frame, write_examples, write_records
 
 from xloader._native import records
 from xloader.formats.base import CHUNK_BYTES
-from xloader.formats.tfrecord import sniff
+from xloader.formats.tfrecord.compression import sniff
 from xloader.storage.context import ReadContext
 
 COMPRESSIONS = ["none", "gzip", "zlib"]

@@ -17,7 +17,8 @@ from support.tfrecords import write_examples
 
 import xloader as xl
 from xloader._native import records
-from xloader.formats.tfrecord import catalog, index, progress, write_index
+from xloader.formats.tfrecord import catalog, index, progress
+from xloader.formats.tfrecord.catalog import write_index
 from xloader.formats.tfrecord.features import Trait
 from xloader.formats.tfrecord.outline import Outline
 from xloader.rows.row_map import block_stride

@@ -14,7 +14,8 @@ from support.seekable import PLAIN, ROWS, write_folder, write_repetitive
 from zlib_ng import gzip_ng
 
 import xloader as xl
-from xloader.formats.tfrecord import catalog, lazy, write_index
+from xloader.formats.tfrecord import catalog, lazy
+from xloader.formats.tfrecord.catalog import write_index
 from xloader.storage import resolve
 from xloader.storage.context import ReadContext
 

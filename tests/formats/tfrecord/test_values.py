@@ -11,7 +11,7 @@ from support.examples import SequenceExample, expected_row, open_source, read_al
 from support.tfrecords import entry, example, feature, field, varint, write_examples, write_records
 
 import xloader as xl
-from xloader.formats.tfrecord import encode_examples
+from xloader.formats.tfrecord.writer import encode_examples
 from xloader.storage.context import ReadContext
 
 INTS, FLOATS, BYTES = st.integers(-(2**63), 2**63 - 1), st.floats(width=32), st.binary(max_size=140)

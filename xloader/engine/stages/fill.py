@@ -20,5 +20,5 @@ def fills_for(source: Source, context: ReadContext, tensors: Collection[str]) ->
 def _is_short_list(source: Source, name: str) -> bool:
     """An Example's list of at most one value reads as a scalar, whose null is the empty list. `Pad` takes it back."""
     stored = source.layout.reader
-    is_padded = stored.format == "tfrecord" and isinstance(source.decoders.get(name), Pad)
+    is_padded = not stored.stores_nulls and isinstance(source.decoders.get(name), Pad)
     return is_padded and not stored.schema.field(name).type.num_fields and name not in source.layout.codecs

@@ -1,6 +1,34 @@
 """Parquet files, read a row group at a time."""
 
-from xloader.formats.parquet.metadata.footer import MAGIC, read_footer
-from xloader.formats.parquet.reader import ParquetReader, open_parquet
+from collections.abc import Sequence
+from itertools import chain
 
-__all__ = ["MAGIC", "ParquetReader", "open_parquet", "read_footer"]
+from xloader.formats.base import Format, OpenOptions
+from xloader.formats.parquet.metadata.footer import ENCRYPTED_MAGIC, MAGIC, read_footer
+from xloader.formats.parquet.reader import ParquetReader, open_parquet
+from xloader.formats.parquet.writer import ParquetWriter
+from xloader.storage import File
+
+__all__ = ["PARQUET", "ParquetReader", "open_parquet", "read_footer"]
+
+
+def _recognises(head: bytes) -> bool:
+    # With zeros after them, the same four bytes would be the length of a TFRecord record.
+    return head.startswith((MAGIC, ENCRYPTED_MAGIC)) and head[4:8] != bytes(4)
+
+
+def _open(files: Sequence[File], options: OpenOptions) -> ParquetReader:
+    others = list(chain.from_iterable(options.other_splits))
+    return open_parquet(
+        files, context=options.context, schema=options.schema, wanted=options.columns, other_splits=others
+    )
+
+
+PARQUET = Format(
+    name="parquet",
+    title="Parquet",
+    extensions=("parquet", "parq", "pq"),
+    recognises=_recognises,
+    open=_open,
+    writer=ParquetWriter,
+)

@@ -1,8 +1,34 @@
 """TFRecord files: plain, gzip or zlib, of `Example`, `SequenceExample` or any other payload."""
 
+from dataclasses import replace
+from functools import partial
+
+from xloader.formats.base import Format
 from xloader.formats.tfrecord.catalog import write_index
 from xloader.formats.tfrecord.compression import sniff
-from xloader.formats.tfrecord.encoding import encode_examples
 from xloader.formats.tfrecord.opening import open_tfrecords
+from xloader.formats.tfrecord.writer import TFRecordWriter
 
-__all__ = ["encode_examples", "open_tfrecords", "sniff", "write_index"]
+__all__ = ["RECORDS", "TFRECORD"]
+
+TFRECORD = Format(
+    name="tfrecord",
+    title="TFRecord",
+    extensions=("tfrecord", "tfrecords", "tfrec", "tfr"),
+    recognises=lambda head: sniff(head) is not None,
+    open=open_tfrecords,
+    writer=TFRecordWriter,
+    is_record_stream=True,
+    write_index=write_index,
+)
+
+# The same files, with each payload whole in a column `record`.
+RECORDS = replace(
+    TFRECORD,
+    name="records",
+    title="TFRecord (unparsed)",
+    open=partial(open_tfrecords, parse=False),
+    writer=None,
+    view_of=TFRECORD,
+    write_index=partial(write_index, parse=False),
+)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from zlib_ng import zlib_ng
 
 from xloader._native import records
+from xloader.formats.base import HEAD_BYTES
 
-HEAD_BYTES = 4096
 _HEADER_BYTES = 12
 _CHECKSUMS = {"gzip": zlib_ng.crc32, "zlib": zlib_ng.adler32}
 

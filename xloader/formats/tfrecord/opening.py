@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 import pyarrow as pa
 
 from xloader.errors import DataError, PayloadError, SchemaError, did_you_mean
-from xloader.formats.base import FormatReader, SchemaVariant
+from xloader.formats.base import HEAD_BYTES, FormatReader, OpenOptions, SchemaVariant
 from xloader.formats.tfrecord import faults, features
 from xloader.formats.tfrecord.catalog import Catalog
 from xloader.formats.tfrecord.columns import column_for
-from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
+from xloader.formats.tfrecord.compression import compression_of
 from xloader.formats.tfrecord.features import Trait, Traits
 from xloader.formats.tfrecord.outline import Outline
 from xloader.formats.tfrecord.reader import TFRecordReader
@@ -20,21 +20,14 @@ from xloader.storage.context import ReadContext
 _TYPO_SIMILARITY = 0.75  # One wrong letter in four.
 
 
-def open_tfrecords(
-    files: Sequence[File],
-    *,
-    context: ReadContext,
-    parse: bool = True,
-    schema: pa.Schema | None = None,
-    row_counts: Sequence[int] | None = None,
-    other_splits: Sequence[Sequence[File]] = (),
-) -> FormatReader:
-    """Without `parse`, the payloads come whole, in a column `record`.
+def open_tfrecords(files: Sequence[File], options: OpenOptions, parse: bool = True) -> FormatReader:
+    """Opens TFRecord files. Without `parse`, the payloads come whole, in a column `record`.
 
-    `schema` overrides the inferred type of each column that it names. With `row_counts` it is the whole schema, and the
-    files are not walked. An inferred type suits the files of `other_splits` too.
+    The options' `schema` overrides the inferred type of each column that it names. With `row_counts` it is the whole
+    schema, and the files are not walked.
     """
-    declared = {field.name: field.with_nullable(True) for field in schema or ()}
+    context, row_counts = options.context, options.row_counts
+    declared = {field.name: field.with_nullable(True) for field in options.schema or ()}
     infers = parse and not (declared and row_counts is not None)
     outlines: Sequence[Outline] | None
     traits: dict[str, Trait] = {}
@@ -51,7 +44,7 @@ def open_tfrecords(
             traits = _infer(files, outlines, bool(declared))
             others = []
             if traits.keys() - declared.keys():
-                others = [features.merge(_traits_in(split, context)) for split in other_splits]
+                others = [features.merge(_traits_in(split, context)) for split in options.other_splits]
                 traits = features.by_name(features.widen(tuple(traits.values()), others))
             absent = declared.keys() - traits.keys() - {name for split in others for name in features.by_name(split)}
             _refuse_mistyped(absent, traits.keys() - declared.keys(), files)
@@ -69,10 +62,10 @@ def open_tfrecords(
         for name, field in fields.items()
     }
     whole = pa.schema(fields[name] for name in sorted(fields))
-    source = TFRecordReader("tfrecord" if parse else "records", files, whole, columns, refusals, outlines, rows)
+    reader = TFRecordReader(parse, files, whole, columns, refusals, outlines, rows)
     if traits and outlines:
-        source.variants = _variants(files, outlines, traits)
-    return source
+        reader.variants = _variants(files, outlines, traits)
+    return reader
 
 
 def _traits_in(files: Sequence[File], context: ReadContext) -> Iterator[Traits]:

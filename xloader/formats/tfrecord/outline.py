@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from xloader._native import records
 from xloader.errors import DataError, PayloadError
+from xloader.formats.base import HEAD_BYTES
 from xloader.formats.tfrecord import faults
-from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
+from xloader.formats.tfrecord.compression import compression_of
 from xloader.formats.tfrecord.features import Traits, traits_of
 from xloader.formats.tfrecord.marks import UNKNOWN, everything, most_marks
 from xloader.formats.tfrecord.seek_points import PointWriter, SeekPoints, Subject

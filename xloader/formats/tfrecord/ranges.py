@@ -4,8 +4,8 @@ from contextlib import AbstractContextManager, closing
 
 import numpy as np
 
-from xloader.formats.base import Chunks
-from xloader.formats.tfrecord.compression import HEAD_BYTES, ByteSource, compression_of
+from xloader.formats.base import HEAD_BYTES, Chunks
+from xloader.formats.tfrecord.compression import ByteSource, compression_of
 from xloader.formats.tfrecord.frontier import Fetcher, Walked
 from xloader.formats.tfrecord.lazy import LazyOutlines
 from xloader.formats.tfrecord.marks import FIRST_BYTE, LAST_BYTE, UNKNOWN, MarkedRanges, at_stride, between

@@ -38,7 +38,7 @@ class TFRecordReader(FormatReader):
 
     def __init__(
         self,
-        format: str,
+        parse: bool,
         files: Sequence[File],
         schema: pa.Schema,
         columns: Mapping[str, Column],
@@ -46,7 +46,9 @@ class TFRecordReader(FormatReader):
         outlines: Sequence[Outline] | None,
         rows: Sequence[int],
     ) -> None:
-        self.format = format
+        self.format = "tfrecord" if parse else "records"
+        self.stores_nulls = not parse
+        self._parse = parse
         self.files = files
         self.schema = schema
         self._columns = columns
@@ -67,9 +69,6 @@ class TFRecordReader(FormatReader):
 
     def place(self, unit: int, row: int) -> str:
         return faults.place(self.files[unit], row)
-
-    def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
-        return self.read_ranges(unit, np.array([(start, stop)] if start < stop else [], np.int64), columns, context)
 
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
         parser = RowParser(self.files[unit], int(self.units.rows[unit]), self._reader(columns), context)
@@ -147,5 +146,5 @@ class TFRecordReader(FormatReader):
             for name in self._refusals.keys() & set(columns):
                 raise SchemaError(self._refusals[name])
             schema = pa.schema([self.schema.field(name) for name in columns])
-            self._readers[key] = Reader(schema, [self._columns[name] for name in columns], self.format == "records")
+            self._readers[key] = Reader(schema, [self._columns[name] for name in columns], not self._parse)
         return self._readers[key]

@@ -4,7 +4,7 @@ from html import escape
 from importlib import resources
 
 from xloader.errors import printable
-from xloader.formats.detect import FORMAT_TITLES
+from xloader.formats.registry import FORMATS
 from xloader.tools.bench.results import METRICS, TITLES, Benchmark, Contender, figure, verdicts
 from xloader.utils.text import byte_size, counted
 
@@ -13,7 +13,7 @@ _MAX_COLUMNS = 60
 
 def render_page(result: Benchmark) -> str:
     failures = [f"{_name(one)} failed. {one.failure}" for one in result.contenders if one.failure]
-    files = counted(result.files, f"{FORMAT_TITLES[result.format]} file")
+    files = counted(result.files, f"{FORMATS[result.format].title} file")
     facts = f"{counted(result.rows, 'row')} in {files}, {byte_size(result.bytes)}"
     bars = f"the median of {result.repeats:,} runs. Its line spans them all" if result.repeats > 1 else "one run"
     return f"""<!doctype html>

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from xloader.columns.type_names import item_and_shape
 from xloader.errors import UsageError
-from xloader.formats.tfrecord.compression import HEAD_BYTES, compression_of
+from xloader.formats.base import HEAD_BYTES
+from xloader.formats.tfrecord.compression import compression_of
 from xloader.formats.unify import is_bytes, parts_of
 from xloader.layouts.restoring import RestoringReader
 from xloader.runtime.ranks import default_threads

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from xloader.errors import DataError, Error, MissingShardError, PathError, RecordError, StorageError
+from xloader.formats.base import Format, OpenOptions
 from xloader.formats.detect import check_contents, detect
-from xloader.formats.parquet import open_parquet
-from xloader.formats.tfrecord import open_tfrecords
+from xloader.formats.tfrecord import RECORDS
 from xloader.layouts import Layout, cards, tfds
 from xloader.layouts.finding import Found, with_splits
 from xloader.layouts.opening import open_found
@@ -65,16 +65,16 @@ def _group_configured(
     chosen = choose_split(
         [found.files[at] for found, at in members], [found.splits[at] for found, at in members], split or "all"
     )
-    groups: dict[tuple[str, str | None], tuple[Found, list[int]]] = {}
+    groups: dict[tuple[Format, str | None], tuple[Found, list[int]]] = {}
     for found, place in map(members.__getitem__, chosen):
-        groups.setdefault((found.kind, found.splits[place]), (found, []))[1].append(place)
+        groups.setdefault((found.format, found.splits[place]), (found, []))[1].append(place)
     return [found.only(places) for found, places in groups.values()]
 
 
-def _sort_by_format(files: Sequence[File], format: str | None, findings: Findings) -> list[tuple[str, list[File]]]:
+def _sort_by_format(files: Sequence[File], format: str | None, findings: Findings) -> list[tuple[Format, list[File]]]:
     """Looks at each file alone. One of no known format goes with most of the others from its path."""
 
-    def format_of(file: File) -> str | None:
+    def format_of(file: File) -> Format | None:
         try:
             return detect([replace(file, named=False)], None, ReadContext())[0]
         except StorageError as error:
@@ -84,10 +84,10 @@ def _sort_by_format(files: Sequence[File], format: str | None, findings: Finding
         return None
 
     known = [pair for pair in zip(files, list(map_files(format_of, files)), strict=True) if pair[0].url not in findings]
-    usual: dict[str | None, str] = {}
+    usual: dict[str | None, Format] = {}
     for (root, kind), _ in Counter((file.root, kind) for file, kind in known if kind).most_common():
         usual.setdefault(root, kind)
-    groups: dict[str, list[File]] = {}
+    groups: dict[Format, list[File]] = {}
     for file, own in known:
         if found := own or usual.get(file.root):
             groups.setdefault(found, []).append(file)
@@ -95,15 +95,21 @@ def _sort_by_format(files: Sequence[File], format: str | None, findings: Finding
             findings.add(file.url, f"{file.url} is neither Parquet nor TFRecord, or its first bytes are damaged.")
     if format:  # It picks one kind from a folder.
         return [detect([file for file, _ in known], format, ReadContext())] if groups else []
-    kinds = sorted((detect(some, kind, ReadContext()) for kind, some in groups.items()), key=lambda one: -len(one[1]))
+    kinds = sorted(
+        (detect(some, kind.name, ReadContext()) for kind, some in groups.items()), key=lambda one: -len(one[1])
+    )
     for kind, (first, *others) in kinds[1:]:
         more = f", like {len(others):,} more," * bool(others)
-        problem = f"{first.url}{more} is {kind}, but {kinds[0][1][0].url} is {kinds[0][0]}. A dataset has one format."
-        findings.add(first.url, f"{problem} Move one kind away, or pick one with format=.", "mismatched")
+        problem = f"{first.url}{more} is {kind.name}, but {kinds[0][1][0].url} is {kinds[0][0].name}."
+        findings.add(
+            first.url,
+            f"{problem} A dataset has one format. Move one kind away, or pick one with format=.",
+            "mismatched",
+        )
     return kinds
 
 
-def _with_splits(kind: str, files: Sequence[File], configured: cards.Configured, findings: Findings) -> Found:
+def _with_splits(kind: Format, files: Sequence[File], configured: cards.Configured, findings: Findings) -> Found:
     try:
         return with_splits(kind, files, configured, ReadContext())
     except (DataError, StorageError) as error:
@@ -117,7 +123,7 @@ def open_what_opens(found: Found, format: str | None, findings: Findings) -> Ite
 
     def attempt(places: Sequence[int]) -> Layout | Error:
         try:
-            return _open(found.only(places), format != "records", findings)
+            return _open(found.only(places), findings)
         except Error as error:
             return error
 
@@ -136,7 +142,7 @@ def open_what_opens(found: Found, format: str | None, findings: Findings) -> Ite
     layouts = [result for _, result in parts if isinstance(result, Layout)]
     # Records that are no Examples are a fault only beside some that are.
     if not format and isinstance(whole, RecordError) and not any(layout.default_columns for layout in layouts):
-        yield from open_what_opens(found, "records", findings)
+        yield from open_what_opens(replace(found, format=RECORDS), "records", findings)
         return
     sound: list[int] = []
     for places, result in parts:
@@ -150,28 +156,25 @@ def open_what_opens(found: Found, format: str | None, findings: Findings) -> Ite
     yield from layouts
 
 
-def _open(found: Found, parse: bool, findings: Findings) -> Layout:
+def _open(found: Found, findings: Findings) -> Layout:
     """Beside damaged metadata, the files are opened as they are stored."""
     context = Noting(findings, found.files)
     check_contents(found.files, context)
     try:
-        return _open_despite_gaps(found, parse, findings, context)
+        return _open_despite_gaps(found, findings, context)
     except Error as error:
         if not findings.add_if_in_metadata(error, found.files):
             raise
-    if found.kind == "parquet":
-        reader = open_parquet(found.files, context=context)
-        return Layout(None, reader, tuple(reader.schema.names))
-    records = open_tfrecords(found.files, context=context, parse=parse)
-    return Layout(None, records, tuple(records.schema.names))
+    reader = found.format.open(found.files, OpenOptions(context))
+    return Layout(None, reader, tuple(reader.schema.names))
 
 
-def _open_despite_gaps(found: Found, parse: bool, findings: Findings, context: ReadContext) -> Layout:
+def _open_despite_gaps(found: Found, findings: Findings, context: ReadContext) -> Layout:
     """Metadata that lists a missing file is sound, and still describes the others."""
     try:
-        return open_found(found, parse, pa.schema([]), context)
+        return open_found(found, pa.schema([]), context)
     except MissingShardError as error:
         if not any(fault.kind == "missing" and fault.file in str(error) for fault in findings.faults):
             findings.add(found.files[0].store.url(found.files[0].root or ""), error, "missing")
     picked = [replace(file, globbed=True) for file in found.files]
-    return open_found(replace(found, files=picked), parse, pa.schema([]), context)
+    return open_found(replace(found, files=picked), pa.schema([]), context)

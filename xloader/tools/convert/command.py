@@ -13,6 +13,8 @@ import pyarrow as pa
 from xloader.columns.nested import with_child_types
 from xloader.columns.plain_types import recast_batch
 from xloader.errors import UsageError, did_you_mean
+from xloader.formats.base import FormatWriter
+from xloader.formats.registry import writable_formats
 from xloader.formats.unify import parts_of, storage_type
 from xloader.layouts.base import Declaration
 from xloader.layouts.converted import SIDE_NAME, Manifest
@@ -23,7 +25,6 @@ from xloader.storage.parallel import map_in_threads
 from xloader.tools.common.dataset import Opened, open_dataset, path_texts
 from xloader.tools.common.outputs import check_apart, local_folder
 from xloader.tools.convert.destination import staged, unfinished
-from xloader.tools.writing import WRITERS, Writer
 from xloader.utils.arguments import parse_size
 
 SHARD_SIZE = "128MiB"
@@ -58,22 +59,26 @@ def convert(
     progress: ProgressCallback | None = None,
 ) -> Conversion:
     """Writes a local `folder`, which appears only once it is whole. `shard_size` counts rows as they are in memory."""
-    if to not in WRITERS:
-        raise UsageError(f"to is {to!r}, but must be 'parquet' or 'tfrecord'.{did_you_mean(str(to), WRITERS)}")
-    compressions = WRITERS[to].compressions
-    if compression not in (None, *compressions):
-        raise UsageError(f"The compression of {to} is one of {', '.join(compressions)}, not {compression!r}.")
+    formats = writable_formats()
+    if not (output := formats.get(to)) or not output.writer:
+        raise UsageError(
+            f"to is {to!r}, but must be {' or '.join(map(repr, formats))}.{did_you_mean(str(to), formats)}"
+        )
+    extensions = output.written_extensions()
+    if compression not in (None, *extensions):
+        raise UsageError(f"The compression of {to} is one of {', '.join(extensions)}, not {compression!r}.")
+    compression = compression or next(iter(extensions))
     shard_bytes = parse_size(shard_size, "The shard size")
     texts, target = path_texts(paths), local_folder(folder)
     opened = open_dataset(texts, split, format, columns, config=config, hidden=True)
     if not opened.schema.names:
         raise UsageError("The files have no rows and no columns, so there is nothing to convert.")
     schema = pa.schema([(field.name, _rounded(field.type) if float32 else field.type) for field in opened.schema])
-    writer = WRITERS[to](schema, compression or compressions[0])
+    writer = output.writer(schema, compression)
 
     count = max(1, min(opened.rows, -(-opened.rows * opened.row_bytes // shard_bytes)))
     cuts = [opened.rows * number // count for number in range(count + 1)]
-    names = [f"part-{number:05}-of-{count:05}.{writer.extension}" for number in range(count)]
+    names = [f"part-{number:05}-of-{count:05}.{extensions[compression]}" for number in range(count)]
     check_apart(texts, opened.reader.files, target / names[0])
     shards = {name: range(*ends) for name, ends in zip(names, pairwise(cuts), strict=True)}
     with staged(target, overwrite) as stage:
@@ -99,7 +104,7 @@ def _rounded(kind: pa.DataType) -> pa.DataType:
 
 
 def _write_shards(
-    opened: Opened, writer: Writer, shards: dict[str, range], stage: Path, progress: ProgressCallback | None
+    opened: Opened, writer: FormatWriter, shards: dict[str, range], stage: Path, progress: ProgressCallback | None
 ) -> None:
     advance = progress_counter(opened.rows, progress)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from xloader.errors import StorageError, UsageError
 from xloader.formats.tfrecord.catalog import INDEX_NAME
-from xloader.layouts.converted import SHARD_NAME, SIDE_NAME, read_manifest
+from xloader.layouts.converted import SIDE_NAME, is_shard_name, read_manifest
 from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 
@@ -71,7 +71,7 @@ def _check_replaceable(target: Path, overwrite: bool) -> None:
         return
     own = {SIDE_NAME, INDEX_NAME}
     if side := LOCAL.find((target / SIDE_NAME).as_posix()):
-        own |= set(filter(SHARD_NAME.fullmatch, read_manifest(side, ReadContext()).rows))
+        own |= set(filter(is_shard_name, read_manifest(side, ReadContext()).rows))
     if foreign := [name for name in names if not side or name not in own]:
         raise UsageError(
             f"{target} holds {foreign[0]!r}, which convert did not write and will not remove. "
@@ -86,6 +86,6 @@ def _remove(folder: Path) -> None:
     if folder.exists():
         for path in list(folder.iterdir()):
             name = path.name.removeprefix(".")
-            if name == SIDE_NAME or path.name == INDEX_NAME or SHARD_NAME.fullmatch(name):
+            if name == SIDE_NAME or path.name == INDEX_NAME or is_shard_name(name):
                 path.unlink()
         folder.rmdir()
