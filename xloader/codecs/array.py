@@ -21,9 +21,24 @@ from xloader.errors import BadRowError, SchemaError
 
 @dataclass(frozen=True, init=False)
 class Array(Codec):
-    """Reads each value as the bytes of an array in C order, as `ndarray.tobytes()` writes them.
+    """A codec that reads each binary value as the bytes of an array in C order, as `ndarray.tobytes()` writes them.
 
-    A `shape` that starts with `None` or -1 takes that dimension from each value's size and gives a `Ragged`.
+    | Column | Codec | Result |
+    |---|---|---|
+    | Binary | `xl.Array("float32", (2, 3))` | `[rows, 2, 3]` |
+    | Binary of varying size | `xl.Array("float32", (None, 3))` | A `Ragged` of `[n, 3]` |
+    | List of binary, such as a video's frames | `xl.Array("uint8", 1024)` | A `Ragged` of `[frames, 1024]` |
+
+    A value of the wrong size is an error, and so is a null. `fill_nulls()` makes a null empty, which suits only a
+    varying size. For a fixed size give a whole value, as in `fill_nulls(embedding=bytes(16))`.
+
+    A value from `numpy.save`, `numpy.savez`, `tf.io.serialize_tensor`, `torch.save`, `pickle` or safetensors has a
+    header, and is an error that names its writer. Parse such a column in a `map`.
+
+    Args:
+        dtype: A NumPy type of numbers or booleans. A big-endian one, such as `">i2"`, is converted.
+        shape: The shape of one value. If it starts with `None` or -1, that dimension follows from each value's size,
+            and the result is a `Ragged`.
     """
 
     dtype: np.dtype[Any]

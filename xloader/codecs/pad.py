@@ -21,10 +21,27 @@ from xloader.utils.ranges import bounds_of
 
 @dataclass(frozen=True, repr=False)
 class Pad(Codec):
-    """Fills each row with `value` to `length`, or to the batch's longest row, on the given `side`.
+    """A codec that pads rows of varying length into `[rows, length, ...]`.
 
-    A longer row is an error, unless `truncate` keeps its start. `lengths` names a new column that counts the items
-    of each row that are not padding. Text is filled with empty text unless `value` is text.
+    | Column | Result |
+    |---|---|
+    | Scalar | Each row counts as a list of one. |
+    | TFRecord feature that is empty or absent | A list of none, also after `fill_nulls`. |
+    | Fixed-size list or tensor | Its first dimension is padded. |
+    | List of fixed-size lists, such as boxes | `[rows, length, 4]` |
+    | List of lists | The inner lists are padded too, to the batch's longest. |
+    | List of structs | A dict of padded fields. |
+    | Null row | Empty. |
+    | Null item | NaN for floats. Otherwise an error, unless `fill_nulls` replaces it. |
+
+    Args:
+        length: The length of every row. `None` pads to the batch's longest row.
+        value: What to pad with. One that the column's type cannot hold, such as -1 for uint8, is an error. Text is
+            padded with empty text unless `value` is text. In a struct, a number pads the numeric fields and text the
+            text fields; the others get empty text or 0.
+        side: Where the padding goes.
+        truncate: Keeps the first `length` items of a longer row, on either `side`. Without it, such a row is an error.
+        lengths: The name of a new int64 column: how many items of each row are not padding, after truncation.
     """
 
     length: int | None = None

@@ -13,9 +13,13 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
-    """Rows of varying length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+    """A column whose rows vary in length: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    `offsets` is int64 and runs from 0 to `len(values)`. A list of lists has another `Ragged` for its `values`.
+    It has a `len`, and can be indexed, sliced without a step, and iterated over, row by row.
+
+    Attributes:
+        values: The items of all rows, end to end. For a list of lists, another `Ragged`.
+        offsets: An int64 array that runs from 0 to `len(values)`, one longer than there are rows.
     """
 
     values: NDArray[Any] | Ragged
@@ -23,6 +27,7 @@ class Ragged:
 
     @property
     def lengths(self) -> NDArray[np.int64]:
+        """The number of items in each row."""
         return np.diff(self.offsets)
 
     def __len__(self) -> int:
@@ -42,6 +47,7 @@ class Ragged:
         return (self[row] for row in range(len(self)))
 
     def tolist(self) -> list[Any]:
+        """The rows as nested Python lists."""
         return [row.tolist() for row in self]
 
 

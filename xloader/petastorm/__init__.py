@@ -1,4 +1,7 @@
-"""Petastorm's reading API, on xloader's core. See docs/petastorm.md."""
+"""The reading API of Petastorm 0.13.1, without Petastorm, Spark or OpenCV. Start at `make_reader`.
+
+The public modules have Petastorm's names, so a script changes only its imports. Nothing here writes a dataset.
+"""
 
 from typing import Any
 

@@ -1,26 +1,31 @@
-"""Names for how a field is stored, so that a module that defines a `Unischema` imports. They write nothing."""
+"""Petastorm's four codecs, as descriptions of how a field is stored. They do not encode."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class ScalarCodec:
+    """A field that is stored as a plain Parquet value."""
+
     spark_type: object = None
 
 
 @dataclass(frozen=True)
 class NdarrayCodec:
-    pass
+    """An array that is stored as `numpy.save` writes it."""
 
 
 @dataclass(frozen=True)
 class CompressedNdarrayCodec:
-    pass
+    """An array that is stored as `numpy.savez_compressed` writes it."""
 
 
 @dataclass(frozen=True)
 class CompressedImageCodec:
-    """In a reader's schema both values are `None`: each image says for itself how it was encoded."""
+    """An image that is stored as a PNG, a JPEG or the like. Reading it needs `xloader[images]`.
+
+    In a reader's schema both attributes are `None`, since each image says how it was encoded.
+    """
 
     image_codec: str | None = "png"
     quality: int | None = 80

@@ -4,4 +4,4 @@ from xloader.errors import Error
 
 
 class NoDataAvailableError(Error):
-    """There are fewer row groups than shards."""
+    """The error for a dataset with fewer row groups than `shard_count`."""

@@ -15,16 +15,18 @@ _BUCKETS = 2**63 - 1
 
 
 class PredicateBase(ABC):
+    """The base class of a reader's `predicate`. A subclass defines `get_fields` and `do_include`."""
+
     # Whether it can only judge one row at a time, and so cannot be given a batch reader's DataFrame.
     _by_row = False
 
     @abstractmethod
     def get_fields(self) -> Iterable[str]:
-        """The fields that `do_include` reads."""
+        """The names of the fields that `do_include` reads."""
 
     @abstractmethod
     def do_include(self, values: Any) -> Any:
-        """Given a row's dict, whether to keep it. Given a DataFrame by `make_batch_reader`, a mask."""
+        """Whether to keep a row, given its dict. Under `make_batch_reader`, a mask for a pandas DataFrame."""
 
 
 class _OnField(PredicateBase):
@@ -36,7 +38,7 @@ class _OnField(PredicateBase):
 
 
 class in_set(_OnField):
-    """Keeps the rows whose value is one of these."""
+    """A predicate that keeps the rows whose `predicate_field` is one of `inclusion_values`."""
 
     def __init__(self, inclusion_values: Iterable[Any], predicate_field: str) -> None:
         self._values, self._field = frozenset(inclusion_values), predicate_field
@@ -46,7 +48,7 @@ class in_set(_OnField):
 
 
 class in_intersection(_OnField):
-    """Keeps the rows whose array holds one of these values."""
+    """A predicate that keeps the rows whose array in the given field holds any of `inclusion_values`."""
 
     def __init__(self, inclusion_values: Iterable[Any], _predicate_field: str) -> None:
         self._values, self._field = list(inclusion_values), _predicate_field
@@ -58,7 +60,13 @@ class in_intersection(_OnField):
 
 
 class in_pseudorandom_split(_OnField):
-    """Keeps one of several shares of the rows, by a hash of a field. A row falls in the same share as in Petastorm."""
+    """A predicate that keeps one share of the rows, by a hash of a field. The shares are the same as in Petastorm.
+
+    Args:
+        fraction_list: The sizes of the shares, such as `[0.8, 0.2]`.
+        subset_index: The share to keep.
+        predicate_field: The field to hash. Rows with the same value stay together.
+    """
 
     def __init__(self, fraction_list: Sequence[float], subset_index: int, predicate_field: str) -> None:
         index = whole_number(subset_index, "subset_index", 0, len(fraction_list) - 1)
@@ -78,7 +86,14 @@ def _spelled(value: Any) -> str:
 
 
 class in_lambda(PredicateBase):
-    """Calls a function with the fields' values, and then `state_arg` if there is one."""
+    """A predicate that keeps the rows that a function accepts.
+
+    Args:
+        predicate_fields: The fields whose values the function gets, as positional arguments.
+        predicate_func: Returns whether to keep the row. Under `make_batch_reader` it gets pandas columns, and returns
+            a mask.
+        state_arg: One more argument for the function, unless it is `None`.
+    """
 
     def __init__(self, predicate_fields: list[str], predicate_func: Callable[..., Any], state_arg: Any = None) -> None:
         if not isinstance(predicate_fields, list):
@@ -94,7 +109,7 @@ class in_lambda(PredicateBase):
 
 
 class in_reduce(PredicateBase):
-    """Joins predicates by a function of the list of their answers, such as `all` or `any`."""
+    """A predicate that combines others. `reduce_func`, such as `all` or `any`, gets the list of their answers."""
 
     def __init__(self, predicate_list: Sequence[PredicateBase], reduce_func: Callable[[list[Any]], Any]) -> None:
         self._parts, self._join = list(map(_checked, predicate_list)), reduce_func
@@ -108,7 +123,7 @@ class in_reduce(PredicateBase):
 
 
 class in_negate(PredicateBase):
-    """Keeps the rows that another predicate leaves out."""
+    """A predicate that keeps the rows that another leaves out."""
 
     def __init__(self, predicate: PredicateBase) -> None:
         self._other = _checked(predicate)

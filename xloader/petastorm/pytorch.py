@@ -29,7 +29,7 @@ _DEFAULT_CAPACITY = 1024
 
 
 def decimal_friendly_collate(batch: Sequence[Any]) -> Any:
-    """Like torch's `default_collate`, but decimals stay a list, as text does."""
+    """Collates a list of rows as torch's `default_collate` does, but leaves decimals in a list, like text."""
     first = batch[0]
     if isinstance(first, Decimal | str | bytes):
         return batch
@@ -67,7 +67,17 @@ class _ReaderLoader(ABC):
 
 
 class DataLoader(_ReaderLoader):
-    """Gives `collate_fn` each `batch_size` rows, as a list of dicts."""
+    """A loader that collates a reader's rows into batches for PyTorch.
+
+    A second loop resets the reader, which must have been read to its end. The end of a `with` block stops the reader.
+    Arrays of uint16 become int32, of uint32 int64, and of bool uint8. A null, or an array of text, raises `TypeError`.
+
+    Args:
+        reader: From `make_reader` or `make_batch_reader`.
+        batch_size: The rows in a batch. The last batch may have fewer.
+        collate_fn: Makes a batch from a list of rows, each a dict.
+        shuffling_queue_capacity: The rows in a shuffle buffer. 0 keeps the reader's order.
+    """
 
     def __init__(
         self,
@@ -92,7 +102,14 @@ class DataLoader(_ReaderLoader):
 
 
 class BatchedDataLoader(_ReaderLoader):
-    """Makes each column a tensor, by `transform_fn` if there is one, before it shuffles and cuts batches."""
+    """A loader like `DataLoader` that shuffles and batches whole tensors, not single rows. A batch is a dict.
+
+    Args:
+        reader: From `make_reader` or `make_batch_reader`.
+        batch_size: The rows in a batch. The last batch may have fewer.
+        transform_fn: Makes a tensor from a column of a row group, or from a list that holds one row's value.
+        shuffling_queue_capacity: The rows in a shuffle buffer. 0 keeps the reader's order.
+    """
 
     def __init__(
         self,
@@ -109,9 +126,17 @@ class BatchedDataLoader(_ReaderLoader):
 
 
 class InMemBatchedDataLoader:
-    """Holds the reader's first `rows_capacity` rows, and stops it. One loop gives `num_epochs` over those.
+    """A loader that reads a reader's first rows into memory, stops the reader, and gives batches of those rows.
 
-    Rows are left out only if `rows_capacity` is given.
+    Args:
+        reader: From `make_reader` or `make_batch_reader`.
+        batch_size: The rows in a batch. The last batch of an epoch may have fewer.
+        transform_fn: As for `BatchedDataLoader`.
+        num_epochs: The epochs that one loop gives.
+        seed: Fixes the order under `shuffle`.
+        rows_capacity: The most rows to hold. The rest are left out. Without it, more than 1,024 rows are an error,
+            where Petastorm leaves them out silently.
+        shuffle: Shuffles the rows anew for each epoch.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Petastorm's two readers."""
+"""`make_reader`, `make_batch_reader` and the `Reader` that they return."""
 
 from __future__ import annotations
 
@@ -60,7 +60,47 @@ def make_reader(
     filesystem: Any = None,
     convert_early_to_numpy: bool = False,
 ) -> Reader:
-    """A reader of decoded rows, each a named tuple. docs/petastorm.md says what each argument does."""
+    """Opens a Parquet dataset as a `Reader` of rows, each a named tuple of values that the dataset's codecs decoded.
+
+    Args:
+        dataset_url: A path or URL, or a list of them.
+        schema_fields: The fields to read: `UnischemaField`s, or regular expressions that match whole names. `None`
+            reads all. `NGram` is not supported.
+        reader_pool_type: `"thread"`, `"process"`, or `"dummy"` for one thread. `"process"` uses threads too, but calls
+            a transform or predicate one call at a time. If those are safe in threads, `"thread"` is faster.
+        workers_count: The most threads to use. There are never more than there are cores.
+        pyarrow_serialize: Ignored.
+        results_queue_size: Ignored.
+        seed: Fixes the order, for any number of workers. Without it, `np.random.seed` does. It is another order than
+            Petastorm's.
+        shuffle_rows: Shuffles the rows within each row group.
+        shuffle_row_groups: Shuffles the row groups in each epoch.
+        shuffle_row_drop_partitions: Cuts each row group into this many parts, which are read and shuffled separately.
+        predicate: Keeps the rows that it accepts. It may read a field that is not selected.
+        rowgroup_selector: Not supported: anything but `None` is an error.
+        num_epochs: How often to read the dataset. `None` never ends.
+        cur_shard: With `shard_count`, reads the row groups whose `index % shard_count == cur_shard`, in order of path.
+            Row groups without rows are not counted.
+        shard_count: The number of shards.
+        shard_seed: Shuffles the row groups within a shard, once. The default is `seed`.
+        cache_type: `"local-disk"` keeps remote bytes on disk. Rows are not cached, so a transform runs in each epoch.
+        cache_location: The cache's folder.
+        cache_size_limit: The most bytes to cache.
+        cache_row_size_estimate: Ignored.
+        cache_extra_settings: With `{"cleanup": True}`, the end of the reader's `with` block deletes what it cached.
+            Other keys are ignored.
+        hdfs_driver: Ignored.
+        transform_spec: A `TransformSpec` to apply to each row.
+        filters: Chooses partitions: a list of `(partition, operator, value)` that must all hold, or a list of such
+            lists, of which one must. A filter on any other column is an error, where Petastorm ignores it.
+        storage_options: Options for fsspec's filesystem for the URL.
+        zmq_copy_buffers: Ignored.
+        filesystem: A pyarrow or fsspec filesystem to read through.
+        convert_early_to_numpy: Ignored.
+
+    Raises:
+        NoDataAvailableError: There are fewer row groups than shards.
+    """
     return Reader(dataset_url, False, SimpleNamespace(**locals()))
 
 
@@ -93,12 +133,24 @@ def make_batch_reader(
     filesystem: Any = None,
     convert_early_to_numpy: bool = False,
 ) -> Reader:
-    """A reader of row groups, each a named tuple of arrays. It applies no codec."""
+    """Opens a Parquet dataset as a `Reader` of row groups, each a named tuple of arrays.
+
+    It applies no codec, and the lists in a column must have one length. The arguments are those of `make_reader`,
+    except that a transform gets a pandas DataFrame, and `in_lambda` its columns. Those two need `xloader[pandas]`.
+    """
     return Reader(dataset_url_or_urls, True, SimpleNamespace(**locals()))
 
 
 class Reader:
-    """An iterator of named tuples, from `make_reader` or `make_batch_reader`. Its threads start at the first `next`."""
+    """An iterator of named tuples, made by `make_reader` or `make_batch_reader`.
+
+    Its threads start at the first `next`, and end with its `with` block or at `stop`.
+
+    Attributes:
+        schema: The `Unischema` of its items, after any transform.
+        batched_output: Whether each item is a row group, not a row.
+        last_row_consumed: Whether it has been read to its end, and so can be `reset`.
+    """
 
     ngram = None
 
@@ -148,6 +200,7 @@ class Reader:
 
     @property
     def diagnostics(self) -> dict[str, int]:
+        """Counters, of which there is only `bytes_read`."""
         return {"bytes_read": self._context.bytes_read}
 
     def __iter__(self) -> Reader:
@@ -172,6 +225,7 @@ class Reader:
                 raise
 
     def next(self) -> Any:
+        """The next item, as `next(reader)` gives it."""
         return next(self)
 
     def reset(self) -> None:
@@ -181,13 +235,14 @@ class Reader:
         self._workers, self.last_row_consumed = None, False
 
     def stop(self) -> None:
+        """Ends the reader's threads, and waits for them. The reader cannot be used afterwards."""
         self.stopped = True
         if self._workers:
             self._workers.stop()
         self._items = iter(())
 
     def join(self) -> None:
-        """There is nothing to wait for: `stop` waits for the threads."""
+        """Does nothing, since `stop` has waited for the threads."""
 
     def cleanup_cache(self) -> None:
         """Deletes what this reader cached, if `cache_extra_settings` has `cleanup=True`."""

@@ -22,7 +22,14 @@ _MAX_SECONDS = 2**63 // 10**9
 
 
 def make_petastorm_dataset(reader: Reader) -> tf.data.Dataset:
-    """A dataset of the reader's named tuples. A new iterator resets a reader that has run out."""
+    """Wraps a reader as a `tf.data.Dataset` of its named tuples. A new iterator resets a reader that has run out.
+
+    uint16 becomes int32, uint32 int64, and a decimal text. A time becomes an int64: a single one in its own unit, and
+    an array in nanoseconds. A null is an error, except among floats, where it is NaN.
+
+    Args:
+        reader: From `make_reader` or `make_batch_reader`.
+    """
     form = _Form(reader)
 
     def begin() -> np.bool_:
@@ -46,7 +53,13 @@ def make_petastorm_dataset(reader: Reader) -> tf.data.Dataset:
 
 
 def tf_tensors(reader: Reader, shuffling_queue_capacity: int = 0, min_after_dequeue: int = 0) -> Any:
-    """A named tuple of tensors, which take the reader's next values each time a graph evaluates them."""
+    """Wraps a reader as a named tuple of tensors, which take its next values each time a graph evaluates them.
+
+    Args:
+        reader: From `make_reader` or `make_batch_reader`.
+        shuffling_queue_capacity: Must be 0. Use `make_petastorm_dataset(reader).shuffle(capacity)` instead.
+        min_after_dequeue: Ignored.
+    """
     if shuffling_queue_capacity:
         raise UsageError(
             "tf_tensors has no shuffling queue. Use make_petastorm_dataset(reader).shuffle(shuffling_queue_capacity)."

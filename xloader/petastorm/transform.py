@@ -11,13 +11,20 @@ Edit = tuple[str, Any, tuple[int | None, ...], bool]
 
 
 def edit_field(name: str, numpy_dtype: Any, shape: tuple[int | None, ...], nullable: bool = False) -> Edit:
+    """An entry for `TransformSpec`'s `edit_fields`."""
     return name, numpy_dtype, shape, nullable
 
 
 class TransformSpec:
-    """`func` maps a row's dict to a dict; under `make_batch_reader`, a pandas DataFrame to a DataFrame.
+    """A function that a reader applies to each row or row group, and the fields that it leaves.
 
-    `edit_fields` declares what it adds or changes, each as `(name, numpy_dtype, shape, nullable)`.
+    Args:
+        func: Maps a row's dict to a dict. Under `make_batch_reader`, it maps a pandas DataFrame to a DataFrame.
+        edit_fields: The fields that `func` adds or changes, each a `UnischemaField` or
+            `(name, numpy_dtype, shape, nullable)`.
+        removed_fields: The fields to leave out. A name that neither the dataset nor `func` has is an error.
+        selected_fields: The fields to keep, in this order, whatever else `func` returns. Pass this or
+            `removed_fields`, not both.
     """
 
     def __init__(
@@ -49,7 +56,7 @@ def _edited_field(edit: Any) -> UnischemaField:
 
 
 def transform_schema(schema: Unischema, transform_spec: TransformSpec) -> Unischema:
-    """The fields after the transform. Edited ones come last, unless `selected_fields` gives the order."""
+    """The schema after a transform. Edited fields come last, unless `selected_fields` gives the order."""
     removed, selected = transform_spec.removed_fields, transform_spec.selected_fields
     edited = {each[0]: _edited_field(each) for each in transform_spec.edit_fields}
     fields = {name: field for name, field in schema.fields.items() if name not in (*removed, *edited)} | edited

@@ -14,7 +14,15 @@ from xloader.errors import SchemaError, UsageError, unknown_column
 
 
 class UnischemaField(NamedTuple):
-    """Two fields that differ only in their codec are equal."""
+    """The description of one field. Two that differ only in their codec are equal.
+
+    Attributes:
+        name: The column's name.
+        numpy_dtype: The type of its values, such as `np.float32` or `Decimal`.
+        shape: The shape of one value. `None` stands for a dimension that varies.
+        codec: How it is stored: one of `xloader.petastorm.codecs`, or `None`.
+        nullable: Whether it may hold nulls.
+    """
 
     name: str
     numpy_dtype: Any
@@ -33,7 +41,11 @@ class UnischemaField(NamedTuple):
 
 
 class Unischema:
-    """Fields by name, in order. Each is an attribute too."""
+    """A named list of `UnischemaField`s. Each field is an attribute too, as in `schema.image`.
+
+    Attributes:
+        fields: The fields by name, in order.
+    """
 
     def __init__(self, name: str, fields: Iterable[UnischemaField]) -> None:
         self._name = name
@@ -49,7 +61,7 @@ class Unischema:
         return f"Unischema({self._name!r}, {list(self.fields.values())})"
 
     def create_schema_view(self, fields: Iterable[UnischemaField | str]) -> Unischema:
-        """The fields given, then those whose whole name matches one of the regular expressions given."""
+        """A schema of the fields given, then of those whose whole name matches a regular expression given."""
         wanted = None if isinstance(fields, str) or not isinstance(fields, Iterable) else list(fields)
         if wanted is None or not all(isinstance(each, str) or hasattr(each, "numpy_dtype") for each in wanted):
             raise UsageError(
@@ -64,9 +76,11 @@ class Unischema:
         return Unischema(f"{self._name}_view", [*map(self.fields.__getitem__, names), *matched])
 
     def make_namedtuple(self, /, **values: Any) -> Any:
+        """A row of this schema, from a value for each field."""
         return self._get_namedtuple()(**values)
 
     def make_namedtuple_tf(self, /, *in_order: Any, **values: Any) -> Any:
+        """A row of this schema, from a tensor for each field, by position or by name."""
         return self._get_namedtuple()(*in_order, **values)
 
     def _get_namedtuple(self) -> Any:
@@ -74,7 +88,7 @@ class Unischema:
 
 
 def match_unischema_fields(schema: Unischema, field_regex: Iterable[str] | None) -> list[UnischemaField]:
-    """The fields whose whole name matches one of the expressions."""
+    """The fields of `schema` whose whole name matches one of the regular expressions."""
     try:
         patterns = [re.compile(pattern) for pattern in field_regex or ()]
     except re.error as error:

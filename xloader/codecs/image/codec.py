@@ -23,18 +23,48 @@ _LONGEST_SIDE = 1 << 16
 
 @dataclass(frozen=True, repr=False)
 class Image(Codec):
-    """Decodes images to `[rows, height, width, channels]`. A list of images gives a `Ragged`.
+    """A codec that decodes, crops and resizes images into `[rows, height, width, channels]`.
 
-    size: `(height, width)` of the result. `None` keeps the stored size, which must then be the same in a batch.
-    crop: `None` stretches; "center" keeps `fraction` of the largest centred box; "random" is ImageNet's random
-        resized crop; "pad" fits the whole image between black bars.
-    flip: mirrors half of the rows, left to right.
-    mode: "RGB", "L" (grey), "RGBA", "LA", or "P" for the class numbers of a palette or grey mask.
-    geometry: names a new column that says what was done to each image, for `move_boxes`.
-    resample: "nearest" never blends values, as masks need.
-    exif: turns each image upright first, as its EXIF orientation says.
-    dtype: "uint16" keeps all the bits of a 16-bit image.
-    stored_size: the `(height, width)` that every stored image must have.
+    It needs `xloader[images]`, and reads a binary column or Hugging Face's `struct<bytes, path>`. A list of images
+    gives a `Ragged`. One column may mix JPEG, PNG, WebP, GIF, BMP, TIFF, JPEG 2000, PPM and, where Pillow has it, AVIF.
+    An animation gives its first frame, and colour profiles are ignored.
+
+    Crops and flips follow from the seed, the epoch, the row and the image's size, so a resumed run repeats them. Two
+    columns with the same `crop` and `flip` treat a row's images alike if those have the same stored size, and so a
+    mask follows its image. For `"center"` and `"pad"`, the two outputs must also have the same aspect ratio.
+
+    A null, an unknown format, a file cut short and a PNG with a wrong checksum are errors: nothing is filled with grey.
+    So is an image of floats, of 32-bit colour, of many bands, or of more than `xl.limits.image_pixels`. JPEG has no
+    checksum, so damage inside a JPEG can pass unseen.
+
+    Args:
+        size: The `(height, width)` of the result. `None` keeps the stored size, which must then be the same within a
+            batch.
+        crop: The part of the image to keep. `None` stretches all of it. The others need `size`.
+
+            - `"center"`: the largest centred box of the output's shape, times `fraction`.
+            - `"random"`: ImageNet's random resized crop, 8% to 100% of the area at an aspect ratio from 3/4 to 4/3.
+            - `"pad"`: the whole image in its own shape, centred between black bars.
+        flip: Mirrors a random half of the rows, left to right.
+        mode: `"RGB"`, `"L"` (grey), `"RGBA"` or `"LA"`. Alpha that the mode lacks is dropped, and channels are resized
+            separately. `"P"` gives the class numbers of a palette or grey mask, and with `size` needs
+            `resample="nearest"`.
+        geometry: The name of a new column that records each crop and flip, for `move_boxes`. It is a dict of:
+
+            - `size`, `[rows, 2]`: the stored height and width, after `exif`.
+            - `crop`, `[rows, 4]`: the top, left, height and width of the part that was kept.
+            - `placed`, `[rows, 4]`: the same for its place in the output, which is all of it unless `crop="pad"`.
+            - `flip`, `[rows]`: whether that part was mirrored.
+        fraction: The share of each side that `crop="center"` keeps. ImageNet's evaluation uses 0.875.
+        resample: `"bilinear"` is antialiased, like Pillow's. `"nearest"` never blends values, as masks need.
+        channels_first: Gives `[rows, channels, height, width]`.
+        exif: Turns each image upright first, as its EXIF orientation says. Hugging Face `datasets` does that;
+            `PIL.Image.open` and `tf.io.decode_jpeg` do not. Use what your labels were drawn on.
+        dtype: `"uint8"` keeps the high byte of 16-bit samples. `"uint16"` keeps all of a 16-bit PNG or grey TIFF,
+            refuses a 16-bit colour TIFF or PPM, and leaves 8-bit values unscaled. A signed or 32-bit grey TIFF has no
+            scale, so its values are kept, and one that `dtype` cannot hold is an error.
+        stored_size: The `(height, width)` that every stored image must have. It makes the shape static when `size` is
+            `None`.
     """
 
     size: tuple[int, int] | None = None
@@ -108,18 +138,26 @@ class Image(Codec):
     def move_boxes(
         self,
         boxes: NDArray[Any] | Ragged,
-        done: Mapping[str, Any],
+        recorded: Mapping[str, Any],
         /,
         *,
         order: Literal["xyxy", "yxyx", "xywh"] = "xyxy",
         relative: bool = False,
     ) -> NDArray[Any] | Ragged:
-        """Moves boxes on the stored images onto the decoded ones, given the batch's `geometry` column.
+        """Moves bounding boxes from the stored images onto the decoded ones. Call it in a `map`.
 
-        `boxes` is `[rows, 4]`, `[rows, n, 4]` or a `Ragged` of `[n, 4]`, in pixels, or from 0 to 1 if `relative`.
-        Each is cut to what is visible, so one outside the crop comes back with no area.
+        Each box is cut to what is visible, so one outside the crop comes back with no area.
+
+        Args:
+            boxes: An array of `[rows, 4]` or `[rows, n, 4]`, or a `Ragged` of `[n, 4]`.
+            recorded: The batch's column that `geometry=` added.
+            order: The meaning of a box's four numbers. TFDS boxes need `order="yxyx", relative=True`.
+            relative: Whether the numbers run from 0 to 1, instead of counting pixels.
+
+        Returns:
+            The boxes in the same shape, order and units. Integers become float32.
         """
-        return geometry.move_boxes(boxes, done, self.size, order, relative)
+        return geometry.move_boxes(boxes, recorded, self.size, order, relative)
 
     def _decode_images(self, column: pa.Array, keys: NDArray[np.uint64]) -> list[Any]:
         images, table = BatchDecoder(self, _encoded(column)).paint(keys)
