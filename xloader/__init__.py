@@ -1,4 +1,7 @@
-"""One data loader for TFRecord and Parquet files, into TensorFlow and PyTorch."""
+"""One data loader for TFRecord and Parquet files, into TensorFlow and PyTorch.
+
+`open` gives a `Dataset`, whose verbs describe the batches. `to_torch()` or `to_tf()` then gives the thing to loop over.
+"""
 
 from xloader.api.dataset import Dataset
 from xloader.api.mix import mix

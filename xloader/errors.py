@@ -7,7 +7,7 @@ from types import ModuleType
 
 
 class Error(Exception):
-    """Base of all xloader's errors."""
+    """The base of all xloader's errors. In tf.data, one arrives as a `tf.errors.OpError` with the same message."""
 
 
 class UsageError(Error, ValueError):
@@ -59,7 +59,7 @@ class MissingShardError(PathError):
 
 
 class StorageError(Error, OSError):
-    """A store that refuses or keeps failing, or a file that changed during a run. Never counted as bad data."""
+    """A store that refuses or keeps failing, or a file that changed during a run."""
 
 
 class MissingExtraError(Error, ImportError):
@@ -67,7 +67,7 @@ class MissingExtraError(Error, ImportError):
 
 
 class LoaderWarning(UserWarning):
-    """Category of all xloader's warnings."""
+    """The category of all xloader's warnings."""
 
 
 def printable(text: object) -> str:

@@ -12,12 +12,15 @@ _MAX_VALUE = 2**63 - 1  # The extension takes no more.
 
 @dataclass(slots=True)
 class Limits:
-    """Each limit lies above anything real. To change one for this process, assign it: `xl.limits.features = 10**6`."""
+    """The largest input that is accepted, as docs/limits.md lists it.
+
+    Each limit lies above anything real. To change one for this process, assign it: `xl.limits.features = 10**6`.
+    """
 
     record_bytes: int = 1 << 30  # One TFRecord payload.
     features: int = 100_000  # Distinct features in a set of TFRecord files.
     nesting: int = 64  # Depth of a type, of stored metadata, or of unknown protobuf groups.
-    decompressed_bytes: int = 1 << 30  # What one compressed value, such as an array, may inflate to.
+    decompressed_bytes: int = 1 << 30  # What one Parquet page or compressed value may inflate to.
     image_pixels: int = 200_000_000  # Width times height of one stored image.
 
     def __setattr__(self, name: str, value: float | str) -> None:

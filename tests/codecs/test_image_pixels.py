@@ -37,7 +37,7 @@ def by_pillow(data, codec, geometry, row):
 
 
 def assert_near_pillow(codec, files, seed=0):
-    """The tolerance that docs/decoding.md states."""
+    """The tolerance that docs/images.md states."""
     decoded = decode(codec, files, seed)
     geometry = decoded["g"]
     for row, (data, image) in enumerate(zip(files, decoded["x"], strict=True)):

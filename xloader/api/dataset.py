@@ -41,8 +41,23 @@ if TYPE_CHECKING:
 class Dataset:
     """An immutable, picklable description of batches. Make one with `xloader.open` or `xloader.mix`.
 
-    Whatever the order of the verbs, the stages run as: slice, filter, shuffle, shard, batch, fill nulls, decode, map,
-    repeat, take.
+    Each verb returns a new dataset. Each call of a facade, such as `to_torch()`, gives a new loader that starts afresh.
+
+    The stages always run as: slice, filter, shuffle, shard, batch, fill nulls, decode, map, repeat, take. Write the
+    verbs in any order that means the same. A chain that reads as something else raises `UsageError`:
+
+    | Verb | Cannot follow |
+    |---|---|
+    | `slice` | `filter`, `shuffle`, `shard`, `batch`, `map`, `repeat`, `take`, `resume` |
+    | `filter` | `map`, `take`, `resume`; `fill_nulls` or `decode` of a column that it reads |
+    | `shuffle` | `take`, `resume`; a `map` that follows `batch` |
+    | `shard` | `shard`, `take` |
+    | `batch` | `batch` |
+    | `fill_nulls`, `decode` | `map` |
+    | `repeat` | `take` |
+
+    Slices, filters and maps may be repeated, and compose. A size is a number of bytes, or text such as `"256MiB"` or
+    `"2 GB"`. `repr()` lists the columns and stages, as a table in a notebook, and reads no row.
     """
 
     __slots__ = ("_loader", "_recipe")
@@ -72,7 +87,7 @@ class Dataset:
         return [file.url for source in self._recipe.sources for file in source.layout.reader.files]
 
     def __len__(self) -> int:
-        """The batches in one pass on this rank."""
+        """The batches in one pass on this rank. An endless dataset raises `TypeError`."""
         return len(schedule_for(self._recipe, placement_of(self._recipe)))
 
     def __getitem__(self, index: object) -> NoReturn:
@@ -101,7 +116,11 @@ class Dataset:
         return self._each("slice", lambda source: replace(source, selection=source.selection.sliced(start, stop)))
 
     def filter(self, expression: pc.Expression) -> Dataset:
-        """Keeps the rows for which a `pyarrow.compute` expression on the stored columns is true."""
+        """Keeps the rows for which a `pyarrow.compute` expression is true.
+
+        It sees the stored values of any column, selected or not. To keep `len()` exact, its columns are read once
+        beforehand.
+        """
         if not isinstance(expression, pc.Expression):
             raise UsageError(
                 'filter takes a pyarrow.compute expression, such as pc.field("label") > 0, '
@@ -119,16 +138,25 @@ class Dataset:
         return self._each("filter", narrow)
 
     def shuffle(self, seed: int = 0, *, memory: int | str | None = None) -> Dataset:
-        """Gives each epoch a new order. `memory` bounds the rows held for mixing in each lane; by default they take
-        640 MiB at most in all.
+        """Gives each epoch a [new order](shuffling.md). A second `shuffle` replaces the first.
+
+        Args:
+            seed: Decides the orders. Every rank needs the same one.
+            memory: The size of the rows that are held for mixing. The default is 640 MiB for the whole rank, which its
+                lanes and the sources of a mix share. A size that you give counts for each lane that a rank holds,
+                normally one, and for the source that it is given to.
         """
         seed, size = whole_number(seed, "seed"), None if memory is None else parse_size(memory, "memory")
         return self._each("shuffle", lambda source: replace(source, seed=seed, memory=size))
 
     def shard(self, rank: int | None = None, world_size: int | None = None, *, lanes: int | None = None) -> Dataset:
-        """Keeps one rank's part: by default this process's, as its framework or launcher names it.
+        """Keeps one rank's part of each step.
 
-        The order depends on `lanes`, which is the world size unless given here or recorded in a state.
+        Args:
+            rank: Counted from 0. By default, [the framework or launcher](distributed.md#finding-the-rank) tells it.
+            world_size: The number of ranks. Give it with `rank`, or give neither.
+            lanes: The number of [lanes](distributed.md#changing-the-number-of-ranks), on which the order depends. By
+                default, that of a loaded state, or else the number of ranks.
         """
         if (rank is None) != (world_size is None):
             raise UsageError("shard takes both rank and world_size, or neither.")
@@ -141,13 +169,28 @@ class Dataset:
         return self._then("shard", shard=Shard(job, lanes))
 
     def batch(self, n: int, *, remainder: Remainder = "keep") -> Dataset:
-        """Gives each rank `n` rows a step. A short last step is kept, dropped, or padded and marked by `_valid`."""
+        """Gives each rank `n` rows a step. Every dataset needs it.
+
+        Args:
+            n: The rows in one rank's batch.
+            remainder: What becomes of a short [last step](distributed.md#the-last-step). `"drop"` leaves it out.
+                `"pad"` fills it with copies, and gives every batch a boolean `_valid` that is false for them.
+        """
         if remainder not in get_args(Remainder):
             raise UsageError(f'remainder must be "keep", "drop" or "pad", not {remainder!r}.')
         return self._then("batch", batch=whole_number(n, "The batch size", 1), remainder=remainder)
 
     def fill_nulls(self, mapping: Mapping[str, Any] | None = None, /, **values: Any) -> Dataset:
-        """Replaces nulls in the named columns; with no arguments, in all, by 0, `False` and empty text."""
+        """Replaces [nulls](types.md#nulls) in the named columns, or without arguments in every column, at any depth.
+
+        A value that the type cannot hold is refused. For a list, the value goes to its null items. For a struct, it may
+        be a dict by field. The first value given for a column wins, so `fill_nulls(count=-1).fill_nulls()` sets one
+        column and then the rest.
+
+        Args:
+            mapping: Values by column, for names that are no Python names: `fill_nulls({"a/b": -1})`.
+            **values: Values by column.
+        """
         named = _merged(mapping, values, "fill_nulls")
 
         def fill(source: Source) -> Source:
@@ -162,7 +205,16 @@ class Dataset:
         return self._each("fill_nulls", fill)
 
     def decode(self, mapping: Mapping[str, Codec | None] | None = None, /, **codecs: Codec | None) -> Dataset:
-        """Gives columns a codec, such as `Image` or `Pad`. `None` keeps what is stored, whatever the files declare."""
+        """Gives columns one codec each: `Image`, `Pad` or `Array`. `None` keeps the stored value of a column.
+
+        Codecs work on whole batches, in the loader's threads. A column whose type does not fit its codec is refused
+        before the first batch. A value that cannot be decoded raises `DataError` with its file and row, or counts
+        against `max_errors`.
+
+        Args:
+            mapping: Codecs by column, for names that are no Python names: `decode({"image/encoded": xl.Image()})`.
+            **codecs: Codecs by column.
+        """
         named = _merged(mapping, codecs, "decode")
         for name, codec in named.items():
             if codec is not None and not isinstance(codec, Codec):
@@ -181,9 +233,25 @@ class Dataset:
         return self._each("decode", add)
 
     def map(self, fn: Callable[..., Mapping[str, Any]], *, processes: int | None = None) -> Dataset:
-        """Applies `fn` to each NumPy batch, on several threads at once. A parameter `rng` gets a seeded generator.
+        """Applies a function to each batch, wherever `batch` stands in the chain.
 
-        With `processes`, it runs in that many other processes instead, which pays if it holds the GIL.
+        **It runs on several threads at once**, ahead of the loop and in no fixed order. So it must be thread-safe, and
+        should keep nothing from call to call. The batches still arrive in order, and an exception is raised in your
+        loop.
+
+        `_valid` follows the rows. If the result has as many rows as before, and no mask or the one that it was given,
+        the real rows are marked wherever `fn` has put them. To find them, `fn` is called a second time on a batch that
+        has stand-ins, with the real rows alone. If they cannot be followed, the loop raises: return the mask in the new
+        order. A function that changes the number of rows must leave out those where `_valid` is false, or return a mask
+        of its own.
+
+        Args:
+            fn: Takes a dict of [NumPy values](types.md), and returns a dict. It may write to its input, add and drop
+                columns, and change the number of rows. A parameter named `rng` gets a `numpy.random.Generator`, seeded
+                by the shuffle's seed, the epoch, the step and the rank. So a run that resumes with the same ranks and
+                batch size draws the same numbers.
+            processes: Runs `fn` in this many other processes, which last until the loader is closed or dropped. It is
+                sent by cloudpickle, and the script needs no `__main__` guard.
         """
         if not callable(fn):
             raise UsageError(f"map takes a function from a batch to a batch, not {type(fn).__name__}.")
@@ -205,14 +273,22 @@ class Dataset:
         return self._then("repeat", repeat=None if count is None or before is None else count * before)
 
     def take(self, steps: int) -> Dataset:
-        """Ends a pass after `steps` batches."""
+        """Ends a pass after `steps` batches. It must follow `batch`; for the first rows, use `slice`.
+
+        The next pass starts the next epoch, or on an endless dataset goes on from there.
+        """
         steps, before = whole_number(steps, "steps", 0), self._recipe.take
         if saved_state := self._recipe.saved_state:
             saved_state = replace(saved_state, point=replace(saved_state.point, steps_in_pass=0))
         return self._then("take", take=steps if before is None else min(steps, before), saved_state=saved_state)
 
     def cache(self, folder: str | os.PathLike[str] | None = None, *, limit: int | str | None = None) -> Dataset:
-        """Keeps remote bytes on local disk, `limit` at most."""
+        """Keeps the bytes that are fetched from remote files in [the disk cache](storage.md#the-disk-cache).
+
+        Args:
+            folder: By default `XLOADER_CACHE`, or else `xloader` in `XDG_CACHE_HOME` or `~/.cache`.
+            limit: The cache's size. By default, half of the room that the disk has for it.
+        """
         if isinstance(folder, str) and "://" in folder:
             raise UsageError("cache takes a folder on this machine's disk, not a URL. Leave it out for the default.")
         settings = CacheSettings(
@@ -222,15 +298,24 @@ class Dataset:
         return self._each("cache", lambda source: replace(source, cache=settings))
 
     def synthetic(self) -> Dataset:
-        """Gives the first batch again and again, to find how fast a model runs when input costs nothing."""
+        """Gives copies of the first batch in place of all batches, to time a model without its input."""
         return self._then("synthetic", synthetic=True)
 
     def options(
         self, *, threads: int | None = None, prefetch: int | str | None = None, verify: bool | None = None
     ) -> Dataset:
-        """Sets the threads that work, what is made ahead, and whether checksums are verified. `None` keeps each.
+        """Sets how the work is done, which never changes the order. `None` keeps a setting as it is.
 
-        `prefetch` is a number of batches, or a size such as "512MiB".
+        Args:
+            threads: The most threads that read, decode and map at once. One that waits for the network does not count.
+                By default, this rank's [share of the cores](tuning.md#threads).
+            prefetch: The most that is made ahead of the loop: a number of batches, or a size as text, by default
+                `"128MiB"`. A size counts batches as they are after decoding and maps, on a device too, and one that is
+                not made yet as the largest of the latest. Within it, at most two batches are made ahead for each
+                thread, where small ones count as one up to 4 MiB, or 8 with 16 columns or more. Two batches are always
+                under way, however large.
+            verify: Whether checksums are verified, as they are by default. `False` skips those of Parquet pages, the
+                check of their headers, and those of TFRecord payloads, but not of their lengths.
         """
         recipe = self._recipe
         if isinstance(prefetch, str):
@@ -248,13 +333,20 @@ class Dataset:
         )
 
     def state_after(self, steps: int) -> dict[str, Any]:
-        """The state that a loader has after handing over `steps` batches from this dataset's start, across epochs."""
+        """The state after `steps` batches from this dataset's start, across epochs. It reads no rows."""
         schedule = schedule_for(self._recipe, placement_of(self._recipe))
         point = schedule.after(start_of(self._recipe, schedule), whole_number(steps, "steps", 0))
         return write_state(self._recipe.fingerprint, point, shuffles_for(self._recipe))
 
     def resume(self, state: Mapping[str, Any]) -> Dataset:
-        """The dataset that starts at `state`. It finishes a `take` that came before; a later one counts from there."""
+        """The dataset that starts at a state, from `state_after` or a loader's `state_dict`.
+
+        A state records how much of a `take` is done, and the first pass finishes it. A `take` that is written after
+        `resume` counts from there.
+
+        Raises:
+            StateError: The state is for other files, another slice, filter or seed, or from a newer format.
+        """
         count_rows(self._recipe)
         return self._then("resume", saved_state=read_state(self._recipe.fingerprint, state))
 
@@ -263,7 +355,7 @@ class Dataset:
         return numpy_loader(self._recipe)
 
     def to_arrow(self) -> Loader[pa.RecordBatch]:
-        """A loader of record batches, with their nulls and Arrow types."""
+        """A loader of record batches, with their nulls and [Arrow types](types.md#arrow)."""
         return arrow_loader(self._recipe)
 
     def to_torch(
@@ -274,7 +366,20 @@ class Dataset:
         pin_memory: bool = False,
         device: torch.device | str | int | None = None,
     ) -> TorchLoader:
-        """A `DataLoader` of dicts of tensors; with `label`, of `(features, label)`; with `weight` too, of triples."""
+        """A `torch.utils.data.DataLoader` of dicts of tensors, which also has the methods of `Loader`.
+
+        Args:
+            label: Makes a batch `(features, label)`, where `features` is a dict of the other columns. One name gives
+                that column, and a list of names a dict.
+            weight: With `label`, makes a batch `(features, label, weight)`.
+            pin_memory: Puts batches in pinned memory, which torch's host allocator reuses. Without a CUDA or XPU device
+                it does nothing.
+            device: Moves the tensors there, nested ones too. For CUDA and XPU, they are pinned and copied ahead on a
+                side stream, and the stream that is current when you take a batch waits for its copy. Without an index,
+                the device is the one that is current when the loop starts. One that is not there is refused at once.
+                For any other device, `Tensor.to` moves a batch as you take it, since MPS cannot be used from two
+                threads.
+        """
         from xloader.facades.torch import torch_loader
 
         return torch_loader(self._recipe, Targets.of(label, weight), pin_memory, device)
@@ -287,9 +392,18 @@ class Dataset:
         epoch: int | None = None,
         spec: Mapping[str, Any] | None = None,
     ) -> tf.data.Dataset:
-        """A `tf.data.Dataset`, arranged like `to_torch`, whose first pass is number `epoch`.
+        """A `tf.data.Dataset` of dicts of tensors, with its `element_spec` and cardinality.
 
-        The form of what a map gives is learnt from a few batches, unless `spec` has a `tf.TensorSpec` for each column.
+        So that Ctrl-C ends a loop that waits for a batch, it takes Python's `signal.set_wakeup_fd`, unless something
+        else has it.
+
+        Args:
+            label: As for `to_torch`.
+            weight: As for `to_torch`.
+            epoch: The epoch of the first pass.
+            spec: A `tf.TensorSpec` or `tf.RaggedTensorSpec` for each column that a `map` returns. Without it, the map
+                is run on a few batches, and the dimensions that did not vary are kept. A later batch of another form is
+                an error.
         """
         from xloader.facades.tensorflow import tf_dataset
 

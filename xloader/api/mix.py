@@ -14,9 +14,22 @@ from xloader.utils.arguments import whole_number
 
 
 def mix(datasets: Sequence[Dataset], *, weights: Sequence[float] | None = None, seed: int = 0) -> Dataset:
-    """An endless stream in which each dataset repeats, and has its weight's share of the rows; by default, equal ones.
+    """An endless dataset in which each source has its weight's share of the rows.
 
-    A source keeps its own slice, filter, shuffle, decode and map. Shard, batch and take go on the mix.
+    Each source repeats, in a new order each time if it is shuffled. The sources' columns and types must agree after
+    their own `decode` and `map`. A source's own `map` gets that source's part of each batch. A mix has no `num_rows`,
+    has a `len()` only after `take`, and cannot be a source of another.
+
+    | Goes on | Verbs |
+    |---|---|
+    | each source | `slice`, `filter`, `shuffle` |
+    | the mix | `shard`, `batch`, `take`, `resume`, `synthetic` |
+    | either | `fill_nulls`, `decode`, `map`, `cache`, `options` |
+
+    Args:
+        datasets: The sources.
+        weights: A number for each source. By default, all are equal.
+        seed: Decides which sources meet in a batch.
     """
     if (
         isinstance(datasets, Dataset)

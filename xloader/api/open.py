@@ -28,17 +28,24 @@ def open(
     filesystem: Any = None,
     max_errors: int = 0,
 ) -> Dataset:
-    """Finds the files and learns their schema and row counts.
+    """Opens files as a `Dataset`. It finds them, and learns their schema and row counts.
 
     Args:
-        paths: A file, folder, glob, `name@128`, URL or `Path`, or a list of these.
+        paths: A file, folder, glob, `name@128`, URL or `Path`, or a list of these: see [Paths](folders.md#paths).
         columns: The columns to read, in this order. By default, all.
-        format: "parquet" or "tfrecord", which the content otherwise tells; or "records" for unparsed payloads.
-        schema: Types that override the inferred ones, for the columns that it names.
-        split: The split to read, in a folder that has several.
-        config: The configuration to read, in a folder whose Hugging Face card lists several.
-        filesystem: A pyarrow or fsspec filesystem to find `paths` in.
-        max_errors: How many damaged records or row groups to log and mask by `_valid`, instead of raising.
+        format: `"parquet"` or `"tfrecord"`, which the content otherwise tells. `"records"` gives each TFRecord payload
+            unparsed, in one binary column `record`.
+        schema: The types to read the columns that it names as. Each value is checked as it is converted, though a
+            float may be rounded to a narrower float.
+        split: The [split](folders.md#splits) to read, which a folder with several needs: a name, several as a list or
+            as `"train+validation"`, a pattern such as `"test*"`, or `"all"`.
+        config: The configuration to read, of those in a [Hugging Face card](formats.md#hugging-face-cards). By default
+            the only one, the one named `default`, or the one with `default: true`.
+        filesystem: A pyarrow or fsspec filesystem to find `paths` in. By default, the URL's scheme chooses.
+        max_errors: How many damaged records, row groups or undecodable values go to the `xloader` logger instead of
+            raising. Each place counts once for a loader, however many epochs meet it. Above 0, every batch has a
+            boolean `_valid`: a good row, marked false, stands in for each lost one, so shapes and step counts stay the
+            same. It excuses neither nulls in plain columns nor faults of storage.
     """
     names = None if columns is None else column_names(columns, "columns=")
     max_errors = whole_number(max_errors, "max_errors", 0)

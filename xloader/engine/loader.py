@@ -25,7 +25,11 @@ _AnyLoader = TypeVar("_AnyLoader", bound="Loader[Any]")
 
 
 class Loader(Generic[Item]):
-    """Iterates over a dataset, an epoch for each loop. Threads run only during a loop."""
+    """What you loop over for batches. Each pass is the next [epoch](distributed.md#epochs).
+
+    Its threads run only during a pass. From its second pass on, it also reads the first window of the next, and holds
+    that until then or until `close()`.
+    """
 
     _next_reads: NextPassReads | None
     _takes_strings = False  # Whether `to_items` can take a column of `Strings`.
@@ -42,7 +46,7 @@ class Loader(Generic[Item]):
         self._has_warned = False
 
     def __len__(self) -> int:
-        """The batches in a whole pass, also after a resume."""
+        """The batches in a whole pass, as trainers expect. After a resume, the first pass is just shorter."""
         return len(self._current_schedule())
 
     def __bool__(self) -> bool:
@@ -52,18 +56,26 @@ class Loader(Generic[Item]):
         return self._iterate(StepStride())
 
     def state_dict(self) -> dict[str, Any]:
-        """The state after the batches handed over so far: JSON-ready, and the same on every rank."""
+        """The state after the batches handed over so far: a dict for JSON, the same on every rank.
+
+        Prefetched batches do not count. After an epoch's last batch, it names the next epoch's start. Store it whole.
+        You may read its `epoch`; its `position`, the rows of that epoch that all ranks together have had; its `lanes`;
+        and its [`version` and `order`](compatibility.md#stored-formats).
+        """
         self._current_schedule()
         return write_state(self._recipe.fingerprint, self._tracker.point, self._shuffles)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next loop go on from `state`."""
+        """Makes the next pass go on from `state`, as `Dataset.resume` does."""
         saved_state = read_state(self._recipe.fingerprint, state)
         self._shuffles = shuffles_for(self._recipe, saved_state)
         self._tracker.load(self._schedule.adopt(saved_state.point))
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop the one with this number, but never goes back behind a loaded state."""
+        """Makes the next pass this epoch, from its start.
+
+        It never goes back behind a loaded state, so a trainer that counts from 0 after a restart repeats nothing.
+        """
         self._current_schedule()
         self._tracker.set_epoch(whole_number(epoch, "set_epoch's epoch", 0))
 
@@ -72,7 +84,10 @@ class Loader(Generic[Item]):
         return self._counter.report(sum(source.context.bytes_read for source in self._stages.sources))
 
     def close(self) -> None:
-        """Stops any loop under way and a map's processes, and frees rows read ahead. The loader can be used again."""
+        """Stops a pass under way and a map's processes, and frees the rows that are held. The loader can be used again.
+
+        The end of a `with` block calls it.
+        """
         next_reads, self._next_reads = self._next_reads, None
         if next_reads:
             next_reads.pipeline.close()

@@ -12,7 +12,18 @@ _BUNDLES_COUNTED_AT_ONCE = 16
 
 
 class Stats(TypedDict):
-    """What `Loader.stats` returns."""
+    """The dict that `Loader.stats` returns.
+
+    Attributes:
+        batches: The batches handed over.
+        rows: Their rows before any map, without padding and stand-ins.
+        rows_per_file: The same rows by file, with 0 for a file that gave none.
+        bytes_read: The bytes read from storage, including those read ahead. Of requests made for the next pass, it
+            counts what was decoded.
+        bad_rows: The rows lost under `max_errors`.
+        wait_seconds: The time that loops waited for a batch.
+        elapsed_seconds: The whole time of those loops.
+    """
 
     batches: int
     rows: int

@@ -1,6 +1,6 @@
 """How `xloader convert` spells a column of any type as Example features, and how it is read back.
 
-This is a stored format: see "What TFRecord cannot hold" in docs/cli.md. Inside a list, a feature holds all of a row's
+This is a stored format: see "Converted data" in docs/compatibility.md. Inside a list, a feature holds all of a row's
 values in one run, and `bounds` says where each row's run starts. Outside any list, `bounds` is None.
 """
 
