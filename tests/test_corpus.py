@@ -15,7 +15,7 @@ from support.footers import assert_outline_matches_arrow
 from support.plain import columns_of, plain
 
 import xloader as xl
-from xloader.layouts.unischema import read_unischema
+from xloader.layouts.metadata.unischema import read_unischema
 
 MANIFEST = Path(__file__).resolve().parents[2] / "shared" / "corpus" / "MANIFEST.tsv"
 ENTRIES = list(csv.DictReader(MANIFEST.read_text("utf-8").splitlines(), delimiter="\t")) if MANIFEST.exists() else []

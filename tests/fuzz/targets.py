@@ -19,12 +19,12 @@ from support.examples import SequenceExample, expected_row, open_source, read_al
 import xloader as xl
 from fuzz import inputs
 from xloader._native import footer, pages, records
-from xloader.formats.tfrecord.catalog import write_index
-from xloader.formats.tfrecord.columns import Reader, column_for
 from xloader.formats.tfrecord.compression import bytes_source, inflater_for
-from xloader.formats.tfrecord.marks import UNKNOWN, everything
+from xloader.formats.tfrecord.index.store import write_index
+from xloader.formats.tfrecord.parser import ExampleParser, spec_for
+from xloader.formats.tfrecord.seek_table import UNKNOWN, whole_file
 from xloader.formats.tfrecord.writer import encode_examples
-from xloader.layouts.cells import StoredArray
+from xloader.layouts.tensor_codecs import StoredArray
 from xloader.storage import resolve
 from xloader.storage.context import ReadContext
 
@@ -97,9 +97,9 @@ def deflate(rng, scratch):
         assert found == expected or theirs.unused_data
         assert bool(ours.fault) != theirs.eof or theirs.unused_data or len(found) == 1 << 20
     walker = inflater(clean)
-    walker.note_points(1)
+    walker.start_seek_points(1)
     assert walker.read(0, 1 << 20) == content
-    for point in walker.take_points():
+    for point in walker.take_seek_points():
         offset = int.from_bytes(point[8:16], "little")
         assert inflater(clean, point).read(offset, 1 << 20) == content[offset:]
         for _ in range(30):
@@ -155,8 +155,8 @@ def mutants(rng, scratch):
     """Many damaged copies of a few records, with no file and no reference, to give the native code the most input."""
     originals = inputs.payloads(rng, rng.random() < 0.5)[:3]
     payloads = originals + [inputs.mutate(rng, rng.choice(originals)) for _ in range(300)]
-    walk, framer = records.Walk(4), in_tiny_pieces(rng, payloads)
-    assert walk.advance(framer, records.Survey(10_000, 64), 1 << 30, 1 << 30) is None
+    walk, framer = records.Scanner(4), in_tiny_pieces(rng, payloads)
+    assert walk.advance(framer, records.FeatureCollector(10_000, 64), 1 << 30, 1 << 30) is None
     assert walk.rows == len(payloads)
     parse_as_anything(rng, payloads)
 
@@ -164,7 +164,7 @@ def mutants(rng, scratch):
 def in_tiny_pieces(rng, payloads):
     """So that a record ends where its buffer does, and the sanitizer sees a read past it."""
     stored, piece = io.BytesIO(framed(payloads)), rng.choice([61, 256, 5000])
-    return records.Framer(lambda target, _: stored.readinto(target), everything(UNKNOWN).tobytes(), piece, 1 << 20)
+    return records.Framer(lambda target, _: stored.readinto(target), whole_file(UNKNOWN).tobytes(), piece, 1 << 20)
 
 
 def parse_as_anything(rng, payloads):
@@ -174,8 +174,8 @@ def parse_as_anything(rng, payloads):
         leaf = rng.choice(LEAF_TYPES)
         cell = rng.choice([leaf, leaf, pa.list_(leaf), pa.list_(leaf, rng.randint(1, 3))])
         fields.append((pa.field(key, pa.list_(cell)), True) if rng.random() < 0.3 else (pa.field(key, cell), False))
-    columns = [column_for(field, field.name.encode(), is_sequence) for field, is_sequence in fields]
-    reader = Reader(pa.schema(field for field, _ in fields), columns, False)
+    columns = [spec_for(field, field.name.encode(), is_sequence) for field, is_sequence in fields]
+    reader = ExampleParser(pa.schema(field for field, _ in fields), columns, False)
     framer, left = in_tiny_pieces(rng, payloads), len(payloads)
     while left:
         chunk = reader.read(framer, left, True)

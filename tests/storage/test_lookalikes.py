@@ -11,7 +11,7 @@ from support.servers import HOST, http_server
 from support.tfrecords import write_examples
 
 import xloader as xl
-from xloader.formats.tfrecord import catalog
+from xloader.formats.tfrecord.index import store
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_query_that_chooses_the_file_shares_no_cache_but_a_new_signature_does(
     with serving(twins, download) as port:
         assert [read(name, 1) for name in "xy"] == [[{"x": 120}] * 3, [{"y": 121}] * 3]
         assert ranges
-        monkeypatch.delattr(catalog, "walk_file")
+        monkeypatch.delattr(store, "scan_file")
         assert (read("y", 2), ranges) == ([{"y": 121}] * 3, [])
 
 
@@ -60,7 +60,7 @@ def test_two_filesystems_with_one_url_share_an_index_only_if_it_fits(twins, monk
         return rows(xl.open("part.tfrecord", filesystem=pafs.SubTreeFileSystem(str(folder), pafs.LocalFileSystem())))
 
     assert [read(twins / name) for name in "xy"] == [[{"x": 120}] * 3, [{"y": 121}] * 3]
-    monkeypatch.delattr(catalog, "walk_file")
+    monkeypatch.delattr(store, "scan_file")
     assert read((twins / "y").rename(twins / "moved")) == [{"y": 121}] * 3
 
 

@@ -18,9 +18,9 @@ import xloader as xl
 from xloader import tools
 from xloader.columns.values import map_leaves
 from xloader.formats.registry import writable_formats
-from xloader.formats.tfrecord.example_encoding import spelling_of
+from xloader.formats.tfrecord.example_encoding import encoding_of
 from xloader.layouts.base import Declaration
-from xloader.layouts.converted import Manifest
+from xloader.layouts.metadata.manifest import Manifest
 
 GOLDEN = Path(__file__).parent / "golden"
 FORMATS = ["parquet", "tfrecord"]
@@ -170,6 +170,6 @@ def test_a_stray_file_is_not_read_as_if_converted(tmp_path):
 )
 def test_features_that_disagree_are_refused(change):
     column = pa.array([[{"a": 1}]])
-    spelling = spelling_of(pa.field("x", column.type))
+    encoding = encoding_of(pa.field("x", column.type))
     with pytest.raises(ValueError, match="'x"):
-        spelling.read(spelling.write(column) | {key: pa.array(values) for key, values in change.items()})
+        encoding.read(encoding.write(column) | {key: pa.array(values) for key, values in change.items()})

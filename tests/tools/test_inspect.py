@@ -147,7 +147,7 @@ def test_an_index_spares_the_walk(tmp_path, monkeypatch):
     write_shards(tmp_path / "data", "tfrecord")
     assert run_json("index", tmp_path / "data")["indexes"] == [str(tmp_path / ".data.xloader_index")]
     monkeypatch.setenv("XLOADER_CACHE", str(tmp_path / "another machine"))
-    monkeypatch.delattr("xloader.formats.tfrecord.catalog.walk_file")
+    monkeypatch.delattr("xloader.formats.tfrecord.index.store.scan_file")
     assert xl.open(tmp_path / "data").num_rows == 120
     assert tools.index(write_table(tmp_path / "a.parquet", numbered(3))).indexes == []
 

@@ -3,7 +3,7 @@ from collections.abc import Callable, Sequence
 
 SCALAR: int
 LIST: int
-POINT_BYTES: int
+SEEK_POINT_BYTES: int
 
 class Element(enum.Enum):
     NULL = ...
@@ -27,21 +27,21 @@ class Inflater:
     def __init__(
         self,
         source: int | Callable[[memoryview, int], int],
-        piece: int,
+        buffer_bytes: int,
         is_gzip: bool,
         checksum: Callable[[memoryview, int], int],
         point: bytes,
         /,
     ) -> None: ...
     def read(self, offset: int, size: int, /) -> bytes: ...
-    def note_points(self, stored_spacing: int, /) -> None: ...
-    def take_points(self) -> list[bytes]:
-        """Each has `POINT_BYTES`, and starts with its offsets in the file and in the content, as two uint64."""
+    def start_seek_points(self, stored_spacing: int, /) -> None: ...
+    def take_seek_points(self) -> list[bytes]:
+        """Each has `SEEK_POINT_BYTES`, and starts with its offsets in the file and in the content, as two uint64."""
 
 class Framer:
     """Gives the records of some ranges, from a descriptor, a `read_at(target, offset)` or an inflater.
 
-    `ranges` has six int64 for each: its start and stop, then the row and offset of a mark before and of one after.
+    `seek_table` has six int64 for each: its start and stop, then the row and offset of a mark before and of one after.
     """
 
     offset: int
@@ -49,7 +49,12 @@ class Framer:
     row: int
     is_skipping: bool
     def __init__(
-        self, source: int | Callable[[memoryview, int], int] | Inflater, ranges: bytes, piece: int, record_limit: int, /
+        self,
+        source: int | Callable[[memoryview, int], int] | Inflater,
+        seek_table: bytes,
+        buffer_bytes: int,
+        record_limit: int,
+        /,
     ) -> None: ...
     def abandon_range(self) -> int: ...
     def at_header(self) -> bool: ...
@@ -64,21 +69,23 @@ class Parser:
     ) -> tuple[object, int, int, Fault | None]:
         """A batch for `import_batch`, its decoded and stored bytes, and the fault of the record that ended it."""
 
-class Survey:
+class FeatureCollector:
     examples: int
-    strangers: int
+    non_examples: int
     def __init__(self, feature_limit: int, nesting: int, /) -> None: ...
-    def sightings(self) -> list[tuple[bytes, bool, int, int, int, int, int]]:
+    def stats(self) -> list[tuple[bytes, bool, int, int, int, int, int]]:
         """Key, whether a feature list, kinds with values and without, fewest and most values, records."""
 
-class Walk:
+class Scanner:
     rows: int
     stride: int
-    marks: bytes
-    flaw: Fault | None
-    flaw_row: int
-    def __init__(self, most_marks: int, rows: int = 0, stride: int = 1, marks: bytes = b"", /) -> None: ...
-    def advance(self, framer: Framer, survey: Survey | None, size: int, stop_row: int, /) -> Fault | None: ...
+    offsets: bytes
+    payload_fault: Fault | None
+    payload_fault_row: int
+    def __init__(self, max_offsets: int, rows: int = 0, stride: int = 1, offsets: bytes = b"", /) -> None: ...
+    def advance(
+        self, framer: Framer, collector: FeatureCollector | None, size: int, stop_row: int, /
+    ) -> Fault | None: ...
 
 def encode_examples(schema: object, batch: object, /) -> bytes: ...
 def starts_with_header(head: bytes, /) -> bool: ...

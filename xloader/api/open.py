@@ -9,7 +9,7 @@ from xloader.api.dataset import Dataset
 from xloader.columns.buffers import MAX_DEPTH
 from xloader.engine.recipe import Recipe, Source
 from xloader.errors import SchemaError, UsageError, unknown_column
-from xloader.formats.unify import depth_of
+from xloader.formats.arrow_types import depth_of
 from xloader.layouts import open_layout
 from xloader.rows.selection import Selection
 from xloader.storage import Paths

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xloader.columns.nested import is_any_list, list_parts
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec
 from xloader.errors import BadRowError
-from xloader.formats.unify import storage, storage_type
+from xloader.formats.arrow_types import storage, storage_type
 
 
 def innermost_type(kind: pa.DataType) -> pa.DataType:

@@ -30,7 +30,7 @@ class DeclaredField:
 
 
 @dataclass(frozen=True)
-class Absence:
+class MissingColumn:
     """The numbers of the files that lack a column, in groups, and the column or field that each group lacks."""
 
     files: tuple[tuple[int, ...], ...]
@@ -50,12 +50,14 @@ class Layout:
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     images: tuple[str, ...] = ()  # The columns that hold encoded images.
     fields: tuple[DeclaredField, ...] = ()
-    absences: Mapping[str, Absence] = field(default_factory=dict)  # Of the columns that `schema=` does not name.
+    missing_columns: Mapping[str, MissingColumn] = field(
+        default_factory=dict
+    )  # Of the columns that `schema=` does not name.
 
-    def refuse_absent(self, column: str, units: NDArray[np.int64]) -> None:
+    def refuse_missing(self, column: str, units: NDArray[np.int64]) -> None:
         """A tensor cannot tell a column that a file lacks from one that is NaN or empty in each of its rows."""
-        absence, read = self.absences[column], self.reader.units.file[units]
-        for files, name in zip(absence.files, absence.names, strict=True):
+        missing, read = self.missing_columns[column], self.reader.units.file[units]
+        for files, name in zip(missing.files, missing.names, strict=True):
             for number in np.intersect1d(files, read)[:1]:
                 raise SchemaError(
                     f"{self.reader.files[number].url} lacks the column {name!r}, which other files have. If it is no "
@@ -66,7 +68,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Column:
+class DeclaredColumn:
     """How to make a column from stored ones: `rebuild` them, if there is one, and convert the result to the type."""
 
     field: pa.Field
@@ -80,7 +82,7 @@ class Declaration:
     """What one writer's metadata says. A stored column that none of `columns` uses stays as it is."""
 
     name: str | None = None
-    columns: list[Column] = field(default_factory=list)
+    columns: list[DeclaredColumn] = field(default_factory=list)
     codecs: dict[str, Codec] = field(default_factory=dict)
     class_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     images: list[str] = field(default_factory=list)
@@ -89,7 +91,7 @@ class Declaration:
     fields: tuple[DeclaredField, ...] = ()
 
 
-def from_footer(reader: FormatReader, key: str, declare: Callable[[Any], Declaration]) -> Declaration | None:
+def declaration_in_footer(reader: FormatReader, key: str, declare: Callable[[Any], Declaration]) -> Declaration | None:
     """Passes the JSON under a footer's `key` to `declare`. The data can still be read without it, so a fault warns."""
     stored = (reader.schema.metadata or {}).get(key.encode())
     if stored is None:

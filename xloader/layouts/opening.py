@@ -8,16 +8,17 @@ import pyarrow as pa
 
 from xloader.errors import SchemaError, printable, unknown_column
 from xloader.formats.base import FormatReader, OpenOptions
-from xloader.formats.detect import check_contents
+from xloader.formats.casts import convert
+from xloader.formats.detection import check_contents
 from xloader.formats.parquet import PARQUET
 from xloader.formats.tfrecord import TFRECORD
-from xloader.formats.unify import convert
-from xloader.layouts import converted, huggingface, pandas, petastorm, ray, spark, tfds
-from xloader.layouts.agreement import check_agreement
-from xloader.layouts.base import Absence, Column, Declaration, Layout
-from xloader.layouts.finding import Found, find_splits
-from xloader.layouts.partitions import Gaps, files_without, partition_columns, partition_texts
-from xloader.layouts.restoring import RestoringReader
+from xloader.layouts.base import Declaration, DeclaredColumn, Layout, MissingColumn
+from xloader.layouts.data_files import DataFiles, find_data_files
+from xloader.layouts.metadata import huggingface, pandas, petastorm, ray, spark, tfds
+from xloader.layouts.metadata.manifest import open_converted
+from xloader.layouts.partitions import PartitionDefaults, files_without, partition_columns, partition_texts
+from xloader.layouts.reader import LayoutReader
+from xloader.layouts.schema_mismatch import find_missing_columns
 from xloader.layouts.splits import Split, choose_split
 from xloader.storage import File, Paths, check_file_sets, resolve
 from xloader.storage.context import ReadContext
@@ -34,17 +35,17 @@ def open_layout(
     filesystem: object = None,
     context: ReadContext,
 ) -> Layout:
-    found = find_splits(resolve(paths, filesystem), format, context, config)
+    found = find_data_files(resolve(paths, filesystem), format, context, config)
     chosen = found.only(choose_split(found.files, found.splits, split, found.incomplete))
     check_file_sets(chosen.files)
     check_contents(chosen.files, context)
     beside, training = found.beside(chosen), found.training_beside(chosen)
-    layout = open_found(chosen, schema or pa.schema([]), context, columns, beside, training)
+    layout = open_data_files(chosen, schema or pa.schema([]), context, columns, beside, training)
     return replace(layout, splits=tuple(dict.fromkeys(filter(None, found.splits))))
 
 
-def open_found(
-    found: Found,
+def open_data_files(
+    found: DataFiles,
     overrides: pa.Schema,
     context: ReadContext,
     wanted: Sequence[str] | None = None,
@@ -62,26 +63,28 @@ def open_found(
     stored_names = [column.field.name for column in columns]
     selected = wanted or [name for name in stored_names if name not in declared.hidden]
     made = [name for column in declared.columns for name in column.stored] if declared.name == "tfds" else []
-    supplied = {*texts, *made, *([reader.name] if isinstance(reader, pandas.RangeIndexed) else ())}
-    absences = check_agreement(reader, selected, overrides.names, supplied | (set(declared.hidden) - set(selected)))
+    supplied = {*texts, *made, *([reader.name] if isinstance(reader, pandas.RangeIndexReader) else ())}
+    missing_columns = find_missing_columns(
+        reader, selected, overrides.names, supplied | (set(declared.hidden) - set(selected))
+    )
     trained = huggingface.variant_of(training, found.format, context) if declared.class_names else []
     huggingface.refuse_other_classes([*trained, *reader.variants], set(selected) - set(overrides.names))
 
     # Some writers keep a partition's column in the files too, and there it has its true type.
-    gaps = Gaps(reader, {key: texts.pop(key) for key in stored_names if key in texts})
+    defaults = PartitionDefaults(reader, {key: texts.pop(key) for key in stored_names if key in texts})
     of_all = partition_texts([*files, *others], wanted or ()) if others else texts
     types = declared.partition_types | {field.name: field.type for field in overrides}
     partitions = partition_columns({key: of_all[key] for key in texts}, [*files, *others], types, len(files))
     for key, values in partitions.items():
         if values.null_count and key not in overrides.names and (lacking := files_without(key, files)):
-            absences[key] = Absence((tuple(lacking),), (key,))
+            missing_columns[key] = MissingColumn((tuple(lacking),), (key,))
     names = [*stored_names, *partitions]
     for name in overrides.names:
         if name not in names:
             raise unknown_column(name, names, "schema")
-    is_plain = columns == [Column(field, (field.name,)) for field in reader.schema]
-    if partitions or gaps.texts or not is_plain or isinstance(reader, pandas.RangeIndexed):
-        reader = RestoringReader(reader, columns, partitions, gaps)
+    is_plain = columns == [DeclaredColumn(field, (field.name,)) for field in reader.schema]
+    if partitions or defaults.texts or not is_plain or isinstance(reader, pandas.RangeIndexReader):
+        reader = LayoutReader(reader, columns, partitions, defaults)
     return Layout(
         name=declared.name,
         reader=reader,
@@ -91,13 +94,13 @@ def open_found(
         class_names=declared.class_names,
         images=tuple(declared.images),
         fields=declared.fields,
-        absences=absences,
+        missing_columns=missing_columns,
     )
 
 
-def _open_declared(found: Found, options: OpenOptions) -> tuple[FormatReader, Declaration]:
+def _open_declared(found: DataFiles, options: OpenOptions) -> tuple[FormatReader, Declaration]:
     """Opens the files, with what the tool that wrote them declares. Most tools write one format."""
-    if opened := converted.open_converted(found.files, found.format, options.context):
+    if opened := open_converted(found.files, found.format, options.context):
         return opened
     if found.shards and TFRECORD in (found.format, found.format.view_of):
         return tfds.open_shards(found.files, found.shards, found.format, options)
@@ -117,18 +120,18 @@ def _declared_in_parquet(reader: FormatReader, context: ReadContext) -> tuple[Fo
     return pandas.with_range_index(reader, context), declared or frame or Declaration()
 
 
-def _columns(stored: pa.Schema, declared: Declaration, overrides: pa.Schema) -> list[Column]:
+def _columns(stored: pa.Schema, declared: Declaration, overrides: pa.Schema) -> list[DeclaredColumn]:
     """Every column that comes from the files, each in the place of the first stored one that it uses."""
     users = {name: column for column in declared.columns for name in column.stored}
-    columns: dict[str, Column] = {}
+    columns: dict[str, DeclaredColumn] = {}
     for field in stored:
-        column = users.get(field.name) or Column(field, (field.name,))
+        column = users.get(field.name) or DeclaredColumn(field, (field.name,))
         columns.setdefault(column.field.name, column)
     for field in overrides:
         if field.name not in columns or field.type == (column := columns[field.name]).field.type:
             continue
         if field.name in stored.names and field.type == stored.field(field.name).type:
-            columns[field.name] = Column(stored.field(field.name), (field.name,))
+            columns[field.name] = DeclaredColumn(stored.field(field.name), (field.name,))
             continue
         try:
             convert(pa.nulls(0, column.field.type), field.type)

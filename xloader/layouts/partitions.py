@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from xloader.columns.nested import null_mask
 from xloader.errors import DataError, SchemaError, printable
+from xloader.formats.arrow_types import is_bytes
 from xloader.formats.base import FormatReader
+from xloader.formats.casts import convert
 from xloader.formats.parquet import read_footer
-from xloader.formats.unify import convert, is_bytes
 from xloader.storage import File
 from xloader.storage.context import ReadContext
 
@@ -22,7 +23,7 @@ _SQL_NULL = "NULL"
 _OLD_DUCKDB = re.compile(r"DuckDB($| version v(0|1\.[0-4])\.)")
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # In the order that they are tried. No writer prints a float as 1.10 or 01.5: those are versions or codes.
-_GUESSES = [
+_INFERRED_TYPES = [
     (re.compile(pattern), kind)
     for pattern, kind in (
         (r"-?[0-9]+", pa.int64()),
@@ -103,7 +104,7 @@ def typed_partitions(
     for key, values in texts.items():
         column = pa.array([text and _as_utf8(text) for text in values], pa.string())
         try:
-            columns[key] = convert(column, types[key]) if key in types else _guess(column)
+            columns[key] = convert(column, types[key]) if key in types else _infer_type(column)
         except pa.ArrowException as error:
             raise SchemaError(
                 f"The folders named {key!r}=... cannot be read as {printable(types[key])}: {printable(error)}. "
@@ -117,9 +118,9 @@ def _as_utf8(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _guess(column: pa.Array) -> pa.Array:
+def _infer_type(column: pa.Array) -> pa.Array:
     distinct = column.drop_null().unique()
-    for pattern, kind in _GUESSES:
+    for pattern, kind in _INFERRED_TYPES:
         if len(distinct) and all(map(pattern.fullmatch, distinct.to_pylist())):
             if kind == pa.float64() and any(Decimal(text) != Decimal(repr(float(text))) for text in distinct.tolist()):
                 continue  # A float would round it.
@@ -132,7 +133,7 @@ def _guess(column: pa.Array) -> pa.Array:
     return column
 
 
-class Gaps:
+class PartitionDefaults:
     """Partitions that are stored as columns too. A file without the column takes its folder's value."""
 
     def __init__(self, reader: FormatReader, texts: Mapping[str, Sequence[str | None]]) -> None:

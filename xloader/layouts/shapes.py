@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader.columns.nested import list_parts
-from xloader.formats.unify import keeping_nulls
+from xloader.formats.casts import keeping_nulls
 from xloader.limits import limits
 from xloader.utils.ranges import bounds_of
 

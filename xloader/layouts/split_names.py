@@ -54,14 +54,14 @@ def splits_by_name(files: Sequence[File], is_from_hub: Callable[[], bool]) -> La
     """By the first sort of name that tells splits apart, or else by the first that names one at all."""
     below = [file.path[len(file.root) :].split("/") if file.root else [file.name] for file in files]
     fallback: Labels = [None] * len(files)
-    for labels, is_certain in _readings(below, is_from_hub):
+    for labels, is_certain in _labellings(below, is_from_hub):
         if len(set(labels)) > 1 or (is_certain and any(labels)):
             return labels
         fallback = fallback if any(fallback) else labels
     return fallback
 
 
-def _readings(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Iterator[tuple[Labels, bool]]:
+def _labellings(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Iterator[tuple[Labels, bool]]:
     shards: Labels = [match[1] if (match := _HUB_SHARD.fullmatch(names[-1])) else None for names in below]
     stems = set(map(str, shards))
     are_shards = all(shards) and (any(map(_COMMON_WORD.match, stems)) or is_from_hub())
@@ -115,7 +115,7 @@ def _by_flags(below: Sequence[Names]) -> Labels:
     return [labels[tuple(names[:-1])] for names in below]
 
 
-class _Mention(NamedTuple):
+class _SplitWord(NamedTuple):
     word: str
     depth: int
     in_folder: bool
@@ -150,22 +150,22 @@ def _snake_case(name: str) -> str:
 
 def _by_words(below: Sequence[Names]) -> Labels:
     """Rarer words and camel case count only where the common words leave the matter open."""
-    common = _labels(_all_mentions(below, _COMMON_WORD, str.lower))
+    common = _labels(_find_words(below, _COMMON_WORD, str.lower))
     if all(common) and len(set(common)) > 1:
         return common
-    rare = _labels(_all_mentions(below, _WORD, _snake_case))
+    rare = _labels(_find_words(below, _WORD, _snake_case))
     return [one or other for one, other in zip(common, rare, strict=True)] if len(set(common) - {None}) > 1 else rare
 
 
-def _all_mentions(
+def _find_words(
     below: Sequence[Names], words: re.Pattern[str], normalise: Callable[[str], str]
-) -> list[list[_Mention]]:
+) -> list[list[_SplitWord]]:
     @cache  # Many files share a folder.
-    def in_name(name: str, depth: int, in_folder: bool) -> list[_Mention]:
+    def in_name(name: str, depth: int, in_folder: bool) -> list[_SplitWord]:
         matches = () if is_partition(name) else words.finditer(normalise(name))
         parts = ((match[1], match.string[match.end() :], not match.start()) for match in matches)
         return [
-            _Mention(word, depth, in_folder, rest if in_folder else _EXTENSION.sub("", rest), leads)
+            _SplitWord(word, depth, in_folder, rest if in_folder else _EXTENSION.sub("", rest), leads)
             for word, rest, leads in parts
         ]
 
@@ -175,11 +175,11 @@ def _all_mentions(
     ]
 
 
-def _labels(mentions: Sequence[Sequence[_Mention]]) -> Labels:
+def _labels(split_words: Sequence[Sequence[_SplitWord]]) -> Labels:
     # What all files share, such as a folder "train_test_split", must not hide the splits inside it.
-    shared = len(posixpath.commonprefix([[one.word for one in found] for found in mentions if found]))
-    inner = [found[shared] if len(found) > shared else None for found in mentions]
-    outer = [found[0] if found else None for found in mentions]
+    shared = len(posixpath.commonprefix([[one.word for one in found] for found in split_words if found]))
+    inner = [found[shared] if len(found) > shared else None for found in split_words]
+    outer = [found[0] if found else None for found in split_words]
     words = {one.word for one in inner if one}
     hidden = any(
         one and first and one.depth > first.depth and synonyms_of(one.word) != synonyms_of(first.word)
@@ -189,17 +189,19 @@ def _labels(mentions: Sequence[Sequence[_Mention]]) -> Labels:
     apart = _words_of_several_splits([one for one in chosen if one])
     labels = [one and one.word + (one.qualifier if one.word in apart else "") for one in chosen]
     taken = set(map(synonyms_of, {one.word for one in chosen if one}))
-    for number, word in _held_out_inside(chosen, mentions).items():
+    for number, word in _held_out_inside(chosen, split_words).items():
         labels[number] = f"{labels[number]}/{word}" if synonyms_of(word) in taken else word
     return labels
 
 
-def _held_out_inside(chosen: Sequence[_Mention | None], mentions: Sequence[Sequence[_Mention]]) -> dict[int, str]:
+def _held_out_inside(
+    chosen: Sequence[_SplitWord | None], split_words: Sequence[Sequence[_SplitWord]]
+) -> dict[int, str]:
     """The words of the files that are held out within a training folder, such as "train/val.parquet"."""
     folders = {word for word in {one.word for one in chosen if one and one.in_folder} if is_training(word)}
     inside = {
         number: next((inner for inner in found if inner.depth > one.depth), None)
-        for number, (one, found) in enumerate(zip(chosen, mentions, strict=True))
+        for number, (one, found) in enumerate(zip(chosen, split_words, strict=True))
         if one and one.word in folders
     }
     words = {one.word for one in inside.values() if one}
@@ -213,14 +215,14 @@ def _held_out_inside(chosen: Sequence[_Mention | None], mentions: Sequence[Seque
     return held if len(held) < len(inside) else {}
 
 
-def _words_of_several_splits(mentions: Sequence[_Mention]) -> set[str]:
+def _words_of_several_splits(split_words: Sequence[_SplitWord]) -> set[str]:
     """The words that stand for several splits, as in "test_easy" and "test_hard", and not for the parts of one."""
-    found: dict[str, dict[str, list[_Mention]]] = {}
-    for mention in mentions:
-        found.setdefault(mention.word, {}).setdefault(mention.qualifier, []).append(mention)
+    found: dict[str, dict[str, list[_SplitWord]]] = {}
+    for split_word in split_words:
+        found.setdefault(split_word.word, {}).setdefault(split_word.qualifier, []).append(split_word)
     trains_in_parts = any(len(groups) > 1 and "" not in groups for word, groups in found.items() if is_training(word))
 
-    def are_splits(word: str, groups: dict[str, list[_Mention]]) -> bool:
+    def are_splits(word: str, groups: dict[str, list[_SplitWord]]) -> bool:
         named = [one for group in groups.values() for one in group if one.is_named]
         if not named:
             return False

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xloader.columns.nested import is_any_list
 from xloader.errors import BadRowError
-from xloader.layouts.cells import StoredArray
+from xloader.layouts.tensor_codecs import StoredArray
 from xloader.petastorm._batch_columns import check_exact
 from xloader.petastorm._images import SeparateImages
 from xloader.petastorm.codecs import CompressedImageCodec, CompressedNdarrayCodec, NdarrayCodec

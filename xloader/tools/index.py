@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from xloader.errors import PayloadError
-from xloader.formats.detect import detect
+from xloader.formats.detection import detect
 from xloader.runtime.progress import ProgressCallback
 from xloader.storage import Paths, check_file_sets, resolve
 from xloader.storage.context import ReadContext

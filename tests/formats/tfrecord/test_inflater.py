@@ -48,9 +48,9 @@ def test_any_stream_can_be_entered_at_its_points(library, compression, level, me
         packer = None if flush == zlib.Z_FINISH else packer
     stored += packer.flush() if packer else b""
     walker = inflater_for(bytes_source(stored), compression, 20_000)
-    walker.note_points(1)
+    walker.start_seek_points(1)
     assert (walker.read(0, len(CONTENT) + 1), walker.fault) == (CONTENT, "")
-    points = walker.take_points()
+    points = walker.take_seek_points()
     assert points
     for point in points:
         offset = int.from_bytes(point[8:16], "little") + 7

@@ -5,7 +5,7 @@ namespace {
 
 constexpr size_t kWindowBytes = kHistoryBytes + (192 << 10);
 constexpr size_t kOvershootBytes = 512;  // A few literals, the longest match, and its last copy.
-constexpr size_t kLongestBlockHeader = 1024;
+constexpr size_t kMaxBlockHeaderBytes = 1024;
 constexpr size_t kRoundBytes = 32;  // More than one round of the fast loop loads.
 
 uint32_t literal_meaning(uint32_t symbol) {
@@ -72,7 +72,7 @@ class Deflate::Bits {
     refill();
     auto value = static_cast<unsigned>(low_bits(word_, count));
     drop(count);
-    if (is_past_end()) throw BrokenStream{};
+    if (is_past_end()) throw InflateError{};
     return value;
   }
   void align() { drop(count_ % 8); }
@@ -98,7 +98,7 @@ void Deflate::restart() {
   block_.kind = BlockState::kBetween;
   block_.is_last = block_.used_bits = 0;
   begin_ = end_;
-  noted_ = nullptr;
+  recorded_ = nullptr;
 }
 
 bool Deflate::resume(const SeekPoint& point) {
@@ -106,24 +106,24 @@ bool Deflate::resume(const SeekPoint& point) {
   std::memcpy(window_.data(), point.history, kHistoryBytes);
   taken_ = end_ = kHistoryBytes;
   window_offset_ = point.output_offset - kHistoryBytes;
-  const auto is_too_long = [](uint8_t length) { return length > kLongestCode; };
+  const auto is_too_long = [](uint8_t length) { return length > kMaxCodeBits; };
   return block_.kind <= BlockState::kCoded && block_.used_bits < 8 && block_.literal_codes <= 288 &&
          block_.distance_codes <= 32 && std::none_of(block_.code_lengths, std::end(block_.code_lengths), is_too_long) &&
          (block_.kind != BlockState::kCoded || build_tables());
 }
 
-void Deflate::note(SeekPoint& point) {
+void Deflate::record_point(SeekPoint& point) {
   point.input_offset = input_.offset();
   point.output_offset = offset();
   point.block = block_;
-  noted_ = &point;
+  recorded_ = &point;
 }
 
 void Deflate::keep_history(const uint8_t* source, size_t length) {
   const uint64_t from = window_offset_ + static_cast<size_t>(source - window_.data());
-  if (from >= noted_->output_offset) return;
-  const auto back = static_cast<size_t>(noted_->output_offset - from);
-  std::memcpy(std::end(noted_->history) - back, source, std::min(length, back));
+  if (from >= recorded_->output_offset) return;
+  const auto back = static_cast<size_t>(recorded_->output_offset - from);
+  std::memcpy(std::end(recorded_->history) - back, source, std::min(length, back));
 }
 
 Span Deflate::take(size_t most) {
@@ -133,10 +133,10 @@ Span Deflate::take(size_t most) {
 }
 
 // The careful loop goes symbol by symbol: it can run up to the input's very end, and notes the history that is used.
-template <bool kCareful>
+template <bool kChecked>
 XLOADER_INLINE void Deflate::decode_symbols(size_t limit) {
   Bits bits(input_, block_.used_bits);
-  const bool is_last_input = input_.size() < kLongestBlockHeader;
+  const bool is_last_input = input_.size() < kMaxBlockHeaderBytes;
   uint8_t* out = window_.data() + end_;
   const uint8_t *const begin = window_.data() + begin_, *const stop = window_.data() + limit;
   const auto& literals = literals_;
@@ -144,8 +144,8 @@ XLOADER_INLINE void Deflate::decode_symbols(size_t limit) {
   const char* damage = nullptr;
   bits.refill();
   uint32_t entry = literals.first(bits.peek());
-  while (out < stop && (bits.has_room() || (kCareful && is_last_input))) {
-    if (!kCareful && entry & kLiteral) {
+  while (out < stop && (bits.has_room() || (kChecked && is_last_input))) {
+    if (!kChecked && entry & kLiteral) {
       for (int i = 0; i < 4 && entry & kLiteral; ++i) {
         bits.drop(entry);
         *out++ = static_cast<uint8_t>(entry >> 16);
@@ -160,7 +160,7 @@ XLOADER_INLINE void Deflate::decode_symbols(size_t limit) {
     }
     const size_t length = value_of(entry, bits.peek());
     bits.drop(entry);
-    if (kCareful && bits.is_past_end()) break;
+    if (kChecked && bits.is_past_end()) break;
     if (entry & (kLiteral | kEndOfBlock | kInvalid)) {
       if (entry & kInvalid) damage = "a code has no meaning";
       if (entry & kEndOfBlock) block_.kind = BlockState::kBetween;
@@ -177,23 +177,23 @@ XLOADER_INLINE void Deflate::decode_symbols(size_t limit) {
     }
     const size_t distance = value_of(entry, bits.peek());
     bits.drop(entry);
-    if (kCareful && bits.is_past_end()) break;
+    if (kChecked && bits.is_past_end()) break;
     if (entry & kInvalid || distance > static_cast<size_t>(out - begin)) {
       damage = "a match has an invalid distance";
       break;
     }
     bits.refill();
     entry = literals.first(bits.peek());
-    if (kCareful && noted_) keep_history(out - distance, length);
+    if (kChecked && recorded_) keep_history(out - distance, length);
     copy_match(out, distance, length);
     out += length;
   }
   end_ = static_cast<size_t>(out - window_.data());
-  if (damage || bits.is_past_end()) throw BrokenStream{damage};
+  if (damage || bits.is_past_end()) throw InflateError{damage};
   block_.used_bits = bits.leave(input_);
 }
 
-void Deflate::decode_quickly(size_t limit) {
+void Deflate::decode_fast(size_t limit) {
 #if defined(__x86_64__) && defined(__GNUC__)
   // Its shifts and masks by a variable count make the loop faster.
   static const bool has_bmi2 = __builtin_cpu_supports("bmi2");
@@ -210,22 +210,22 @@ void Deflate::decode(size_t wanted) {
     begin_ -= std::min(begin_, gone);
     taken_ = end_ = kHistoryBytes;
   }
-  if (!is_noting()) noted_ = nullptr;
-  const size_t limit = end_ + std::min({wanted, kWindowBytes - end_, noted_ ? kHistoryBytes / 4 : SIZE_MAX});
-  const bool is_near_end = !input_.fill(kLongestBlockHeader);
-  if (!input_.size()) throw BrokenStream{};
+  if (!is_recording()) recorded_ = nullptr;
+  const size_t limit = end_ + std::min({wanted, kWindowBytes - end_, recorded_ ? kHistoryBytes / 4 : SIZE_MAX});
+  const bool is_near_end = !input_.fill(kMaxBlockHeaderBytes);
+  if (!input_.size()) throw InflateError{};
   if (block_.kind == BlockState::kBetween) {
     start_block();
   } else if (block_.kind == BlockState::kStored) {
     copy_stored(limit);
-  } else if (noted_ || is_near_end) {
+  } else if (recorded_ || is_near_end) {
     decode_symbols<true>(limit);
   } else {
-    decode_quickly(limit);
+    decode_fast(limit);
   }
   if (is_done()) {
     if (std::exchange(block_.used_bits, 0)) input_.skip(1);
-    noted_ = nullptr;
+    recorded_ = nullptr;
   }
 }
 
@@ -235,7 +235,7 @@ void Deflate::start_block() {
   if (type == 0) {
     bits.align();
     block_.stored_left = static_cast<uint16_t>(bits.read(16));
-    if ((block_.stored_left ^ bits.read(16)) != 0xffff) throw BrokenStream{"a stored block has two lengths"};
+    if ((block_.stored_left ^ bits.read(16)) != 0xffff) throw InflateError{"a stored block has two lengths"};
   } else if (type == 1 && !std::exchange(has_fixed_tables_, true)) {
     block_.literal_codes = 288;
     block_.distance_codes = 32;
@@ -244,9 +244,9 @@ void Deflate::start_block() {
   } else if (type == 2) {
     has_fixed_tables_ = false;
     read_code_lengths(bits);
-    if (!block_.code_lengths[256] || !build_tables()) throw BrokenStream{"a block's codes are invalid"};
+    if (!block_.code_lengths[256] || !build_tables()) throw InflateError{"a block's codes are invalid"};
   } else if (type == 3) {
-    throw BrokenStream{"a block is of no known type"};
+    throw InflateError{"a block is of no known type"};
   }
   block_.kind = type ? BlockState::kCoded : BlockState::kStored;
   block_.is_last = static_cast<uint8_t>(is_last);
@@ -254,7 +254,7 @@ void Deflate::start_block() {
 }
 
 void Deflate::read_code_lengths(Bits& bits) {
-  constexpr BrokenStream kBadLengths{"a block's code lengths are invalid"};
+  constexpr InflateError kBadLengths{"a block's code lengths are invalid"};
   constexpr uint8_t kOrder[19] = {16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15};
   block_.literal_codes = static_cast<uint16_t>(257 + bits.read(5));
   block_.distance_codes = static_cast<uint8_t>(1 + bits.read(5));

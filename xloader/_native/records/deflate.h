@@ -10,7 +10,7 @@ namespace xloader {
 constexpr size_t kHistoryBytes = 32 << 10;
 
 // Thrown for a stream that cannot be decoded further. Without a reason, it is only cut short.
-struct BrokenStream {
+struct InflateError {
   const char* reason = nullptr;
 };
 
@@ -42,9 +42,9 @@ class Deflate {
   void restart();
   // The input must stand at the point's offset. Returns false for a point that no decoder made.
   bool resume(const SeekPoint& point);
-  // Fills in `point`. Its history grows with the output that follows, so it must live while `is_noting`.
-  void note(SeekPoint& point);
-  bool is_noting() const { return noted_ && !is_done() && offset() - noted_->output_offset < kHistoryBytes; }
+  // Fills in `point`. Its history grows with the output that follows, so it must live while `is_recording`.
+  void record_point(SeekPoint& point);
+  bool is_recording() const { return recorded_ && !is_done() && offset() - recorded_->output_offset < kHistoryBytes; }
 
   bool is_done() const { return block_.is_last && block_.kind == BlockState::kBetween; }
   uint64_t offset() const { return window_offset_ + end_; }
@@ -60,9 +60,9 @@ class Deflate {
   void read_code_lengths(Bits& bits);
   bool build_tables();
   void copy_stored(size_t limit);
-  template <bool kCareful>
+  template <bool kChecked>
   void decode_symbols(size_t limit);
-  void decode_quickly(size_t limit);
+  void decode_fast(size_t limit);
   void keep_history(const uint8_t* source, size_t length);
 
   Input& input_;
@@ -71,7 +71,7 @@ class Deflate {
   Buffer window_;
   size_t begin_ = 0, taken_ = 0, end_ = 0;  // No match may reach before `begin_`.
   uint64_t window_offset_ = 0;
-  SeekPoint* noted_ = nullptr;
+  SeekPoint* recorded_ = nullptr;
   HuffmanTable<11, 288> literals_;
   HuffmanTable<9, 32> distances_;
 };

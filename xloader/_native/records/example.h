@@ -10,7 +10,7 @@ namespace xloader {
 // A kind is its field's number in a Feature.
 enum Kind : uint32_t { kNoKind, kBytes, kFloats, kInts };
 
-constexpr size_t kLongestKey = 4096;
+constexpr size_t kMaxKeyBytes = 4096;
 
 // Reads the map entry that may be at `at`, in any form, and returns where the next field starts.
 inline const uint8_t* read_any_entry(const uint8_t* at, const uint8_t* end, size_t nesting, Span& key, Span& entry) {
@@ -22,7 +22,7 @@ inline const uint8_t* read_any_entry(const uint8_t* at, const uint8_t* end, size
   for (Fields fields(entry, nesting); fields.next();) {
     if (fields.tag == tag_of(1)) key = fields.value;
   }
-  if (key.size > kLongestKey) malformed();
+  if (key.size > kMaxKeyBytes) malformed();
   return map.position();
 }
 

@@ -11,7 +11,7 @@ namespace xloader {
 
 constexpr size_t kHeaderBytes = 12;
 constexpr size_t kFrameBytes = 16;
-constexpr size_t kLargestGroup = 48;
+constexpr size_t kMaxGroupRows = 48;
 
 bool is_header(const uint8_t* bytes);
 
@@ -19,14 +19,14 @@ bool is_header(const uint8_t* bytes);
 size_t count_intact(const Span* payloads, size_t count);
 
 // A record whose number and offset are known.
-struct Mark {
+struct RecordOffset {
   uint64_t row, offset;
 };
 
-// Wanted rows, and the nearest marks around them.
-struct MarkedRange {
+// Wanted rows, and the nearest offsets around them.
+struct SeekEntry {
   uint64_t start, stop;
-  Mark before, after;
+  RecordOffset before, after;
 };
 
 // Gives the records of some ranges end to end, and passes over the others.
@@ -34,7 +34,7 @@ struct MarkedRange {
 class Framer {
  public:
   // There is at least one range, and they ascend.
-  Framer(Input::Read read, bool seekable, std::vector<MarkedRange> ranges, size_t piece, uint64_t record_limit);
+  Framer(Input::Read read, bool seekable, std::vector<SeekEntry> ranges, size_t buffer_bytes, uint64_t record_limit);
 
   Input& input() { return *input_; }
   uint64_t fetched() const { return fetched_before_ + input_->fetched(); }
@@ -43,8 +43,8 @@ class Framer {
   // Whether the last record that was passed lies before its range.
   bool is_skipping() const { return row_ <= ranges_[range_].start; }
 
-  // Finds the next wanted payloads, up to `most`, and leaves them unread. None means the end, or that `pass` is due.
-  size_t peek(Span* payloads, size_t most);
+  // Finds the next wanted payloads, up to `max_count`, and leaves them unread. None means the end, or that `skip_record` is due.
+  size_t peek(Span* payloads, size_t max_count);
   // Moves past the first `count` that `peek` found.
   void consume(const Span* payloads, size_t count);
   uint64_t offset_of(Span payload) const {
@@ -54,8 +54,8 @@ class Framer {
   bool at_header() { return input_->fill(kHeaderBytes) && is_header(input_->data()); }
   bool at_end() { return !pending_.reason && !input_->fill(1); }
   // Moves past the next record without holding it, and says what is wrong with its frame, if anything.
-  Fault pass();
-  // Must follow a `pass` that failed. It is a step of its own as it can take long, and most callers stop at a fault.
+  Fault skip_record();
+  // Must follow a `skip_record` that failed. It is a step of its own as it can take long, and max_count callers stop at a fault.
   void recover();
   // For bytes that end early: gives up the rest of the current range, and returns how many rows that is.
   uint64_t abandon_range();
@@ -67,15 +67,15 @@ class Framer {
 
   Input::Read read_;
   bool seekable_;
-  std::vector<MarkedRange> ranges_;
-  size_t piece_;
+  std::vector<SeekEntry> ranges_;
+  size_t buffer_bytes_;
   uint64_t record_limit_;
   std::optional<Input> input_;  // Over a run of ranges with no mark between them.
   size_t range_ = 0;
   uint64_t row_ = 0;
   uint64_t fetched_before_ = 0;
-  Fault pending_;  // Met on the way to a range, and kept for the next `pass`.
-  uint64_t unpassed_ = 0;
+  Fault pending_;  // Met on the way to a range, and kept for the next `skip_record`.
+  uint64_t unskipped_ = 0;
   bool lost_ = false;
 };
 

@@ -10,7 +10,7 @@ namespace xloader {
 // A table's entry: from its lowest byte up, the bits that it takes in all, those of the code alone with the flags, and
 // a value. The bits after the code are added to that value.
 constexpr uint32_t kLiteral = 1 << 15, kSubtable = 1 << 14, kEndOfBlock = 1 << 13, kInvalid = 1 << 12;
-constexpr unsigned kLongestCode = 15;
+constexpr unsigned kMaxCodeBits = 15;
 
 XLOADER_INLINE uint64_t low_bits(uint64_t bits, unsigned count) { return bits & ((uint64_t{1} << count) - 1); }
 
@@ -31,15 +31,15 @@ class HuffmanTable {
   // `meaning` gives a symbol's entry, without its code. Returns false if the lengths make no prefix code.
   template <typename Meaning>
   bool build(const uint8_t* lengths, size_t count, Meaning meaning) {
-    unsigned tally[kLongestCode + 1] = {}, next_code[kLongestCode + 1], code = 0, longest = 0;
-    for (size_t symbol = 0; symbol < count; ++symbol) ++tally[lengths[symbol]];
-    for (unsigned length = 1; length <= kLongestCode; ++length) {
+    unsigned counts[kMaxCodeBits + 1] = {}, next_code[kMaxCodeBits + 1], code = 0, longest = 0;
+    for (size_t symbol = 0; symbol < count; ++symbol) ++counts[lengths[symbol]];
+    for (unsigned length = 1; length <= kMaxCodeBits; ++length) {
       next_code[length] = code *= 2;
-      code += tally[length];
-      if (tally[length]) longest = length;
+      code += counts[length];
+      if (counts[length]) longest = length;
     }
     // Only a code of one symbol, or of none, may leave some bits without a meaning.
-    if (code > 1u << kLongestCode || (code < 1u << kLongestCode && longest > 1)) return false;
+    if (code > 1u << kMaxCodeBits || (code < 1u << kMaxCodeBits && longest > 1)) return false;
     if (longest <= 1 || longest > kBits) std::fill_n(entries_, 1 << kBits, kInvalid | 1);
     const unsigned extra = longest > kBits ? longest - kBits : 0;
     uint32_t used = 1 << kBits;
@@ -70,7 +70,7 @@ class HuffmanTable {
   }
 
   // In a complete code, a subtable serves at least two symbols.
-  uint32_t entries_[(1 << kBits) + (kSymbols / 2 << (kLongestCode - kBits))];
+  uint32_t entries_[(1 << kBits) + (kSymbols / 2 << (kMaxCodeBits - kBits))];
 };
 
 }  // namespace xloader

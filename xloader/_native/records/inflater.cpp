@@ -10,8 +10,8 @@ enum GzipFlags : uint8_t { kHeaderCrc = 2, kExtra = 4, kName = 8, kComment = 16,
 
 }  // namespace
 
-Inflater::Inflater(Input::Read read, size_t piece, bool is_gzip, Checksum checksum, const SeekPoint* start)
-    : input_(std::move(read), false, start ? start->input_offset : 0, Input::kUnknownStop, piece),
+Inflater::Inflater(Input::Read read, size_t buffer_bytes, bool is_gzip, Checksum checksum, const SeekPoint* start)
+    : input_(std::move(read), false, start ? start->input_offset : 0, Input::kUnknownStop, buffer_bytes),
       deflate_(input_),
       is_gzip_(is_gzip),
       checksum_(std::move(checksum)),
@@ -55,14 +55,14 @@ void Inflater::advance(size_t wanted) {
       if (stored_spacing_) plan_point();
       deflate_.decode(wanted);
     }
-  } catch (const BrokenStream& broken) {
+  } catch (const InflateError& broken) {
     fault = broken.reason ? std::string("damaged (") + broken.reason + ")" : "cut short";
     has_ended_ = true;
   }
 }
 
 void Inflater::plan_point() {
-  if (deflate_.is_noting()) return;
+  if (deflate_.is_recording()) return;
   if (std::exchange(is_last_point_open_, false)) {
     const SeekPoint& last = points_.back();
     const uint64_t kept = kHistoryBytes - static_cast<size_t>(std::count(last.history, std::end(last.history), 0));
@@ -70,11 +70,11 @@ void Inflater::plan_point() {
   }
   if (offset_ < point_output_ || input_.offset() < point_input_ + stored_spacing_) return;
   point_input_ = input_.offset();
-  deflate_.note(points_.emplace_back());
+  deflate_.record_point(points_.emplace_back());
   is_last_point_open_ = true;
 }
 
-std::vector<SeekPoint> Inflater::take_points() {
+std::vector<SeekPoint> Inflater::take_seek_points() {
   if (has_ended_) is_last_point_open_ = false;
   const auto end = points_.end() - is_last_point_open_;
   std::vector<SeekPoint> complete(points_.begin(), end);
@@ -83,14 +83,14 @@ std::vector<SeekPoint> Inflater::take_points() {
 }
 
 const uint8_t* Inflater::next_bytes(size_t count) {
-  if (!input_.fill(count)) throw BrokenStream{};
+  if (!input_.fill(count)) throw InflateError{};
   const uint8_t* bytes = input_.data();
   input_.skip(count);
   return bytes;
 }
 
 void Inflater::start_member() {
-  constexpr BrokenStream kBadHeader{"a header is invalid"};
+  constexpr InflateError kBadHeader{"a header is invalid"};
   const uint8_t* magic = next_bytes(2);
   if (is_gzip_) {
     if (magic[0] != 0x1f || magic[1] != 0x8b) throw kBadHeader;
@@ -116,9 +116,9 @@ void Inflater::finish_member() {
   sum_output();
   const uint8_t* trailer = next_bytes(is_gzip_ ? 8 : 4);
   const uint8_t swapped[4] = {trailer[3], trailer[2], trailer[1], trailer[0]};
-  if (is_checking_ && load<uint32_t>(is_gzip_ ? trailer : swapped) != sum_) throw BrokenStream{"it fails its checksum"};
+  if (is_checking_ && load<uint32_t>(is_gzip_ ? trailer : swapped) != sum_) throw InflateError{"it fails its checksum"};
   if (is_checking_ && is_gzip_ && load<uint32_t>(trailer + 4) != static_cast<uint32_t>(offset_ - member_offset_)) {
-    throw BrokenStream{"it has another length than it states"};
+    throw InflateError{"it has another length than it states"};
   }
   is_in_member_ = false;
   while (input_.fill(1) && !*input_.data()) input_.skip(1);  // Some writers pad with zeros.

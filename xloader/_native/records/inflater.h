@@ -15,7 +15,7 @@ class Inflater {
   // Continues the format's checksum over more bytes.
   using Checksum = std::function<uint32_t(Span bytes, uint32_t so_far)>;
 
-  Inflater(Input::Read read, size_t piece, bool is_gzip, Checksum checksum, const SeekPoint* start);
+  Inflater(Input::Read read, size_t buffer_bytes, bool is_gzip, Checksum checksum, const SeekPoint* start);
   Inflater(const Inflater&) = delete;
 
   // Offsets must not fall. A member's trailer is checked if all of the member was read.
@@ -23,9 +23,9 @@ class Inflater {
   uint64_t fetched() const { return input_.fetched(); }
 
   // From now on, makes seek points that are at least this far apart in the file.
-  void note_points(uint64_t stored_spacing) { stored_spacing_ = stored_spacing; }
+  void start_seek_points(uint64_t stored_spacing) { stored_spacing_ = stored_spacing; }
   // Those that are complete, and have not been taken yet.
-  std::vector<SeekPoint> take_points();
+  std::vector<SeekPoint> take_seek_points();
 
   std::string fault;  // Continues "its gzip stream is ".
 

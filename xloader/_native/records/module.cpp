@@ -13,7 +13,7 @@
 #include "records/encoder.h"
 #include "records/inflater.h"
 #include "records/parser.h"
-#include "records/walk.h"
+#include "records/scanner.h"
 
 namespace nb = nanobind;
 using namespace xloader;
@@ -51,24 +51,24 @@ std::vector<Item> items_of(const nb::bytes& bytes) {
   return items;
 }
 
-void resume_walk(Walk* self, size_t most_marks, uint64_t rows, uint64_t stride, nb::bytes marks) {
-  new (self) Walk(most_marks, rows, stride, items_of<uint64_t>(marks));
+void resume_scanner(Scanner* self, size_t max_offsets, uint64_t rows, uint64_t stride, nb::bytes offsets) {
+  new (self) Scanner(max_offsets, rows, stride, items_of<uint64_t>(offsets));
 }
 
-void make_framer(Framer* self, nb::object source, nb::bytes table, size_t piece, uint64_t record_limit) {
-  auto ranges = items_of<MarkedRange>(table);
-  new (self) Framer(read_from(source), nb::isinstance<nb::int_>(source), std::move(ranges), piece, record_limit);
+void make_framer(Framer* self, nb::object source, nb::bytes table, size_t buffer_bytes, uint64_t record_limit) {
+  auto ranges = items_of<SeekEntry>(table);
+  new (self) Framer(read_from(source), nb::isinstance<nb::int_>(source), std::move(ranges), buffer_bytes, record_limit);
 }
 
-void make_inflater(Inflater* self, nb::object source, size_t piece, bool is_gzip, nb::object checksum, nb::bytes point) {
-  if (piece == 0 || (point.size() && point.size() != sizeof(SeekPoint))) throw std::invalid_argument("cannot inflate");
+void make_inflater(Inflater* self, nb::object source, size_t buffer_bytes, bool is_gzip, nb::object checksum, nb::bytes point) {
+  if (buffer_bytes == 0 || (point.size() && point.size() != sizeof(SeekPoint))) throw std::invalid_argument("cannot inflate");
   auto start = point.size() ? std::make_unique<SeekPoint>() : nullptr;
   if (start) std::memcpy(static_cast<void*>(start.get()), point.c_str(), sizeof(SeekPoint));
   auto sum = [checksum](Span bytes, uint32_t so_far) {
     nb::gil_scoped_acquire locked;
     return nb::cast<uint32_t>(checksum(view_of(bytes.data, bytes.size, PyBUF_READ), so_far));
   };
-  new (self) Inflater(read_from(source), piece, is_gzip, sum, start.get());
+  new (self) Inflater(read_from(source), buffer_bytes, is_gzip, sum, start.get());
 }
 
 nb::bytes inflate(Inflater& inflater, uint64_t offset, size_t size) {
@@ -76,9 +76,9 @@ nb::bytes inflate(Inflater& inflater, uint64_t offset, size_t size) {
   return nb::bytes(output.data(), inflater.read(output.data(), size, offset));
 }
 
-nb::list take_points(Inflater& inflater) {
+nb::list take_seek_points(Inflater& inflater) {
   nb::list points;
-  for (const SeekPoint& point : inflater.take_points()) points.append(nb::bytes(&point, sizeof point));
+  for (const SeekPoint& point : inflater.take_seek_points()) points.append(nb::bytes(&point, sizeof point));
   return points;
 }
 
@@ -86,8 +86,8 @@ using SpecFields = std::tuple<nb::bytes, bool, int64_t, Element, int64_t, int64_
 
 void make_parser(Parser* self, const std::vector<SpecFields>& columns, bool whole_payloads) {
   std::vector<ColumnSpec> specs;
-  for (const auto& [key, is_sequence, cell, element, lowest, highest] : columns) {
-    specs.push_back({std::string(key.c_str(), key.size()), is_sequence, cell, element, lowest, highest});
+  for (const auto& [key, is_sequence, length, element, lowest, highest] : columns) {
+    specs.push_back({std::string(key.c_str(), key.size()), is_sequence, length, element, lowest, highest});
   }
   new (self) Parser(std::move(specs), whole_payloads);
 }
@@ -111,21 +111,21 @@ bool at_end(Framer& framer) {
   return framer.at_end();
 }
 
-std::optional<Fault> advance(Walk& walk, Framer& framer, Survey* survey, uint64_t bytes, uint64_t stop_row) {
+std::optional<Fault> advance(Scanner& scanner, Framer& framer, FeatureCollector* collector, uint64_t bytes, uint64_t stop_row) {
   framer.recover();
-  return if_any(walk.advance(framer, survey, bytes, stop_row));
+  return if_any(scanner.advance(framer, collector, bytes, stop_row));
 }
 
-nb::list sightings(const Survey& survey) {
+nb::list stats(const FeatureCollector& collector) {
   nb::list all;
   for (bool is_sequence : {false, true}) {
-    const Survey::Map& map = survey.maps[is_sequence];
-    for (uint32_t id = 0; id < map.sightings.size(); ++id) {
-      const Survey::Sighting& seen = map.sightings[id];
+    const FeatureCollector::Map& map = collector.maps[is_sequence];
+    for (uint32_t id = 0; id < map.stats.size(); ++id) {
+      const FeatureCollector::FeatureStats& seen = map.stats[id];
       if (!seen.records) continue;
       std::string key = map.keys.name(id);
-      all.append(nb::make_tuple(nb::bytes(key.data(), key.size()), is_sequence, seen.tally.kinds,
-                                seen.tally.empty_kinds, seen.tally.fewest, seen.tally.most, seen.records));
+      all.append(nb::make_tuple(nb::bytes(key.data(), key.size()), is_sequence, seen.values.kinds,
+                                seen.values.empty_kinds, seen.values.min_count, seen.values.max_count, seen.records));
     }
   }
   return all;
@@ -185,32 +185,32 @@ NB_MODULE(records, m) {
       .def("at_header", &Framer::at_header, Unlocked())
       .def("at_end", at_end);
 
-  m.attr("POINT_BYTES") = sizeof(SeekPoint);
+  m.attr("SEEK_POINT_BYTES") = sizeof(SeekPoint);
   nb::class_<Inflater>(m, "Inflater")
       .def("__init__", make_inflater)
       .def_ro("fault", &Inflater::fault)
       .def_prop_ro("fetched", &Inflater::fetched)
       .def("read", inflate)
-      .def("note_points", &Inflater::note_points)
-      .def("take_points", take_points);
+      .def("start_seek_points", &Inflater::start_seek_points)
+      .def("take_seek_points", take_seek_points);
 
   nb::class_<Parser>(m, "Parser").def("__init__", make_parser).def("read", read_chunk);
 
-  nb::class_<Survey>(m, "Survey")
+  nb::class_<FeatureCollector>(m, "FeatureCollector")
       .def(nb::init<size_t, size_t>())
-      .def_ro("examples", &Survey::examples)
-      .def_ro("strangers", &Survey::strangers)
-      .def("sightings", sightings);
+      .def_ro("examples", &FeatureCollector::examples)
+      .def_ro("non_examples", &FeatureCollector::non_examples)
+      .def("stats", stats);
 
-  nb::class_<Walk>(m, "Walk")
+  nb::class_<Scanner>(m, "Scanner")
       .def(nb::init<size_t>())
-      .def("__init__", resume_walk)
+      .def("__init__", resume_scanner)
       .def("advance", advance, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), Unlocked())
-      .def_ro("rows", &Walk::rows)
-      .def_ro("stride", &Walk::stride)
-      .def_ro("flaw_row", &Walk::flaw_row)
-      .def_prop_ro("flaw", [](const Walk& self) { return if_any(self.flaw); })
-      .def_prop_ro("marks", [](const Walk& self) { return nb::bytes(self.marks.data(), self.marks.size() * 8); });
+      .def_ro("rows", &Scanner::rows)
+      .def_ro("stride", &Scanner::stride)
+      .def_ro("payload_fault_row", &Scanner::payload_fault_row)
+      .def_prop_ro("payload_fault", [](const Scanner& self) { return if_any(self.payload_fault); })
+      .def_prop_ro("offsets", [](const Scanner& self) { return nb::bytes(self.offsets.data(), self.offsets.size() * 8); });
 
   m.def("encode_examples", encode);
   m.def("starts_with_header",

@@ -1,9 +1,9 @@
 // Reads records into the columns of a record batch.
 #pragma once
 
-#include "records/builder.h"
+#include "records/feature_builder.h"
 #include "records/framing.h"
-#include "records/keys.h"
+#include "records/key_table.h"
 
 namespace xloader {
 
@@ -24,12 +24,12 @@ class Parser {
   Chunk read(Framer& framer, size_t rows, size_t chunk_bytes, bool verify, size_t nesting) const;
 
  private:
-  class Pass;
+  class BatchBuilder;
 
   std::vector<ColumnSpec> columns_;
   bool whole_payloads_;
   // For features, then for feature lists: the selected keys, and the column of each.
-  Keys keys_[2];
+  KeyTable keys_[2];
   std::vector<uint32_t> column_of_[2];
 };
 

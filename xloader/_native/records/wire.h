@@ -31,13 +31,13 @@ XLOADER_INLINE unsigned lowest_bit(uint64_t bits) {
 constexpr uint64_t kHighBits = 0x8080808080808080;
 
 // The value of a varint of up to 8 bytes, with zeros after it in `word`.
-XLOADER_INLINE uint64_t squeeze_varint(uint64_t word) {
+XLOADER_INLINE uint64_t decode_varint_word(uint64_t word) {
   word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
   word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
   return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
 }
 
-XLOADER_INLINE uint32_t squeeze_short_varint(uint32_t word) {
+XLOADER_INLINE uint32_t decode_short_varint_word(uint32_t word) {
   word = (word & 0x007f007f) | (word & 0x7f007f00) >> 1;
   return (word & 0x3fff) | word >> 16 << 14;
 }
@@ -99,9 +99,9 @@ class Fields {
 
   // Groups are never part of an Example, but may be among its unknown fields.
   static const uint8_t* skip_group(Span rest, size_t nesting, uint32_t start_tag) {
-    constexpr size_t kDeepestSafe = 1000;  // Whatever the limit is raised to, the stack must hold.
+    constexpr size_t kMaxSafeDepth = 1000;  // Whatever the limit is raised to, the stack must hold.
     if (nesting == 0) throw Fault{"too_deep"};
-    Fields inner(rest, (nesting < kDeepestSafe ? nesting : kDeepestSafe) - 1);
+    Fields inner(rest, (nesting < kMaxSafeDepth ? nesting : kMaxSafeDepth) - 1);
     for (inner.read_field(); (inner.tag & 7) != kGroupEnd; inner.read_field()) {
       if ((inner.tag & 7) != kGroupStart) continue;
       inner.at_ = skip_group({inner.at_, static_cast<size_t>(inner.end_ - inner.at_)}, inner.nesting_, inner.tag);
@@ -147,14 +147,14 @@ inline int64_t* decode_varints(Span packed, int64_t* out) {
       static constexpr uint32_t kMasks[] = {0xff, 0xffff, 0xffffff, 0xffffffff};
       for (; ends; ends &= ends - 1) {
         size_t last = lowest_bit(ends);
-        *out++ = squeeze_short_varint(load<uint32_t>(block + start) & kMasks[last - start]);
+        *out++ = decode_short_varint_word(load<uint32_t>(block + start) & kMasks[last - start]);
         start = last + 1;
       }
     }
     for (; ends; ends &= ends - 1) {
       const uint8_t* at = block + start;
       size_t size = lowest_bit(ends) + 1 - start;
-      uint64_t value = size <= 8 ? squeeze_varint(load<uint64_t>(at) & first_bytes(size)) : read_varint(at, at + size);
+      uint64_t value = size <= 8 ? decode_varint_word(load<uint64_t>(at) & first_bytes(size)) : read_varint(at, at + size);
       *out++ = static_cast<int64_t>(value);
       start += size;
     }

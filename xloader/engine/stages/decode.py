@@ -21,8 +21,8 @@ from xloader.engine.recipe import Source
 from xloader.engine.stages.fill import fills_for
 from xloader.engine.stages.gather import Gathered
 from xloader.errors import SchemaError
+from xloader.formats.arrow_types import parts_of
 from xloader.formats.base import LostRows
-from xloader.formats.unify import parts_of
 from xloader.storage.context import ReadContext
 
 

@@ -11,9 +11,9 @@ from xloader.storage.context import ReadContext
 def fills_for(source: Source, context: ReadContext, tensors: Collection[str]) -> dict[str, Any]:
     """The value for each column's nulls. `tensors` are the columns that do not stay Arrow arrays."""
     for name in tensors:
-        if name in source.layout.absences and name not in source.fills:
+        if name in source.layout.missing_columns and name not in source.fills:
             source.selection.count(context, None)  # A filter may leave no row of the files that lack it.
-            source.layout.refuse_absent(name, source.selection.row_map.unit)
+            source.layout.refuse_missing(name, source.selection.row_map.unit)
     return {name: value for name, value in source.fills.items() if not _is_short_list(source, name)}
 
 

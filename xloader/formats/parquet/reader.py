@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xloader.errors import DataError, Error, SchemaError, StorageError, printable
+from xloader.formats.arrow_types import parts_of
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows, Units
+from xloader.formats.casts import convert
 from xloader.formats.parquet.damage import DamageSurvey
 from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, cached_footer, is_damage, reason
 from xloader.formats.parquet.metadata.schemas import Variants, unify_schemas
@@ -23,7 +25,6 @@ from xloader.formats.parquet.row_group import Batches, RowSizeHint, read_row_gro
 from xloader.formats.parquet.row_size import ColumnSize, measure
 from xloader.formats.parquet.unsupported import refuse_unsupported
 from xloader.formats.pruning import Bounds, bounded, prune
-from xloader.formats.unify import convert, parts_of
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, clip, one_range, row_count, skip_rows

@@ -9,6 +9,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from xloader.formats.arrow_types import is_bytes, parts_of, storage
 from xloader.formats.parquet.decoders.virtual_file import open_virtual_file
 from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
 from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
@@ -16,7 +17,6 @@ from xloader.formats.parquet.pages.fetcher import PageFetcher
 from xloader.formats.parquet.pages.guard import guard
 from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.formats.parquet.pages.offset_index import PageSelection
-from xloader.formats.unify import is_bytes, parts_of, storage
 from xloader.storage.context import ReadContext
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xloader.errors import SchemaError, printable
+from xloader.formats.arrow_types import is_bytes, parts_of
 from xloader.formats.base import FormatWriter
-from xloader.formats.unify import is_bytes, parts_of
 
 # A shuffle draws on many row groups at once, and reads each from its start, a page of each column at a time.
 _ROW_GROUP_BYTES = 8 << 20

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from xloader.formats.base import Format
-from xloader.formats.tfrecord.catalog import write_index
 from xloader.formats.tfrecord.compression import sniff
+from xloader.formats.tfrecord.index.store import write_index
 from xloader.formats.tfrecord.opening import open_tfrecords
 from xloader.formats.tfrecord.writer import TFRecordWriter
 

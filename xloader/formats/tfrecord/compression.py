@@ -15,8 +15,8 @@ _CHECKSUMS = {"gzip": zlib_ng.crc32, "zlib": zlib_ng.adler32}
 ByteSource = int | Callable[[memoryview, int], int]
 
 
-def inflater_for(source: ByteSource, compression: str, piece: int, point: bytes = b"") -> records.Inflater:
-    return records.Inflater(source, piece, compression == "gzip", _CHECKSUMS[compression], point)
+def inflater_for(source: ByteSource, compression: str, buffer_bytes: int, point: bytes = b"") -> records.Inflater:
+    return records.Inflater(source, buffer_bytes, compression == "gzip", _CHECKSUMS[compression], point)
 
 
 def bytes_source(stored: bytes) -> ByteSource:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from xloader.columns.nested import assemble, fixed_list_items, is_ragged, list_parts, null_mask
 from xloader.errors import SchemaError, printable
-from xloader.formats.unify import is_bytes, storage, storage_type
+from xloader.formats.arrow_types import is_bytes, storage, storage_type
 from xloader.utils.ranges import bounds_of
 
 Bounds: TypeAlias = "NDArray[np.int64] | None"
@@ -26,7 +26,7 @@ _COUNTS = pa.list_(pa.int64())
 
 
 @dataclass(frozen=True)
-class Spelling(ABC):
+class ColumnEncoding(ABC):
     """One part of a column's type, `depth` lists down."""
 
     key: str
@@ -84,7 +84,7 @@ class Spelling(ABC):
 
 
 @dataclass(frozen=True)
-class _Leaf(Spelling):
+class _Leaf(ColumnEncoding):
     """A value is viewed as `via`, or cast to it if that is text, and then cast to `wire`."""
 
     feature: str
@@ -115,8 +115,8 @@ class _Leaf(Spelling):
 
 
 @dataclass(frozen=True)
-class _Struct(Spelling):
-    children: tuple[Spelling, ...]
+class _Struct(ColumnEncoding):
+    children: tuple[ColumnEncoding, ...]
 
     def _fields(self) -> list[pa.Field]:
         return [field for child in self.children for field in child.fields()]
@@ -131,8 +131,8 @@ class _Struct(Spelling):
 
 
 @dataclass(frozen=True)
-class _FixedList(Spelling):
-    item: Spelling
+class _FixedList(ColumnEncoding):
+    item: ColumnEncoding
     size: int
 
     def _fields(self) -> list[pa.Field]:
@@ -149,10 +149,10 @@ class _FixedList(Spelling):
 
 
 @dataclass(frozen=True)
-class _CountedList(Spelling):
+class _CountedList(ColumnEncoding):
     """Has a feature of its own for its lengths."""
 
-    item: Spelling
+    item: ColumnEncoding
 
     @property
     def _lengths_key(self) -> str:
@@ -178,10 +178,10 @@ class _CountedList(Spelling):
 
 
 @dataclass(frozen=True)
-class _PlainList(Spelling):
+class _PlainList(ColumnEncoding):
     """An outermost list whose items are `width` values each: its one feature's length says how many there are."""
 
-    item: Spelling
+    item: ColumnEncoding
     width: int
 
     @property
@@ -203,7 +203,7 @@ class _PlainList(Spelling):
 
 
 @dataclass(frozen=True)
-class _FeatureList(Spelling):
+class _FeatureList(ColumnEncoding):
     """An outermost list of lists of values, which a SequenceExample holds as it is."""
 
     leaf: _Leaf
@@ -213,8 +213,8 @@ class _FeatureList(Spelling):
         return True
 
     def _fields(self) -> list[pa.Field]:
-        values, *marks = self.leaf.fields()
-        return [values.with_type(pa.list_(values.type)), *marks]
+        values, *null_places = self.leaf.fields()
+        return [values.with_type(pa.list_(values.type)), *null_places]
 
     def _write(self, array: pa.Array, bounds: Bounds) -> dict[str, pa.Array]:
         steps, outer = list_parts(array)
@@ -233,33 +233,33 @@ class _FeatureList(Spelling):
         return _rewrap(kind, steps, outer, stored)
 
 
-def spelling_of(field: pa.Field) -> Spelling:
+def encoding_of(field: pa.Field) -> ColumnEncoding:
     """For a field of a plain type. Raises `SchemaError` if no features can hold it."""
 
-    def spell(key: str, kind: pa.DataType, depth: int) -> Spelling:
+    def choose(key: str, kind: pa.DataType, depth: int) -> ColumnEncoding:
         stored = storage_type(kind)
         if pa.types.is_struct(stored) and stored.num_fields:
-            return _Struct(key, kind, depth, tuple(spell(f"{key}/{part.name}", part.type, depth) for part in stored))
+            return _Struct(key, kind, depth, tuple(choose(f"{key}/{part.name}", part.type, depth) for part in stored))
         if pa.types.is_fixed_size_list(stored) and stored.list_size:
-            return _FixedList(key, kind, depth, spell(key, stored.value_type, depth + 1), stored.list_size)
+            return _FixedList(key, kind, depth, choose(key, stored.value_type, depth + 1), stored.list_size)
         if is_ragged(stored):
-            item = spell(key, stored.field(0).type, depth + 1)
+            item = choose(key, stored.field(0).type, depth + 1)
             if not depth and (width := _width(item)):
                 return _PlainList(key, kind, depth, item, width)
             if not depth and isinstance(item, _CountedList) and isinstance(item.item, _Leaf) and is_ragged(item.kind):
                 return _FeatureList(key, kind, depth, item.item)
             return _CountedList(key, kind, depth, item)
-        if "\0" not in key and (route := _route(stored)):
-            return _Leaf(key, kind, depth, f"{key}:float64" if stored == pa.float64() else key, *route)
+        if "\0" not in key and (types := _wire_types(stored)):
+            return _Leaf(key, kind, depth, f"{key}:float64" if stored == pa.float64() else key, *types)
         raise SchemaError(
             f"Column {field.name!r} cannot be written as TFRecord: no feature can hold {key!r}, which is "
             f"{printable(kind)}. Leave it out of columns=."
         )
 
-    return spell(field.name, field.type, 0)
+    return choose(field.name, field.type, 0)
 
 
-def _route(kind: pa.DataType) -> tuple[pa.DataType, pa.DataType] | None:
+def _wire_types(kind: pa.DataType) -> tuple[pa.DataType, pa.DataType] | None:
     if kind in (pa.uint64(), pa.float64(), pa.null()):
         return pa.int64(), pa.int64()
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
@@ -279,7 +279,7 @@ def _reinterpret(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return array.cast(kind) if pa.string() in (array.type, kind) or array.type == pa.null() else array.view(kind)
 
 
-def _width(item: Spelling) -> int:
+def _width(item: ColumnEncoding) -> int:
     """The number of values in each item, or 0 if that varies."""
     return item.size * _width(item.item) if isinstance(item, _FixedList) else int(isinstance(item, _Leaf))
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from xloader._native import records
 from xloader.errors import RecordError, StorageError
-from xloader.formats.tfrecord import faults
+from xloader.formats.tfrecord import errors
 from xloader.formats.tfrecord.compression import ByteSource, inflater_for
-from xloader.formats.tfrecord.marks import MarkedRanges
+from xloader.formats.tfrecord.seek_table import SeekTable
 from xloader.limits import limits
 from xloader.runtime.blocking import check_stopped
 from xloader.storage import File
@@ -20,23 +20,23 @@ from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 
 # A local piece is checked and parsed while it is still in the core's own cache. Any other costs a turn at the GIL.
-LOCAL_PIECE_BYTES = 256 << 10
-PIECE_BYTES = 1 << 20
+LOCAL_BUFFER_BYTES = 256 << 10
+BUFFER_BYTES = 1 << 20
 _STEP_BYTES = 16 << 20
 
 
-class Stream:
-    """The records of `marked`. A compressed file is inflated from `point`, or from its start, `piece` at a time."""
+class RecordStream:
+    """The records of `table`. A compressed file is inflated from `point`, or from its start, `buffer_bytes` at a time."""
 
     def __init__(
         self,
         file: File,
         source: ByteSource,
         compression: str,
-        marked: MarkedRanges,
+        table: SeekTable,
         context: ReadContext,
         point: bytes = b"",
-        piece: int = PIECE_BYTES,
+        buffer_bytes: int = BUFFER_BYTES,
         counts: bool = True,
     ) -> None:
         self.file = file
@@ -46,12 +46,12 @@ class Stream:
         self._counts, self._counted = counts, 0
         self.inflater = None
         if compression != "none":
-            self.inflater = inflater_for(source, compression, min(piece, LOCAL_PIECE_BYTES), point)
+            self.inflater = inflater_for(source, compression, min(buffer_bytes, LOCAL_BUFFER_BYTES), point)
         elif isinstance(source, int):
-            piece = LOCAL_PIECE_BYTES
-        self.framer = records.Framer(self.inflater or source, marked.tobytes(), piece, limits.record_bytes)
+            buffer_bytes = LOCAL_BUFFER_BYTES
+        self.framer = records.Framer(self.inflater or source, table.tobytes(), buffer_bytes, limits.record_bytes)
 
-    def settle(self) -> int:
+    def account(self) -> int:
         """To call after reading, and before trusting what was read. Returns the stored bytes read meanwhile."""
         fresh = (self.inflater or self.framer).fetched - self._counted
         self._counted += fresh
@@ -61,15 +61,17 @@ class Stream:
             self.file.check_unchanged(status.st_size, str(status.st_mtime_ns))
         return fresh
 
-    def advance(self, walk: records.Walk, survey: records.Survey | None, stop_row: int) -> records.Fault | None:
-        """One step of a walk, short enough that a stop or a Ctrl-C between two is prompt."""
+    def advance(
+        self, scanner: records.Scanner, collector: records.FeatureCollector | None, stop_row: int
+    ) -> records.Fault | None:
+        """One step of a scan, short enough that a stop or a Ctrl-C between two is prompt."""
         check_stopped()
-        return walk.advance(self.framer, survey, _STEP_BYTES, stop_row)
+        return scanner.advance(self.framer, collector, _STEP_BYTES, stop_row)
 
     def report(self, fault: records.Fault, row: int) -> None:
         """Raises, or counts against `max_errors`, a fault that is about no one column."""
         if fault.reason != "truncated" or not self.report_compression(row):
-            self._context.tolerate(faults.damage(self.file, row, fault), faults.place(self.file, row))
+            self._context.tolerate(errors.damage(self.file, row, fault), errors.place(self.file, row))
 
     def report_compression(self, row: int) -> bool:
         """To call where the records end. Returns whether they end because the compressed stream is broken."""
@@ -77,26 +79,26 @@ class Stream:
             return False
         error = RecordError(
             f"{self.file.url} cannot be read from record {row:,} on: its {self._compression} stream is "
-            f"{self.inflater.fault}. {faults.REPLACE_OR_SKIP}"
+            f"{self.inflater.fault}. {errors.REPLACE_OR_SKIP}"
         )
         self._context.tolerate(error, self.file.url)
         return True
 
 
 @contextmanager
-def open_bytes(file: File, context: ReadContext, spans: Sequence[Sequence[int]]) -> Iterator[ByteSource]:
-    """A remote file fetches `spans` ahead. Each is a start and a stop, and they ascend."""
+def open_bytes(file: File, context: ReadContext, byte_ranges: Sequence[Sequence[int]]) -> Iterator[ByteSource]:
+    """A remote file fetches `byte_ranges` ahead. Each is a start and a stop, and they ascend."""
     opened: pa.NativeFile | io.FileIO
     if file.store == LOCAL and os.name == "posix":
         opened = LOCAL.open_raw(file)
     else:
-        opened = file.open(context, [(start, stop) for start, stop in spans])
+        opened = file.open(context, [(start, stop) for start, stop in byte_ranges])
 
     def read_at(target: memoryview, offset: int) -> int:
         check_stopped()
         # To run over a span's end would cost a request for bytes that may not be needed.
-        place = bisect(spans, offset, key=lambda span: span[0]) - 1
-        left = spans[place][1] - offset if place >= 0 else 0
+        place = bisect(byte_ranges, offset, key=lambda span: span[0]) - 1
+        left = byte_ranges[place][1] - offset if place >= 0 else 0
         opened.seek(offset)
         return opened.readinto(target[:left] if left > 0 else target) or 0
 

@@ -10,7 +10,7 @@ from zlib_ng import gzip_ng
 from xloader._native import records
 from xloader.errors import SchemaError, printable
 from xloader.formats.base import FormatWriter
-from xloader.formats.tfrecord.example_encoding import spelling_of
+from xloader.formats.tfrecord.example_encoding import encoding_of
 
 _GZIP_LEVEL = 3
 
@@ -22,28 +22,28 @@ class TFRecordWriter(FormatWriter):
 
     def __init__(self, schema: pa.Schema, compression: str) -> None:
         super().__init__(schema, compression)
-        self._spellings = [spelling_of(field) for field in schema]
+        self._encodings = [encoding_of(field) for field in schema]
         owners: dict[str, str] = {}
-        for spelling in self._spellings:
-            for feature in spelling.fields():
+        for encoding in self._encodings:
+            for feature in encoding.fields():
                 if feature.name in owners:
                     raise SchemaError(
-                        f"Columns {owners[feature.name]!r} and {spelling.key!r} would both be written as the feature "
+                        f"Columns {owners[feature.name]!r} and {encoding.key!r} would both be written as the feature "
                         f"{feature.name!r}. Leave one out of columns=."
                     )
-                owners[feature.name] = spelling.key
-        self._spell(pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema))
+                owners[feature.name] = encoding.key
+        self._encode(pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema))
 
     def write(self, file: BinaryIO, chunks: Iterable[pa.RecordBatch]) -> None:
         zipped = self.compression == "gzip"
         with gzip_ng.GzipNGFile("", "wb", _GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as stream:
             for chunk in chunks:
-                stream.write(encode_examples(self._spell(chunk)))
+                stream.write(encode_examples(self._encode(chunk)))
 
-    def _spell(self, chunk: pa.RecordBatch) -> pa.RecordBatch:
+    def _encode(self, chunk: pa.RecordBatch) -> pa.RecordBatch:
         features: dict[str, pa.Array] = {}
-        for spelling, column in zip(self._spellings, chunk.columns, strict=True):
-            features |= spelling.write(column)
+        for encoding, column in zip(self._encodings, chunk.columns, strict=True):
+            features |= encoding.write(column)
         self.features |= {name: values.type for name, values in features.items()}
         return pa.record_batch(features)
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from xloader.columns.type_names import item_and_shape
 from xloader.errors import UsageError
+from xloader.formats.arrow_types import is_bytes, parts_of
 from xloader.formats.base import HEAD_BYTES
 from xloader.formats.tfrecord.compression import compression_of
-from xloader.formats.unify import is_bytes, parts_of
-from xloader.layouts.restoring import RestoringReader
+from xloader.layouts.reader import LayoutReader
 from xloader.runtime.ranks import default_threads
 from xloader.storage.context import ReadContext
 from xloader.tools.bench.job import Feature, Job
@@ -39,7 +39,7 @@ def reasons_to_leave_out(reader: str, opened: Opened) -> Iterator[str]:
 def plan_job(opened: Opened, paths: list[str], split: str | None, image: str | None, batch: int, seconds: float) -> Job:
     """Without its reader, framework and setting."""
     reader, names = opened.reader, opened.schema.names
-    while isinstance(reader, RestoringReader):
+    while isinstance(reader, LayoutReader):
         names = reader.stored_names(names)
         reader = reader.stored
     if not opened.rows or not names:

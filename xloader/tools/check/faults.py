@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xloader.errors import DataError, Error, StorageError
-from xloader.layouts.converted import SIDE_NAME
+from xloader.layouts.metadata.manifest import MANIFEST_NAME
 from xloader.layouts.partitions import table_folder
 from xloader.storage import File
 from xloader.storage.context import ReadContext
@@ -16,7 +16,7 @@ from xloader.storage.filenames import natural_key
 KINDS = ("damaged", "unreadable", "mismatched", "missing")
 
 _LISTED_FOR_A_FILE = 100
-_METADATA_NAMES = ("dataset_info.json", "features.json", "_common_metadata", SIDE_NAME)
+_METADATA_NAMES = ("dataset_info.json", "features.json", "_common_metadata", MANIFEST_NAME)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from xloader.errors import Error, PathError, StorageError
-from xloader.layouts import petastorm, tfds
-from xloader.layouts.sides import find_side_file
+from xloader.layouts.metadata import petastorm, tfds
+from xloader.layouts.side_files import find_side_file
 from xloader.storage import File, Paths
 from xloader.storage.context import ReadContext
 from xloader.storage.paths.file_sets import missing_matches

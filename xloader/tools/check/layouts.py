@@ -8,14 +8,15 @@ import pyarrow as pa
 
 from xloader.errors import DataError, Error, MissingShardError, PathError, RecordError, StorageError
 from xloader.formats.base import Format, OpenOptions
-from xloader.formats.detect import check_contents, detect
+from xloader.formats.detection import check_contents, detect
 from xloader.formats.tfrecord import RECORDS
-from xloader.layouts import Layout, cards, tfds
-from xloader.layouts.finding import Found, with_splits
-from xloader.layouts.opening import open_found
+from xloader.layouts import Layout
+from xloader.layouts.data_files import DataFiles, with_splits
+from xloader.layouts.metadata import dataset_card, tfds
+from xloader.layouts.opening import open_data_files
 from xloader.layouts.split_names import splits_by_name
 from xloader.layouts.splits import choose_split
-from xloader.layouts.tables import refuse_managed_tables
+from xloader.layouts.table_formats import refuse_table_formats
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
 from xloader.tools.check.faults import Findings, Noting
@@ -23,16 +24,16 @@ from xloader.tools.check.faults import Findings, Noting
 
 def group_files(
     files: Sequence[File], format: str | None, split: str | None, config: str | None, findings: Findings
-) -> list[Found]:
+) -> list[DataFiles]:
     """The data files of each configuration, format and split. A file that several of them share comes once."""
-    refuse_managed_tables(files, ReadContext())
+    refuse_table_formats(files, ReadContext())
     files = files if format else tfds.without_second_format(files)
-    names: Sequence[str | None] = [config] if config else cards.config_names(files, ReadContext()) or [None]
-    groups: list[Found] = []
+    names: Sequence[str | None] = [config] if config else dataset_card.config_names(files, ReadContext()) or [None]
+    groups: list[DataFiles] = []
     seen: set[str] = set()
     for name in names:
         try:
-            configured = cards.configure(files, name, ReadContext())
+            configured = dataset_card.configure(files, name, ReadContext())
         except PathError:  # People download only the configurations that they need.
             if config or (name == names[-1] and not groups):
                 raise
@@ -47,8 +48,8 @@ def group_files(
 
 
 def _group_configured(
-    configured: cards.Configured, format: str | None, split: str | None, findings: Findings
-) -> list[Found]:
+    configured: dataset_card.CardSelection, format: str | None, split: str | None, findings: Findings
+) -> list[DataFiles]:
     files = configured.files
     try:
         kinds = [detect(files, format, ReadContext())]
@@ -65,7 +66,7 @@ def _group_configured(
     chosen = choose_split(
         [found.files[at] for found, at in members], [found.splits[at] for found, at in members], split or "all"
     )
-    groups: dict[tuple[Format, str | None], tuple[Found, list[int]]] = {}
+    groups: dict[tuple[Format, str | None], tuple[DataFiles, list[int]]] = {}
     for found, place in map(members.__getitem__, chosen):
         groups.setdefault((found.format, found.splits[place]), (found, []))[1].append(place)
     return [found.only(places) for found, places in groups.values()]
@@ -109,16 +110,18 @@ def _sort_by_format(files: Sequence[File], format: str | None, findings: Finding
     return kinds
 
 
-def _with_splits(kind: Format, files: Sequence[File], configured: cards.Configured, findings: Findings) -> Found:
+def _with_splits(
+    kind: Format, files: Sequence[File], configured: dataset_card.CardSelection, findings: Findings
+) -> DataFiles:
     try:
         return with_splits(kind, files, configured, ReadContext())
     except (DataError, StorageError) as error:
         if not findings.add_if_in_metadata(error, files):
             raise
-        return Found(kind, files, splits_by_name(files, lambda: False), None)
+        return DataFiles(kind, files, splits_by_name(files, lambda: False), None)
 
 
-def open_what_opens(found: Found, format: str | None, findings: Findings) -> Iterator[Layout]:
+def open_what_opens(found: DataFiles, format: str | None, findings: Findings) -> Iterator[Layout]:
     """Gives the files as one dataset if it can. Otherwise it notes why not, and gives all that can still be read."""
 
     def attempt(places: Sequence[int]) -> Layout | Error:
@@ -156,7 +159,7 @@ def open_what_opens(found: Found, format: str | None, findings: Findings) -> Ite
     yield from layouts
 
 
-def _open(found: Found, findings: Findings) -> Layout:
+def _open(found: DataFiles, findings: Findings) -> Layout:
     """Beside damaged metadata, the files are opened as they are stored."""
     context = Noting(findings, found.files)
     check_contents(found.files, context)
@@ -169,12 +172,12 @@ def _open(found: Found, findings: Findings) -> Layout:
     return Layout(None, reader, tuple(reader.schema.names))
 
 
-def _open_despite_gaps(found: Found, findings: Findings, context: ReadContext) -> Layout:
+def _open_despite_gaps(found: DataFiles, findings: Findings, context: ReadContext) -> Layout:
     """Metadata that lists a missing file is sound, and still describes the others."""
     try:
-        return open_found(found, pa.schema([]), context)
+        return open_data_files(found, pa.schema([]), context)
     except MissingShardError as error:
         if not any(fault.kind == "missing" and fault.file in str(error) for fault in findings.faults):
             findings.add(found.files[0].store.url(found.files[0].root or ""), error, "missing")
     picked = [replace(file, globbed=True) for file in found.files]
-    return open_found(replace(found, files=picked), pa.schema([]), context)
+    return open_data_files(replace(found, files=picked), pa.schema([]), context)

@@ -16,7 +16,7 @@ from xloader.columns.plain_types import plain_schema, recast_batch
 from xloader.errors import PathError, PayloadError, UnknownColumnError, UsageError
 from xloader.formats.base import FormatReader, LostRows
 from xloader.layouts import Layout
-from xloader.layouts.finding import find_splits
+from xloader.layouts.data_files import find_data_files
 from xloader.runtime.blocking import check_stopped
 from xloader.storage import Paths, resolve
 from xloader.storage.context import ReadContext
@@ -121,7 +121,7 @@ def path_texts(paths: Paths) -> list[str]:
 
 def split_names(paths: Paths, format: str | None, config: str | None = None) -> list[str]:
     """Found without opening the data."""
-    return list(dict.fromkeys(filter(None, find_splits(resolve(paths), format, ReadContext(), config).splits)))
+    return list(dict.fromkeys(filter(None, find_data_files(resolve(paths), format, ReadContext(), config).splits)))
 
 
 def main_split(names: Sequence[str]) -> str | None:

@@ -10,7 +10,7 @@ from rich.cells import cell_len, set_cell_size
 from xloader.columns.nested import assemble, null_mask, take_apart, with_child_types
 from xloader.columns.strings import TEXT_TYPES
 from xloader.errors import printable
-from xloader.formats.unify import storage
+from xloader.formats.arrow_types import storage
 from xloader.utils.text import byte_size
 
 _IMAGE_STARTS = {"JPEG": rb"\xff\xd8\xff", "PNG": rb"\x89PNG\r\n", "GIF": rb"GIF8[79]a", "WebP": rb"RIFF....WEBP"}

@@ -13,11 +13,11 @@ import pyarrow as pa
 from xloader.columns.nested import with_child_types
 from xloader.columns.plain_types import recast_batch
 from xloader.errors import UsageError, did_you_mean
+from xloader.formats.arrow_types import parts_of, storage_type
 from xloader.formats.base import FormatWriter
 from xloader.formats.registry import writable_formats
-from xloader.formats.unify import parts_of, storage_type
 from xloader.layouts.base import Declaration
-from xloader.layouts.converted import SIDE_NAME, Manifest
+from xloader.layouts.metadata.manifest import MANIFEST_NAME, Manifest
 from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.runtime.ranks import default_threads
 from xloader.storage import Paths
@@ -85,7 +85,7 @@ def convert(
         _write_shards(opened, writer, shards, stage, progress)
         rows = {name: len(shard) for name, shard in shards.items()}
         manifest = Manifest(schema, rows, dict(sorted(writer.features.items())), _declaration(opened, bool(columns)))
-        with unfinished(stage, SIDE_NAME).open("wb") as file:
+        with unfinished(stage, MANIFEST_NAME).open("wb") as file:
             file.write(manifest.encode())
             _settle(file)
     size = sum((target / name).stat().st_size for name in names)

@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from xloader.errors import StorageError, UsageError
-from xloader.formats.tfrecord.catalog import INDEX_NAME
-from xloader.layouts.converted import SIDE_NAME, is_shard_name, read_manifest
+from xloader.formats.tfrecord.index.store import INDEX_NAME
+from xloader.layouts.metadata.manifest import MANIFEST_NAME, is_shard_name, read_manifest
 from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 
@@ -69,8 +69,8 @@ def _check_replaceable(target: Path, overwrite: bool) -> None:
         raise UsageError("convert replaces the folder that it writes, so it cannot be the current one. Name a new one.")
     if not (names := sorted(path.name for path in target.iterdir())):
         return
-    own = {SIDE_NAME, INDEX_NAME}
-    if side := LOCAL.find((target / SIDE_NAME).as_posix()):
+    own = {MANIFEST_NAME, INDEX_NAME}
+    if side := LOCAL.find((target / MANIFEST_NAME).as_posix()):
         own |= set(filter(is_shard_name, read_manifest(side, ReadContext()).rows))
     if foreign := [name for name in names if not side or name not in own]:
         raise UsageError(
@@ -86,6 +86,6 @@ def _remove(folder: Path) -> None:
     if folder.exists():
         for path in list(folder.iterdir()):
             name = path.name.removeprefix(".")
-            if name == SIDE_NAME or path.name == INDEX_NAME or is_shard_name(name):
+            if name == MANIFEST_NAME or path.name == INDEX_NAME or is_shard_name(name):
                 path.unlink()
         folder.rmdir()

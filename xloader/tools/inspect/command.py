@@ -11,7 +11,7 @@ from xloader.columns.converters import converter_for
 from xloader.columns.nested import take_apart
 from xloader.columns.type_names import item_and_shape
 from xloader.errors import SchemaError
-from xloader.formats.unify import storage
+from xloader.formats.arrow_types import storage
 from xloader.storage import Paths
 from xloader.tools.common.columns import image_columns, label_column
 from xloader.tools.common.dataset import Opened, main_split, open_dataset, path_texts, split_names
@@ -84,7 +84,7 @@ def inspect(
 
     unfit = [field.name for field in opened.schema if not _fits_a_tensor(field)]
     usable = [name for name in opened.schema.names if name not in unfit]
-    gappy = [name for name in usable if name in layout.absences or any(map(_needs_filling, sample[name].chunks))]
+    gappy = [name for name in usable if name in layout.missing_columns or any(map(_needs_filling, sample[name].chunks))]
     encoded = [name for name in images if name not in layout.codecs]
     whole = [name for name in encoded if all(map(image_format, sample[name].to_pylist()))]
     records = opened.reader.format == "records"

@@ -14,8 +14,8 @@ import pyarrow as pa
 from xloader.columns import batches
 from xloader.columns.type_names import type_text
 from xloader.columns.values import Ragged
-from xloader.formats.unify import common_type, convert
-from xloader.layouts.cards import config_names
+from xloader.formats.casts import common_type, convert
+from xloader.layouts.metadata.dataset_card import config_names
 from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.storage import Paths, resolve
 from xloader.storage.context import ReadContext

@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xloader.columns.nested import fixed_list_items, is_any_list, is_ragged, list_parts, null_mask
-from xloader.formats.unify import common_type, storage
+from xloader.formats.arrow_types import storage
+from xloader.formats.casts import common_type
 
 Mask = NDArray[np.bool_]
 

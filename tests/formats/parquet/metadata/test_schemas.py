@@ -9,7 +9,7 @@ from support.sources import column_of, layout_of, table_of, write
 
 import xloader as xl
 from xloader.errors import DataError, SchemaError, UsageError
-from xloader.formats.unify import common_type, convert
+from xloader.formats.casts import common_type, convert
 from xloader.limits import limits
 
 NOON = datetime.datetime(2024, 1, 1, 12, tzinfo=datetime.timezone.utc)

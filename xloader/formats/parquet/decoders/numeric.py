@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from xloader._native import pages as native
 from xloader.columns.buffers import import_batch
+from xloader.formats.casts import convert
 from xloader.formats.parquet.metadata.column_chunk import SIMPLE_ENCODINGS, ColumnChunk
 from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer
 from xloader.formats.parquet.pages.fetcher import PageFetcher
 from xloader.formats.parquet.pages.header import HUGE_PAGE, SEEKABLE_CODECS, STREAM_CODECS, chunk_pages, decompress
 from xloader.formats.parquet.pages.offset_index import OffsetIndex
-from xloader.formats.unify import convert
 from xloader.limits import limits
 from xloader.utils.ranges import Ranges
 

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from xloader._native import footer as native
 from xloader.errors import DataError, Error, SchemaError, printable
+from xloader.formats.arrow_types import parts_of
 from xloader.formats.parquet.cache import SizedCache
 from xloader.formats.parquet.metadata.column_chunk import ColumnChunk, ColumnDescriptor, name_entries
-from xloader.formats.unify import parts_of
 from xloader.storage import File
 from xloader.storage.context import ReadContext
 

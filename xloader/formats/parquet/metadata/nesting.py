@@ -7,8 +7,9 @@ from itertools import islice
 import pyarrow as pa
 
 from xloader.columns.nested import assemble, take_apart, with_child_types
+from xloader.formats.arrow_types import storage, storage_type
+from xloader.formats.casts import convert
 from xloader.formats.parquet.metadata.footer import Footer
-from xloader.formats.unify import convert, storage, storage_type
 
 
 def _paths(field: pa.Field) -> Iterator[tuple[pa.Field, ...]]:

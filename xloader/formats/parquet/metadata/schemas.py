@@ -7,10 +7,11 @@ from contextlib import closing
 import pyarrow as pa
 
 from xloader.errors import DataError, SchemaError, printable
+from xloader.formats.arrow_types import field_paths, with_wide_indices
 from xloader.formats.base import SchemaVariant
+from xloader.formats.casts import common_type
 from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.parquet.metadata.statistics import fits_float64, holds_only_nulls
-from xloader.formats.unify import common_type, field_paths, with_wide_indices
 from xloader.limits import limits
 from xloader.storage import File, map_files
 from xloader.storage.filenames import natural_key

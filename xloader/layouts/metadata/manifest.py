@@ -1,0 +1,180 @@
+"""What `xloader convert` declares in the side file of a folder that it wrote."""
+
+import base64
+import json
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xloader.codecs import Codec
+from xloader.errors import DataError, Error, printable
+from xloader.formats.arrow_types import is_bytes, is_list
+from xloader.formats.base import Format, FormatReader, OpenOptions
+from xloader.formats.registry import FORMATS
+from xloader.formats.tfrecord.example_encoding import ColumnEncoding, encoding_of
+from xloader.layouts.base import MALFORMED, Declaration, DeclaredColumn
+from xloader.layouts.reader import LayoutReader
+from xloader.layouts.shapes import parse_shape
+from xloader.layouts.side_files import find_side_file
+from xloader.layouts.tensor_codecs import StoredArray, StoredImage
+from xloader.storage import File
+from xloader.storage.context import ReadContext
+
+VERSION = 1
+# Spark, pyarrow and xloader all pass over a name that starts with an underscore.
+MANIFEST_NAME = "_xloader.json"
+_SHARD_NAME = re.compile(r"part-[0-9]{5,}-of-[0-9]{5,}\.(.+)")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    schema: pa.Schema
+    rows: Mapping[str, int]  # By file name.
+    features: Mapping[str, pa.DataType]  # Those that any record has, if the files are TFRecord.
+    declared: Declaration
+
+    def encode(self) -> bytes:
+        declared = self.declared
+        stored = {
+            "version": VERSION,
+            "rows": self.rows,
+            "columns": {field.name: str(field.type) for field in self.schema},  # For people: "schema" is what counts.
+            "features": {name: str(kind) for name, kind in self.features.items()},
+            "codecs": {name: _codec_entry(codec) for name, codec in declared.codecs.items()},
+            "images": declared.images,
+            "hidden": declared.hidden,
+            "class_names": declared.class_names,
+            "schema": base64.b64encode(self.schema.serialize()).decode(),
+        }
+        return json.dumps(stored, indent=1).encode() + b"\n"
+
+
+def is_shard_name(name: str) -> bool:
+    """Whether `xloader convert` gives such a name to a data file."""
+    match = _SHARD_NAME.fullmatch(name)
+    return bool(match and any(match[1] in format.written_extensions().values() for format in FORMATS.values()))
+
+
+def read_manifest(side: File, context: ReadContext) -> Manifest:
+    try:
+        stored = json.loads(side.read(context))
+        if stored["version"] != VERSION:
+            raise DataError(
+                f"{side.url} has version {stored['version']!r}, but this xloader reads {VERSION}. Upgrade xloader."
+            )
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored["schema"], validate=True)))
+        rows = {name: int(count) for name, count in stored["rows"].items()}
+        if not all(0 <= count < 1 << 48 for count in rows.values()):
+            raise ValueError("a file's row count is out of range")
+        known = [part for field in schema for part in encoding_of(field).fields()] if stored["features"] else []
+        features = {
+            field.name: field.type for field in known if field.name in stored["features"] or _is_always_written(field)
+        }
+        declared = Declaration(
+            "xloader",
+            codecs={name: _codec(**entry) for name, entry in stored["codecs"].items()},
+            class_names={name: tuple(map(str, names)) for name, names in stored["class_names"].items()},
+            images=list(stored["images"]),
+            hidden=list(stored["hidden"]),
+        )
+        return Manifest(schema, rows, features, declared)
+    except (*MALFORMED, OSError, pa.ArrowException) as error:
+        if isinstance(error, Error):
+            raise
+        raise DataError(
+            f"{side.url} is not as `xloader convert` writes it ({type(error).__name__}: {printable(error)}). "
+            "Restore it, or move it away to read the files as they are stored."
+        ) from None
+
+
+def open_converted(
+    files: Sequence[File], format: Format, context: ReadContext
+) -> tuple[FormatReader, Declaration] | None:
+    """None unless `xloader convert` wrote these files, and they are read as it wrote them."""
+    if not format.writer:
+        return None
+    folders: dict[tuple[object, str], Manifest | None] = {}
+
+    def manifest_of(file: File) -> Manifest | None:
+        if not is_shard_name(file.name):
+            return None
+        if (folder := (file.store, posixpath.dirname(file.path))) not in folders:
+            side = find_side_file(file, MANIFEST_NAME)
+            folders[folder] = read_manifest(side, context) if side else None
+        manifest = folders[folder]
+        return manifest if manifest and file.name in manifest.rows else None
+
+    manifests = list(map(manifest_of, files))
+    first = next(filter(None, manifests), None)
+    if first is None:
+        return None
+    rows, features = [], dict(first.features)
+    for file, manifest in zip(files, manifests, strict=True):
+        if manifest is None or (manifest is not first and manifest.schema != first.schema):
+            if not format.is_record_stream:  # Its files carry their own types.
+                return None
+            raise DataError(
+                f"`xloader convert` wrote {files[manifests.index(first)].url}, but did not write {file.url} with the "
+                "same columns, so their features may not mean the same. Open them as two datasets."
+            )
+        rows.append(manifest.rows[file.name])
+        features |= manifest.features
+
+    if not format.is_record_stream:
+        reader = format.open(files, OpenOptions(context))
+        if reader.schema.names != first.schema.names:  # Another tool has written them again.
+            return None
+        columns = [DeclaredColumn(field, (field.name,)) for field in first.schema]
+    else:
+        columns, stored = _encoded_columns(first.schema, features)
+        reader = format.open(files, OpenOptions(context, stored, row_counts=rows))
+    if reader.schema != first.schema or any(column.rebuild for column in columns):
+        reader = LayoutReader(reader, columns, {})
+    return reader, first.declared
+
+
+def _encoded_columns(schema: pa.Schema, features: Mapping[str, pa.DataType]) -> tuple[list[DeclaredColumn], pa.Schema]:
+    columns, stored = [], []
+    for field in schema:
+        encoding = encoding_of(field)
+        parts = [part for part in encoding.fields() if part.name in features]
+        names = tuple(part.name for part in parts)
+        is_direct = names == (field.name,) and _is_parsed_directly(field.type, parts[0].type)
+        columns.append(DeclaredColumn(field, names, None if is_direct else partial(_rebuild, encoding, names)))
+        stored += [field] if is_direct else parts
+    return columns, pa.schema(stored)
+
+
+def _is_parsed_directly(kind: pa.DataType, wire: pa.DataType) -> bool:
+    while is_list(kind) and is_list(wire):
+        kind, wire = kind.value_type, wire.value_type
+    return kind == wire or is_bytes(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+
+
+def _rebuild(encoding: ColumnEncoding, names: Sequence[str], *parts: pa.Array) -> pa.Array:
+    return encoding.read(dict(zip(names, parts, strict=True)))
+
+
+def _is_always_written(feature: pa.Field) -> bool:
+    return not re.search(r":nulls[0-9]+$", feature.name)
+
+
+def _codec_entry(codec: Codec) -> dict[str, Any]:
+    assert isinstance(codec, StoredArray | StoredImage)
+    container = codec.container if isinstance(codec, StoredArray) else "image"
+    return {"container": container, "dtype": codec.dtype.str, "shape": codec.shape, "nullable": codec.nullable}
+
+
+def _codec(container: Any, dtype: str, shape: Any, nullable: bool) -> Codec:
+    element, sizes = np.dtype(dtype), parse_shape(shape)
+    if container == "image" and (image := StoredImage.if_fixed(element, sizes, bool(nullable))):
+        return image
+    if container in ("npy", "npz", "bytes", "zlib") and element.kind in "biufcSU":
+        return StoredArray(container, element, sizes, bool(nullable))
+    raise ValueError(f"no codec reads {container!r} of {dtype!r}")
