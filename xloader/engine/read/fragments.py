@@ -1,6 +1,7 @@
 """Sorts the rows of a read into fragments, one for each window that they go to, and keeps those until it is built."""
 
 import threading
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from typing import NamedTuple, TypeAlias
 
@@ -13,7 +14,7 @@ from xloader.engine.read.scratch import ScratchSlot, ScratchSpace
 from xloader.engine.read.spec import LaneBudget, ReadSpec
 from xloader.formats.base import LostRows
 from xloader.plan.order import Blocks
-from xloader.utils.ranges import Ranges, bounds_of, lengths_of, merged, one_range, runs_of
+from xloader.utils.ranges import Ranges, bounds_of, lengths_of, merged, one_range, ranges_of, runs_of
 
 Chunk: TypeAlias = pa.RecordBatch | LostRows
 
@@ -142,10 +143,10 @@ class FragmentSorter:
 
     def __init__(self, spec: ReadSpec, blocks: Blocks, store: FragmentStore, borrows: bool = False) -> None:
         self._spec, self._blocks, self._store, self._borrows = spec, blocks, store, borrows
-        self._offsets = bounds_of(lengths_of(blocks.ranges))
-        windows = blocks.windows.tolist()
-        self._window_count = max(windows) - min(windows) + 1
-        self._most_bytes = min(_FRAGMENT_BYTES * self._window_count, MAX_UNSORTED_BYTES)
+        # Memory views, since NumPy gives up the GIL even for a search of a few numbers, and must then wait for it.
+        self._offsets, self._windows = bounds_of(lengths_of(blocks.ranges)).data, blocks.windows.data
+        window_count = max(self._windows) - min(self._windows) + 1
+        self._max_bytes = min(_FRAGMENT_BYTES * window_count, MAX_UNSORTED_BYTES)
         self._overhead = _COLUMN_OVERHEAD * (len(spec.schema) + 1)
         self._capsules: list[object] = []
         self._sorted = self._bytes = 0
@@ -168,7 +169,7 @@ class FragmentSorter:
             self._capsules.append(chunk.__arrow_c_array__()[1])
             self.rows += chunk.num_rows
             self._bytes += size + self._overhead
-            if self._bytes >= self._most_bytes:
+            if self._bytes >= self._max_bytes:
                 self.flush()
 
     def flush(self) -> None:
@@ -183,7 +184,7 @@ class FragmentSorter:
     def _keeps_whole(self, chunk: pa.RecordBatch, size: int) -> bool:
         if self._spec.packer or size < _MIN_COLUMN_BYTES * chunk.num_columns:
             return False
-        windows = set(self._blocks.windows[self._reach(self.rows, self.rows + chunk.num_rows)].tolist())
+        windows = set(self._windows[self._reach(self.rows, self.rows + chunk.num_rows)])
         if len(windows) > 1:
             return False
         # The estimate comes first, since Arrow is slow to count.
@@ -192,18 +193,19 @@ class FragmentSorter:
         return self._store.reserve(windows.pop(), size + self._overhead)
 
     def _reach(self, start: int, stop: int) -> slice:
-        return slice(self._offsets.searchsorted(start, "right") - 1, self._offsets.searchsorted(stop))
+        """The blocks that hold the read's rows from `start` to `stop`."""
+        return slice(bisect_right(self._offsets, start) - 1, bisect_left(self._offsets, stop))
 
     def _sort(self) -> list[tuple[int, Ranges, Ranges]]:
         """For each window that the rows since the last call go to: their numbers, and their places among those rows."""
         start, stop, self._sorted = self._sorted, self.rows, self.rows
         reach = self._reach(start, stop)
-        ranges, windows = self._blocks.ranges[reach], self._blocks.windows[reach]
-        if len(ranges) == 1:
-            shift = ranges.item(0) - self._offsets.item(reach.start)
-            return [(windows.item(0), one_range(start + shift, stop + shift), one_range(0, stop - start))]
-        shifts = (self._offsets[reach] - ranges[:, 0])[:, None]
-        places = np.minimum(np.maximum(ranges + shifts, start), stop)
-        ranges, places, by_window = places - shifts, places - start, np.argsort(windows, kind="stable")
+        ranges = self._blocks.ranges[reach].copy()
+        ranges[0, 0] += start - self._offsets[reach.start]
+        ranges[-1, 1] -= self._offsets[reach.stop] - stop
+        if len(set(self._windows[reach])) == 1:
+            return [(self._windows[reach.start], ranges, one_range(0, stop - start))]
+        bounds, windows = bounds_of(lengths_of(ranges)), self._blocks.windows[reach]
+        places, by_window = ranges_of(bounds[:-1], bounds[1:]), np.argsort(windows, kind="stable")
         groups = (by_window[run] for run in runs_of(windows[by_window]))
         return [(int(windows[group[0]]), ranges[group], places[group]) for group in groups]
