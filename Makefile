@@ -10,12 +10,12 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE := CMakeLists.txt $(shell find xloader/_native -name '*.cpp' -o -name '*.h')
 
-.PHONY: test test-lowest test-petastorm lint demo bench fuzz clean
+.PHONY: test test-lowest test-petastorm lint docs demo bench fuzz clean
 .DELETE_ON_ERROR:
 .PRECIOUS: $(VENV)/group-%
 
 # make test ARGS="-m 'not install'" passes arguments to pytest.
-test: lint
+test: lint docs
 	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
 
 # Runs the tests on the lowest Python and libraries that pyproject.toml allows. Needs micromamba, or CONDA=conda.
@@ -39,6 +39,10 @@ lint: $(VENV)/group-test
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
+# Builds the manual into site/. A broken link or anchor is an error.
+docs: $(VENV)/group-docs
+	$(BIN)/mkdocs build --strict
+
 demo: $(VENV)/group-demo
 	$(BIN)/python docs/examples/digits.py
 
@@ -51,7 +55,7 @@ fuzz: $(VENV)/group-test
 	$(BIN)/python tests/fuzz $(ARGS)
 
 clean:
-	rm -rf $(VENV) $(LOWEST) build dist
+	rm -rf $(VENV) $(LOWEST) build dist site
 
 # The frameworks come first, so that no other package chooses their builds. pip reads groups since 25.1.
 $(VENV)/frameworks:

@@ -1,4 +1,4 @@
-"""The manual's Python runs, its links lead somewhere, and the demo learns."""
+"""The manual's Python runs, and the demo learns. `make docs` checks the links."""
 
 import re
 import subprocess
@@ -20,25 +20,6 @@ def script_of(markdown):
             script += "\n" * (markdown.count("\n", 0, block.start("code")) - script.count("\n"))
             script += re.sub(f"(?m)^{block['indent']}", "", block["code"])
     return script
-
-
-def links_of(page):
-    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text("utf-8")))
-    return re.findall(r"\]\(([^):\s]+)\)", prose)
-
-
-def anchors_of(page):
-    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", page.read_text("utf-8")))
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def broken_links(page):
-    def resolves(link):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        return target.exists() and (not anchor or anchor in anchors_of(target))
-
-    return [link for link in links_of(page) if not resolves(link)]
 
 
 def run(script, folder):
@@ -64,19 +45,8 @@ def test_a_pages_python_runs(page, tmp_path):
     run(script, empty)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_a_pages_links_lead_to_files_and_headings(page):
-    assert broken_links(page) == []
-
-
-def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text("# The `map` verb\n[a](#the-map-verb) [b](page.md#gone) [c](gone.md) [d](https://example.com)\n")
-    assert broken_links(page) == ["page.md#gone", "gone.md"]
-
-
 def test_the_readme_lists_every_page_and_example():
-    listed = {ROOT / link for link in links_of(ROOT / "README.md")}
+    listed = {ROOT / link for link in re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text("utf-8"))}
     assert {*ROOT.glob("docs/*.md"), *ROOT.glob("docs/examples/*.py")} <= listed
 
 
