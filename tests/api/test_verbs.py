@@ -82,17 +82,6 @@ def test_slices_filters_and_maps_compose(opened):
     assert (opened.slice(70, 80).num_rows, list(opened.slice(9, 2).batch(3).repeat())) == (0, [])
 
 
-def test_a_filter_counts_from_its_own_columns_and_skips_ruled_out_groups(tmp_path):
-    noise = np.random.default_rng(0)
-    folder = write_numbered(
-        tmp_path, [1000], group=100, blob=lambda _: noise.bytes(1000), rare=lambda row: row % 9 or None
-    )
-    loader = xl.open(folder, columns="blob").filter((ID >= 900) & (pc.field("rare") > 0)).batch(50).to_numpy()
-    assert [list(batch) for batch in loader] == [["blob"], ["blob"]]
-    assert loader.stats()["rows"] == sum(row % 9 > 0 for row in range(900, 1000))
-    assert loader.stats()["bytes_read"] < 120_000
-
-
 def test_each_batch_is_padded_to_its_own_longest_row(opened):
     batches = list(opened.decode(tokens=xl.Pad()).batch(2))
     assert [batch["tokens"].shape for batch in batches] == [(2, 1), (2, 3)] * 15
@@ -104,16 +93,6 @@ def test_a_map_that_changes_the_rows_must_heed_the_mask(opened):
     with pytest.raises(xl.UsageError, match="without looking at '_valid'"):
         list(padded.map(lambda batch: {"pairs": batch["id"].reshape(-1, 2)}))
     assert ids(padded.map(lambda batch: {"id": batch["id"][batch["_valid"]]})) == list(range(60))
-
-
-def test_windows_are_sized_for_the_files_with_the_largest_rows(tmp_path):
-    noise = np.random.default_rng(0)
-    write_numbered(tmp_path / "small", [100_000], blob=lambda _: b"x")
-    write_numbered(tmp_path / "large", [200], group=20, first=100_000, blob=lambda _: noise.bytes(100_000))
-    both = xl.open([tmp_path / "small", tmp_path / "large"])
-    for dataset in (both, both.filter(ID >= 100_000), both.slice(100_000)):
-        window = dataset.shuffle(memory="8MiB").batch(8).state_after(0)["sources"][0]["window"]
-        assert 2 << 20 < window * 100_000 <= 4 << 20
 
 
 def test_a_map_that_forgets_the_mask_keeps_it(opened):

@@ -5,7 +5,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xloader._native.rows import Packer, Rows, copy, gather
+from xloader._native.rows import ChunkedRows, Packer, copy, gather
 from xloader.columns.buffers import import_batch
 from xloader.engine.read.windows import hold
 from xloader.utils.ranges import one_range
@@ -30,7 +30,9 @@ def test_every_bit_comes_back_from_copies_that_were_packed_differently(fragments
     copies = [packed(batch_of(numbers), packer if shares_packer else Packer()) for numbers in fragments]
     numbers = np.concatenate(fragments)
     order = np.random.default_rng(0).permutation(len(numbers)).astype(np.uint32)
-    found = import_batch(SCHEMA, gather(SCHEMA.__arrow_c_schema__(), [(Rows([c.capsule() for c in copies]), order)]))
+    found = import_batch(
+        SCHEMA, gather(SCHEMA.__arrow_c_schema__(), [(ChunkedRows([c.capsule() for c in copies]), order)])
+    )
     for column, expected in zip(found.columns, batch_of(numbers[order]).columns, strict=True):
         assert column.to_numpy().tobytes() == expected.to_numpy().tobytes()
 

@@ -26,8 +26,8 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("packs", [False, True])
 def test_joined_rows_keep_their_values_places_and_losses(folder, packs, monkeypatch):
     monkeypatch.setattr(spec, "_MIN_PACKED_BYTES", 0 if packs else 1 << 40)
-    dataset, held, rows_of = xl.open(folder, max_errors=1).shuffle(1).batch(999), [], windows.Rows
-    monkeypatch.setattr(windows, "Rows", lambda capsules: held.append(len(capsules)) or rows_of(capsules))
+    dataset, held, rows_of = xl.open(folder, max_errors=1).shuffle(1).batch(999), [], windows.ChunkedRows
+    monkeypatch.setattr(windows, "ChunkedRows", lambda capsules: held.append(len(capsules)) or rows_of(capsules))
     joined = pa.Table.from_batches(list(dataset.to_arrow()))
     assert held[-1] <= 15
 

@@ -4,21 +4,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-class Rows:
+class ChunkedRows:
     """Record batches of one schema, given as "arrow_array" capsules and numbered through as if they were one."""
 
     def __init__(self, batches: Sequence[object], /) -> None: ...
 
-def gather(schema: object, parts: Sequence[tuple[Rows, NDArray[np.uint32]]], /) -> object:
+def gather(schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], /) -> object:
     """The named rows of each part in turn, as a capsule. `schema` is the "arrow_schema" capsule of every part."""
 
 def gather_bytes(
-    parts: Sequence[tuple[Rows, NDArray[np.uint32]]], column: int, is_large: bool, /
+    parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], column: int, is_large: bool, /
 ) -> list[bytes] | None:
     """The same rows of one binary column, or `None` if any is null."""
 
 def gather_padded(
-    parts: Sequence[tuple[Rows, NDArray[np.uint32]]],
+    parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]],
     column: int,
     is_large: bool,
     steps: int,
@@ -30,11 +30,11 @@ def gather_padded(
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]] | None:
     """The same rows of a column of lists of numbers: a slot for each step, and the rows' lengths. See padded.h."""
 
-class Copy:
+class OwnedBatch:
     """A record batch whose bytes can be written to a file and read back."""
 
     @staticmethod
-    def blank(outline: NDArray[np.int64], /) -> Copy:
+    def blank(outline: NDArray[np.int64], /) -> OwnedBatch:
         """One like that whose outline this is, with `buffers` yet to be filled."""
 
     @property
@@ -47,10 +47,10 @@ class Copy:
 class Packer:
     """Remembers how many bytes the values of each column have needed. For one schema."""
 
-def copy(schema: object, rows: Rows, ranges: NDArray[np.int64], packer: Packer | None, /) -> Copy:
+def copy(schema: object, rows: ChunkedRows, ranges: NDArray[np.int64], packer: Packer | None, /) -> OwnedBatch:
     """Ranges of rows that are not packed, end to end. With `packer`, the copy is packed.
 
-    A packed copy has its narrow columns row by row, and is for `Rows` alone. A gather's parts are all packed, or none.
+    A packed copy has its narrow columns row by row, which only `gather` reads. Its parts are all packed, or none.
     """
 
 class Reservation:

@@ -110,7 +110,7 @@ Buffer gather_values(const Sources& sources, int buffer, const std::vector<Range
 // Writes the new offsets, and lists in `items` the values that they cover. Returns how many those are.
 template <typename Offset, typename Range>
 int64_t gather_offsets(const Sources& sources, const std::vector<Range>& ranges, int64_t rows, Buffer& out,
-                       std::vector<Stretch>& items) {
+                       std::vector<RowRange>& items) {
   out = Buffer((rows + 1) * sizeof(Offset));
   Offset* next = out.data<Offset>();
   *next++ = 0;
@@ -151,35 +151,36 @@ Column gather_validity(const Sources& sources, const std::vector<Range>& ranges,
 }
 
 template <typename Range>
-Column gather_column(const Layout& layout, const Sources& sources, const std::vector<Range>& ranges, int64_t rows) {
-  if (layout.kind == Layout::kNull) return {rows, rows, {}, {}};
+Column gather_column(const ArrayLayout& layout, const Sources& sources, const std::vector<Range>& ranges,
+                     int64_t rows) {
+  if (layout.kind == ArrayLayout::kNull) return {rows, rows, {}, {}};
   Column out = gather_validity(sources, ranges, rows);
-  std::vector<Stretch> items;
+  std::vector<RowRange> items;
   auto gather_any_offsets = [&] {
     Buffer& offsets = out.buffers.emplace_back();
     return layout.width == 4 ? gather_offsets<int32_t>(sources, ranges, rows, offsets, items)
                              : gather_offsets<int64_t>(sources, ranges, rows, offsets, items);
   };
   switch (layout.kind) {
-    case Layout::kBits:
+    case ArrayLayout::kBits:
       gather_bits(sources, 1, ranges, rows, out.buffers.emplace_back());
       break;
-    case Layout::kFixed:
+    case ArrayLayout::kFixed:
       out.buffers.push_back(gather_values(sources, 1, ranges, rows, layout.width));
       break;
-    case Layout::kBytes: {
+    case ArrayLayout::kBytes: {
       int64_t bytes = gather_any_offsets();
       Sources unshifted = sources;
       for (Source& source : unshifted) source.offset = 0;
       out.buffers.push_back(gather_values(unshifted, 2, items, bytes, 1));
       break;
     }
-    case Layout::kList: {
+    case ArrayLayout::kList: {
       int64_t count = gather_any_offsets();
       out.children.push_back(gather_column(layout.children[0], children_of(sources, 0, 0), items, count));
       break;
     }
-    case Layout::kFixedList:
+    case ArrayLayout::kFixedList:
       if (layout.width) {
         items.reserve(ranges.size());
         for (const Range& range : ranges) {
@@ -199,11 +200,11 @@ Column gather_column(const Layout& layout, const Sources& sources, const std::ve
 
 // All of a batch but the values of the columns that pack.
 template <typename Range>
-Column gather_unpacked(const Layout& layout, const Sources& sources, const std::vector<Range>& ranges, int64_t rows,
-                       const ColumnFlags& has_nulls) {
+Column gather_unpacked(const ArrayLayout& layout, const Sources& sources, const std::vector<Range>& ranges,
+                       int64_t rows, const ColumnFlags& has_nulls) {
   Column out = gather_validity(sources, ranges, rows);
   for (size_t i = 0; i < layout.children.size(); ++i) {
-    const Layout& column = layout.children[i];
+    const ArrayLayout& column = layout.children[i];
     Sources columns = Packing::packs(column) && !has_nulls[i] ? Sources() : children_of(sources, i, 1);
     out.children.push_back(Packing::packs(column) ? gather_validity(columns, ranges, rows)
                                                   : gather_column(column, columns, ranges, rows));
@@ -213,9 +214,9 @@ Column gather_unpacked(const Layout& layout, const Sources& sources, const std::
 
 }  // namespace
 
-Layout Layout::of(const ArrowSchema& schema) {
+ArrayLayout ArrayLayout::of(const ArrowSchema& schema) {
   if (schema.dictionary) throw std::invalid_argument("cannot gather a dictionary");
-  std::vector<Layout> children;
+  std::vector<ArrayLayout> children;
   for (int64_t i = 0; i < schema.n_children; ++i) children.push_back(of(*schema.children[i]));
   std::string_view format = schema.format;
   if (format == "n") return {kNull, 0, {}};
@@ -229,29 +230,29 @@ Layout Layout::of(const ArrowSchema& schema) {
   return {kFixed, fixed_width(format), {}};
 }
 
-Column gather(const Layout& layout, const std::vector<const ArrowArray*>& arrays, const std::vector<Pick>& picks,
-              const ColumnFlags& has_nulls) {
+Column gather(const ArrayLayout& layout, const std::vector<const ArrowArray*>& arrays,
+              const std::vector<RowIndex>& indices, const ColumnFlags& has_nulls) {
   Sources sources;
   sources.reserve(arrays.size());
   for (const ArrowArray* array : arrays) sources.push_back({array, array->offset});
-  int64_t rows = static_cast<int64_t>(picks.size());
+  int64_t rows = static_cast<int64_t>(indices.size());
   bool is_packed = !arrays.empty() && arrays[0]->n_buffers == 2;
-  if (!is_packed) return gather_column(layout, sources, picks, rows);
-  Column out = gather_unpacked(layout, sources, picks, rows, has_nulls);
-  Packing::covering(layout, arrays).unpack(arrays, picks, out);
+  if (!is_packed) return gather_column(layout, sources, indices, rows);
+  Column out = gather_unpacked(layout, sources, indices, rows, has_nulls);
+  Packing::covering(layout, arrays).unpack(arrays, indices, out);
   return out;
 }
 
-Column copy(const Layout& layout, const std::vector<const ArrowArray*>& arrays, const std::vector<Stretch>& stretches,
-            Widths* widths) {
+Column copy(const ArrayLayout& layout, const std::vector<const ArrowArray*>& arrays,
+            const std::vector<RowRange>& ranges, Widths* widths) {
   Sources sources;
   for (const ArrowArray* array : arrays) sources.push_back({array, array->offset});
   int64_t rows = 0;
-  for (const Stretch& stretch : stretches) rows += stretch.length;
-  if (!widths) return gather_column(layout, sources, stretches, rows);
-  Column out = gather_unpacked(layout, sources, stretches, rows, ColumnFlags(layout.children.size(), true));
+  for (const RowRange& range : ranges) rows += range.length;
+  if (!widths) return gather_column(layout, sources, ranges, rows);
+  Column out = gather_unpacked(layout, sources, ranges, rows, ColumnFlags(layout.children.size(), true));
   std::optional<Buffer> packed;
-  while (!packed) packed = Packing(layout, *widths).pack(arrays, stretches, rows, *widths);
+  while (!packed) packed = Packing(layout, *widths).pack(arrays, ranges, rows, *widths);
   out.buffers.push_back(std::move(*packed));
   return out;
 }

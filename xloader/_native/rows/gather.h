@@ -11,24 +11,24 @@
 namespace xloader {
 
 // How an Arrow type lies in memory, which is all that a gather needs to know of it.
-struct Layout {
+struct ArrayLayout {
   enum Kind { kNull, kBits, kFixed, kBytes, kList, kFixedList, kStruct };
   Kind kind;
   int64_t width = 0;  // Bytes of a value or an offset; items in a fixed-size list.
-  std::vector<Layout> children;
+  std::vector<ArrayLayout> children;
 
-  static Layout of(const ArrowSchema& schema);
+  static ArrayLayout of(const ArrowSchema& schema);
 };
 
 // `length` consecutive rows of one of the source arrays.
-struct Stretch {
+struct RowRange {
   int64_t start;
   int64_t length;
   uint32_t source;
 };
 
 // One row of one of the source arrays.
-struct Pick {
+struct RowIndex {
   uint32_t start;
   uint32_t source;
   static constexpr int64_t length = 1;
@@ -60,15 +60,15 @@ inline void widen(Widths& widths, const uint8_t* others, size_t count) {
   for (size_t i = 0; i < count; ++i) widths[i] = std::max(widths[i], others[i]);
 }
 
-// Stretches of record batches that are not packed, end to end. With `widths`, the copy is packed at least that wide,
+// Ranges of record batches that are not packed, end to end. With `widths`, the copy is packed at least that wide,
 // they are raised to what it took, and only `gather` can read it.
-Column copy(const Layout& layout, const std::vector<const ArrowArray*>& sources, const std::vector<Stretch>& stretches,
-            Widths* widths);
+Column copy(const ArrayLayout& layout, const std::vector<const ArrowArray*>& sources,
+            const std::vector<RowRange>& ranges, Widths* widths);
 
 using ColumnFlags = std::vector<uint8_t>;
 
 // The sources are all packed, or none is. `has_nulls` saves a look at every column of each.
-Column gather(const Layout& layout, const std::vector<const ArrowArray*>& sources, const std::vector<Pick>& picks,
-              const ColumnFlags& has_nulls);
+Column gather(const ArrayLayout& layout, const std::vector<const ArrowArray*>& sources,
+              const std::vector<RowIndex>& indices, const ColumnFlags& has_nulls);
 
 }  // namespace xloader

@@ -43,9 +43,9 @@ Vector<T> pooled_vector(size_t count) {
 }
 
 // Record batches of one schema, numbered through as if they were one.
-class Rows {
+class ChunkedRows {
  public:
-  explicit Rows(const std::vector<nb::object>& capsules) : owners_(capsules) {
+  explicit ChunkedRows(const std::vector<nb::object>& capsules) : owners_(capsules) {
     uint64_t total = 0;
     for (nb::handle capsule : capsules) {
       arrays_.push_back(unwrap<ArrowArray>(capsule, "arrow_array"));
@@ -68,7 +68,7 @@ class Rows {
   const ColumnFlags& has_nulls() const { return has_nulls_; }
 
   // A search for each shuffled row would cost as much as copying it.
-  Pick find(uint32_t row, uint32_t first_source) const {
+  RowIndex find(uint32_t row, uint32_t first_source) const {
     if (row >= starts_.back()) throw std::out_of_range("row outside the window");
     uint32_t source = directory_[row >> shift_];
     while (starts_[source + 1] <= row) ++source;
@@ -86,57 +86,57 @@ class Rows {
   unsigned shift_ = 0;
 };
 
-using Parts = std::vector<std::pair<const Rows*, Indices>>;
+using Parts = std::vector<std::pair<const ChunkedRows*, Indices>>;
 
-struct Picked {
+struct Selected {
   std::vector<const ArrowArray*> sources;
-  std::vector<Pick> picks;
+  std::vector<RowIndex> indices;
   ColumnFlags has_nulls;
 
-  explicit Picked(const Parts& parts) {
-    std::map<const Rows*, uint32_t> first_sources;
+  explicit Selected(const Parts& parts) {
+    std::map<const ChunkedRows*, uint32_t> first_sources;
     size_t count = 0;
     for (const auto& part : parts) count += part.second.size();
-    picks.resize(count);
-    Pick* pick = picks.data();
-    for (const auto& [rows, indices] : parts) {
+    indices.resize(count);
+    RowIndex* row = indices.data();
+    for (const auto& [rows, wanted] : parts) {
       auto [entry, is_new] = first_sources.emplace(rows, static_cast<uint32_t>(sources.size()));
       if (is_new) {
         sources.insert(sources.end(), rows->arrays().begin(), rows->arrays().end());
         has_nulls.resize(std::max(has_nulls.size(), rows->has_nulls().size()));
         for (size_t i = 0; i < rows->has_nulls().size(); ++i) has_nulls[i] |= rows->has_nulls()[i];
       }
-      const uint32_t* index = indices.data();
-      for (size_t i = 0, size = indices.size(); i < size; ++i) *pick++ = rows->find(index[i], entry->second);
+      const uint32_t* index = wanted.data();
+      for (size_t i = 0, size = wanted.size(); i < size; ++i) *row++ = rows->find(index[i], entry->second);
     }
   }
 };
 
 nb::capsule gather_rows(nb::handle schema, const Parts& parts) {
-  Layout layout = Layout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
+  ArrayLayout layout = ArrayLayout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
   Column batch;
   {
     nb::gil_scoped_release unlocked;
-    Picked picked(parts);
-    batch = gather(layout, picked.sources, picked.picks, picked.has_nulls);
+    Selected selected(parts);
+    batch = gather(layout, selected.sources, selected.indices, selected.has_nulls);
   }
   return to_capsule(std::move(batch));
 }
 
 nb::object gather_bytes(const Parts& parts, size_t column, bool is_large) {
-  Picked picked(parts);
+  Selected selected(parts);
   auto for_each_value = [&](auto visit) {
-    for (const Pick& pick : picked.picks) {
-      const ArrowArray& batch = *picked.sources[pick.source];
+    for (const RowIndex& row : selected.indices) {
+      const ArrowArray& batch = *selected.sources[row.source];
       const ArrowArray& array = *batch.children[column];
-      visit(array, batch.offset + array.offset + pick.start);
+      visit(array, batch.offset + array.offset + row.start);
     }
   };
   for_each_value([&](const ArrowArray& array, int64_t row) {
     prefetch(static_cast<const uint8_t*>(array.buffers[1]) + row * (is_large ? 8 : 4));
   });
   std::vector<std::string_view> values;
-  values.reserve(picked.picks.size());
+  values.reserve(selected.indices.size());
   for_each_value([&](const ArrowArray& array, int64_t row) {
     const auto* validity = static_cast<const uint8_t*>(array.buffers[0]);
     if (validity && !(validity[row >> 3] >> (row & 7) & 1)) return;
@@ -146,7 +146,7 @@ nb::object gather_bytes(const Parts& parts, size_t column, bool is_large) {
     };
     values.emplace_back(static_cast<const char*>(array.buffers[2]) + offset(row), offset(row + 1) - offset(row));
   });
-  if (values.size() < picked.picks.size()) return nb::none();
+  if (values.size() < selected.indices.size()) return nb::none();
   return to_objects(values, false);
 }
 
@@ -157,10 +157,10 @@ nb::object gather_padded_rows(const Parts& parts, size_t column, bool is_large, 
   size_t rows;
   {
     nb::gil_scoped_release unlocked;
-    Picked picked(parts);
-    rows = picked.picks.size();
+    Selected selected(parts);
+    rows = selected.indices.size();
     if (!steps || rows % steps) throw std::invalid_argument("steps of unequal length");
-    made = gather_padded(picked.sources, picked.picks, column, is_large, steps, padding);
+    made = gather_padded(selected.sources, selected.indices, column, is_large, steps, padding);
   }
   if (!made) return nb::none();
   return nb::make_tuple(as_vector<uint8_t>(std::move(made->slots), steps * made->slot_bytes),
@@ -179,8 +179,8 @@ class Reservation {
 };
 
 // A record batch whose bytes can be written to a file and read back.
-struct Copy {
-  explicit Copy(Column&& made) : column(std::make_unique<Column>(std::move(made))) {}
+struct OwnedBatch {
+  explicit OwnedBatch(Column&& made) : column(std::make_unique<Column>(std::move(made))) {}
   std::unique_ptr<Column> column;
 };
 
@@ -189,29 +189,29 @@ struct Packer {
   Widths widths;
 };
 
-std::vector<Stretch> stretches_of(const Rows& rows, const Ranges& ranges) {
-  std::vector<Stretch> stretches;
-  for (size_t i = 0; i < ranges.shape(0); ++i) {
-    for (int64_t start = ranges(i, 0), stop = ranges(i, 1); start < stop; start += stretches.back().length) {
+std::vector<RowRange> ranges_by_batch(const ChunkedRows& rows, const Ranges& wanted) {
+  std::vector<RowRange> ranges;
+  for (size_t i = 0; i < wanted.shape(0); ++i) {
+    for (int64_t start = wanted(i, 0), stop = wanted(i, 1); start < stop; start += ranges.back().length) {
       if (start < 0 || stop > UINT32_MAX) throw std::out_of_range("row outside the window");
-      Pick first = rows.find(static_cast<uint32_t>(start), 0);
+      RowIndex first = rows.find(static_cast<uint32_t>(start), 0);
       int64_t length = std::min(stop - start, rows.arrays()[first.source]->length - first.start);
-      stretches.push_back({first.start, length, first.source});
+      ranges.push_back({first.start, length, first.source});
     }
   }
-  return stretches;
+  return ranges;
 }
 
-Copy copy_rows(nb::handle schema, const Rows& rows, Ranges ranges, Packer* packer) {
-  Layout layout = Layout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
+OwnedBatch copy_rows(nb::handle schema, const ChunkedRows& rows, Ranges ranges, Packer* packer) {
+  ArrayLayout layout = ArrayLayout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
   Widths widths = packer ? packer->widths : Widths();
   Column made;
   {
     nb::gil_scoped_release unlocked;
-    made = copy(layout, rows.arrays(), stretches_of(rows, ranges), packer ? &widths : nullptr);
+    made = copy(layout, rows.arrays(), ranges_by_batch(rows, ranges), packer ? &widths : nullptr);
   }
   if (packer) widen(packer->widths, widths.data(), widths.size());
-  return Copy(std::move(made));
+  return OwnedBatch(std::move(made));
 }
 
 Vector<int64_t> outline_of(const Column& column) {
@@ -229,7 +229,7 @@ Column blank_column(Places outline) {
 
 std::vector<Vector<uint8_t>> buffers_of(nb::handle owner) {
   std::vector<Vector<uint8_t>> views;
-  for_each_buffer(*nb::cast<const Copy&>(owner).column, [&](const Buffer& buffer) {
+  for_each_buffer(*nb::cast<const OwnedBatch&>(owner).column, [&](const Buffer& buffer) {
     views.push_back(Vector<uint8_t>(buffer.data(), {buffer.capacity()}, owner));
   });
   return views;
@@ -295,16 +295,16 @@ NB_MODULE(rows, m) {
   Pool::create();
   m.attr("pool") = nb::capsule(Pool::shared);
   nb::class_<Reservation>(m, "Reservation").def(nb::init<int64_t>());
-  nb::class_<Rows>(m, "Rows").def(nb::init<const std::vector<nb::object>&>());
+  nb::class_<ChunkedRows>(m, "ChunkedRows").def(nb::init<const std::vector<nb::object>&>());
   m.def("gather", gather_rows);
   m.def("gather_bytes", gather_bytes);
   m.def("gather_padded", gather_padded_rows);
-  nb::class_<Copy>(m, "Copy")
-      .def_static("blank", [](Places outline) { return Copy(blank_column(outline)); })
-      .def_prop_ro("nbytes", [](const Copy& self) { return size_of(*self.column); })
-      .def("outline", [](const Copy& self) { return outline_of(*self.column); })
+  nb::class_<OwnedBatch>(m, "OwnedBatch")
+      .def_static("blank", [](Places outline) { return OwnedBatch(blank_column(outline)); })
+      .def_prop_ro("nbytes", [](const OwnedBatch& self) { return size_of(*self.column); })
+      .def("outline", [](const OwnedBatch& self) { return outline_of(*self.column); })
       .def("buffers", buffers_of)
-      .def("capsule", [](Copy& self) { return to_capsule(std::exchange(*self.column, {})); });
+      .def("capsule", [](OwnedBatch& self) { return to_capsule(std::exchange(*self.column, {})); });
   nb::class_<Packer>(m, "Packer").def(nb::init<>());
   m.def("copy", copy_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   m.def("permutation", permutation);

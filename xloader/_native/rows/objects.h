@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
@@ -22,14 +23,24 @@ inline void expect_large_frees() {
   }();
 }
 
-// Stops short at text that is not UTF-8. Large binary values are filled without the GIL.
+// Stops short at text that is not UTF-8. Large binary values are filled without the GIL, and short values that repeat,
+// as categories do, mostly share one object.
 inline nanobind::list to_objects(const std::vector<std::string_view>& values, bool text) {
-  constexpr size_t kLarge = 1 << 10, kAhead = 16;
+  constexpr size_t kLarge = 1 << 10, kShort = 32, kAhead = 16, kRemembered = 1 << 10;
+  std::array<size_t, kRemembered> latest_by_hash{};
   std::vector<std::pair<char*, std::string_view>> unfilled;
   nanobind::list objects;
   for (size_t i = 0; i < values.size(); ++i) {
     if (i + kAhead < values.size()) prefetch(values[i + kAhead].data());
     std::string_view value = values[i];
+    if (value.size() <= kShort) {
+      size_t& latest = latest_by_hash[std::hash<std::string_view>()(value) % kRemembered];
+      if (latest < i && values[latest] == value) {
+        objects.append(nanobind::handle(PyList_GET_ITEM(objects.ptr(), latest)));
+        continue;
+      }
+      latest = i;
+    }
     bool fills_later = !text && value.size() >= kLarge;
     auto size = static_cast<Py_ssize_t>(value.size());
     auto object = nanobind::steal(text ? PyUnicode_DecodeUTF8(value.data(), size, nullptr)

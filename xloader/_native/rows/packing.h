@@ -9,7 +9,7 @@
 
 #include "common/bytes.h"
 #include "rows/gather.h"
-#include "rows/streaming.h"
+#include "rows/non_temporal.h"
 
 namespace xloader {
 
@@ -30,13 +30,13 @@ void with_integer(int64_t width, Function function) {
 // and then the rows.
 class Packing {
  public:
-  static bool packs(const Layout& column) {
+  static bool packs(const ArrayLayout& column) {
     int64_t width = column.width;
-    return column.kind == Layout::kFixed && (width == 1 || width == 2 || width == 4 || width == 8);
+    return column.kind == ArrayLayout::kFixed && (width == 1 || width == 2 || width == 4 || width == 8);
   }
 
   // Stores one byte of each column that `widths` lacks.
-  Packing(const Layout& batch, const Widths& widths) {
+  Packing(const ArrayLayout& batch, const Widths& widths) {
     for (size_t index = 0; index < batch.children.size(); ++index) {
       if (!packs(batch.children[index])) continue;
       widths_.push_back(slots_.size() < widths.size() ? widths[slots_.size()] : 1);
@@ -47,28 +47,28 @@ class Packing {
   }
 
   // The narrowest that holds the rows of all `batches`.
-  static Packing covering(const Layout& layout, const std::vector<const ArrowArray*>& batches) {
+  static Packing covering(const ArrayLayout& layout, const std::vector<const ArrowArray*>& batches) {
     Widths widths = Packing(layout, {}).widths_;
     for (const ArrowArray* batch : batches) widen(widths, widths_of(*batch), widths.size());
     return {layout, widths};
   }
 
   // Nothing if a value needs more bytes. `needed` then says how many.
-  std::optional<Buffer> pack(const std::vector<const ArrowArray*>& batches, const std::vector<Stretch>& stretches,
+  std::optional<Buffer> pack(const std::vector<const ArrowArray*>& batches, const std::vector<RowRange>& ranges,
                              int64_t total, Widths& needed) const {
     Buffer packed(header_ + total * stride_), tile(kTile * stride_);
     std::copy(widths_.begin(), widths_.end(), packed.data());
     std::vector<uint64_t> changes(slots_.size());  // The bits of each column that ever differ from the bit below.
-    Streamer streamer;
+    NonTemporalWriter writer;
     int64_t written = 0, in_tile = 0;
-    for (const Stretch& stretch : stretches) {
-      for (int64_t done = 0; done < stretch.length;) {
-        int64_t count = std::min(kTile - in_tile, stretch.length - done);
-        turn(*batches[stretch.source], stretch.start + done, count, tile.data() + in_tile * stride_, changes.data());
+    for (const RowRange& range : ranges) {
+      for (int64_t done = 0; done < range.length;) {
+        int64_t count = std::min(kTile - in_tile, range.length - done);
+        transpose(*batches[range.source], range.start + done, count, tile.data() + in_tile * stride_, changes.data());
         done += count;
         in_tile += count;
         if (in_tile == kTile || written + in_tile == total) {
-          streamer.copy(packed.data() + header_ + written * stride_, tile.data(), in_tile * stride_);
+          writer.copy(packed.data() + header_ + written * stride_, tile.data(), in_tile * stride_);
           written += std::exchange(in_tile, 0);
         }
       }
@@ -81,12 +81,12 @@ class Packing {
   }
 
   // Adds the values buffer to each packed column of `out`.
-  void unpack(const std::vector<const ArrowArray*>& batches, const std::vector<Pick>& picks, Column& out) const {
-    int64_t total = static_cast<int64_t>(picks.size());
+  void unpack(const std::vector<const ArrowArray*>& batches, const std::vector<RowIndex>& indices, Column& out) const {
+    int64_t total = static_cast<int64_t>(indices.size());
     for (const Slot& slot : slots_) out.children[slot.column].buffers.emplace_back(total * slot.width);
     Buffer widened;
-    std::vector<const uint8_t*> rows = find_rows(batches, picks, widened);
-    Streamer streamer;
+    std::vector<const uint8_t*> rows = find_rows(batches, indices, widened);
+    NonTemporalWriter writer;
     for (int64_t first = 0; first < total; first += kTile) {
       int64_t count = std::min(kTile, total - first);
       int64_t ahead = first + count, last_ahead = std::min(total, ahead + kTile);
@@ -98,11 +98,11 @@ class Packing {
           prefetch(rows[ahead] + stride_ - 1);
         }
         uint8_t* values = out.children[slot.column].buffers[1].data() + first * slot.width;
-        with_types(slot, [=, &streamer, tile = rows.data() + first, place = slot.place](auto whole, auto stored) {
+        with_types(slot, [=, &writer, tile = rows.data() + first, place = slot.place](auto whole, auto stored) {
           decltype(whole) run[kTile];
 #pragma GCC unroll 4
           for (int64_t i = 0; i < count; ++i) run[i] = load<decltype(stored)>(tile[i] + place);
-          streamer.copy(values, reinterpret_cast<const uint8_t*>(run), count * sizeof whole);
+          writer.copy(values, reinterpret_cast<const uint8_t*>(run), count * sizeof whole);
         });
       }
     }
@@ -126,7 +126,7 @@ class Packing {
     });
   }
 
-  void turn(const ArrowArray& batch, int64_t first, int64_t count, uint8_t* rows, uint64_t* changes) const {
+  void transpose(const ArrowArray& batch, int64_t first, int64_t count, uint8_t* rows, uint64_t* changes) const {
     for (const Slot& slot : slots_) {
       const ArrowArray& column = *batch.children[slot.column];
       int64_t start = batch.offset + column.offset + first;
@@ -151,8 +151,8 @@ class Packing {
   }
 
   // Rows that were packed before a wider value was seen are copied to `widened`.
-  std::vector<const uint8_t*> find_rows(const std::vector<const ArrowArray*>& batches, const std::vector<Pick>& picks,
-                                        Buffer& widened) const {
+  std::vector<const uint8_t*> find_rows(const std::vector<const ArrowArray*>& batches,
+                                        const std::vector<RowIndex>& indices, Buffer& widened) const {
     std::vector<std::pair<const uint8_t*, int64_t>> sources;
     sources.reserve(batches.size());
     for (const ArrowArray* batch : batches) {
@@ -161,18 +161,18 @@ class Packing {
       for (size_t i = 0; i < slots_.size(); ++i) stride += widths[i];
       sources.emplace_back(widths + header_, stride);
     }
-    std::vector<const uint8_t*> rows(picks.size());
+    std::vector<const uint8_t*> rows(indices.size());
     std::vector<size_t> narrow;
-    for (size_t i = 0; i < picks.size(); ++i) {
-      auto [first_row, stride] = sources[picks[i].source];
-      rows[i] = first_row + picks[i].start * stride;
+    for (size_t i = 0; i < indices.size(); ++i) {
+      auto [first_row, stride] = sources[indices[i].source];
+      rows[i] = first_row + indices[i].start * stride;
       if (stride != stride_) narrow.push_back(i);
     }
     uint8_t* out = (widened = Buffer(narrow.size() * stride_)).data();
     for (size_t n = 0; n < narrow.size(); ++n, out += stride_) {
       if (n + kRowsAhead < narrow.size()) prefetch(rows[narrow[n + kRowsAhead]]);
       const uint8_t* in = std::exchange(rows[narrow[n]], out);
-      const uint8_t* width = sources[picks[narrow[n]].source].first - header_;
+      const uint8_t* width = sources[indices[narrow[n]].source].first - header_;
       for (const Slot& slot : slots_) {
         int64_t value = 0;
         with_integer(*width, [&](auto stored) { value = load<decltype(stored)>(in); });
@@ -183,7 +183,7 @@ class Packing {
     return rows;
   }
 
-  static constexpr int64_t kTile = 64;  // Rows turned at a time.
+  static constexpr int64_t kTile = 64;  // Rows transposed at a time.
   static constexpr int64_t kCacheLine = 64;
   static constexpr size_t kRowsAhead = 8;
 

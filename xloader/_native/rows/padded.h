@@ -35,7 +35,7 @@ constexpr size_t kRowsAhead = 8;
 inline bool has_nulls(const ArrowArray& array) { return array.buffers[0] && array.null_count; }
 
 template <typename Offset>
-bool find_rows(const std::vector<const ArrowArray*>& sources, const std::vector<Pick>& picks, size_t column,
+bool find_rows(const std::vector<const ArrowArray*>& sources, const std::vector<RowIndex>& indices, size_t column,
                size_t item_bytes, std::vector<const uint8_t*>& starts, int64_t* lengths) {
   struct Lists {
     const Offset* offsets;
@@ -48,12 +48,12 @@ bool find_rows(const std::vector<const ArrowArray*>& sources, const std::vector<
     found.push_back({static_cast<const Offset*>(lists.buffers[1]) + batch->offset + lists.offset,
                      static_cast<const uint8_t*>(items.buffers[1]) + items.offset * item_bytes});
   }
-  for (size_t i = 0; i < picks.size(); ++i) {
-    if (size_t ahead = i + 4 * kRowsAhead; ahead < picks.size()) {
-      prefetch(found[picks[ahead].source].offsets + picks[ahead].start);
+  for (size_t i = 0; i < indices.size(); ++i) {
+    if (size_t ahead = i + 4 * kRowsAhead; ahead < indices.size()) {
+      prefetch(found[indices[ahead].source].offsets + indices[ahead].start);
     }
-    const Lists& lists = found[picks[i].source];
-    const Offset* offset = lists.offsets + picks[i].start;
+    const Lists& lists = found[indices[i].source];
+    const Offset* offset = lists.offsets + indices[i].start;
     starts[i] = lists.items + offset[0] * item_bytes;
     lengths[i] = offset[1] - offset[0];
   }
@@ -64,14 +64,14 @@ bool find_rows(const std::vector<const ArrowArray*>& sources, const std::vector<
 
 // Nothing, if these rows need more than a copy: there is a null among the sources, or a row that is too long.
 inline std::optional<PaddedSteps> gather_padded(const std::vector<const ArrowArray*>& sources,
-                                                const std::vector<Pick>& picks, size_t column, bool is_large,
+                                                const std::vector<RowIndex>& indices, size_t column, bool is_large,
                                                 size_t steps, const Padding& padding) {
-  const size_t item = padding.blank.size(), rows = picks.size() / steps;
-  std::vector<const uint8_t*> starts(picks.size());
-  Buffer counted(picks.size() * sizeof(int64_t));
+  const size_t item = padding.blank.size(), rows = indices.size() / steps;
+  std::vector<const uint8_t*> starts(indices.size());
+  Buffer counted(indices.size() * sizeof(int64_t));
   int64_t* lengths = counted.data<int64_t>();
   auto find_rows = is_large ? padded::find_rows<int64_t> : padded::find_rows<int32_t>;
-  if (!rows || !find_rows(sources, picks, column, item, starts, lengths)) return std::nullopt;
+  if (!rows || !find_rows(sources, indices, column, item, starts, lengths)) return std::nullopt;
 
   std::vector<int64_t> widths;
   int64_t widest = 0, all_widths = 0;
@@ -82,7 +82,7 @@ inline std::optional<PaddedSteps> gather_padded(const std::vector<const ArrowArr
     widest = std::max(widest, widths.back());
     all_widths += widths.back();
   }
-  if (static_cast<size_t>(widest) > SIZE_MAX / 4 / (picks.size() * item)) throw std::bad_alloc();
+  if (static_cast<size_t>(widest) > SIZE_MAX / 4 / (indices.size() * item)) throw std::bad_alloc();
   if (widest * static_cast<int64_t>(steps) > padded::kMaxWaste * all_widths) return std::nullopt;
 
   size_t slot_bytes = std::max<size_t>(1, (rows * widest * item + kAlignment - 1) / kAlignment) * kAlignment;

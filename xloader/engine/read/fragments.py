@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader._native.rows import Copy, Rows, copy
+from xloader._native.rows import ChunkedRows, OwnedBatch, copy
 from xloader.engine.read.scratch import ScratchSlot, ScratchSpace
 from xloader.engine.read.spec import LaneBudget, ReadSpec
 from xloader.formats.base import LostRows
@@ -50,7 +50,7 @@ class SpilledFragment(NamedTuple):
 
     def load(self, spec: ReadSpec) -> list[HeldFragment]:
         ranges, outline = self._head()
-        rows = Copy.blank(outline)
+        rows = OwnedBatch.blank(outline)
         self.slot.read(rows.buffers(), ranges.nbytes + outline.nbytes)
         return [HeldFragment(ranges, self.nbytes, rows.capsule())]
 
@@ -78,7 +78,7 @@ class DroppedFragment(NamedTuple):
 Fragment: TypeAlias = HeldFragment | SpilledFragment | DroppedFragment
 
 
-def spill(scratch: ScratchSpace, ranges: Ranges, nbytes: int, rows: Copy) -> SpilledFragment | None:
+def spill(scratch: ScratchSpace, ranges: Ranges, nbytes: int, rows: OwnedBatch) -> SpilledFragment | None:
     outline = rows.outline()
     slot = scratch.put([ranges, outline, *rows.buffers()])
     return None if slot is None else SpilledFragment(slot, nbytes, len(ranges), len(outline))
@@ -121,7 +121,7 @@ class FragmentStore:
         with self._lock:
             self._fragments[window].append(fragment)
 
-    def add_copy(self, window: int, ranges: Ranges, rows: Copy, nbytes: int) -> None:
+    def add_copy(self, window: int, ranges: Ranges, rows: OwnedBatch, nbytes: int) -> None:
         fragment: Fragment | None = None
         if not self.reserve(window, nbytes):
             fragment = spill(self._scratch, ranges, nbytes, rows)
@@ -175,7 +175,7 @@ class FragmentSorter:
     def flush(self) -> None:
         if not self._capsules:
             return
-        rows, schema = Rows(self._capsules), self._spec.schema.__arrow_c_schema__()
+        rows, schema = ChunkedRows(self._capsules), self._spec.schema.__arrow_c_schema__()
         self._capsules, self._bytes = [], 0
         for window, ranges, own in self._sort():
             taken = copy(schema, rows, own, self._spec.packer)

@@ -38,7 +38,7 @@ class ReadDepth(NamedTuple):
 def choose_depth(
     lane: ShuffledLane, seek_rows: Callable[[int], int], units: int, is_remote: bool, room: Callable[[], int]
 ) -> ReadDepth:
-    """`seek_rows` takes the ranges in one read, as `Source.seek_rows` does. `room` tells how many rows can wait."""
+    """The cheapest depth. `seek_rows` takes the ranges in one read, and `room` tells how many rows can wait."""
     if lane.windows <= 1:
         return ReadDepth(1, False)
     blocks_in_a_read = min(max(1, lane.rows // lane.windows // lane.block_rows // units), _MAX_BLOCKS_IN_A_READ)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader._native.rows import Rows, copy, gather
+from xloader._native.rows import ChunkedRows, copy, gather
 from xloader.engine.read.fragments import (
     MAX_UNSORTED_BYTES,
     DroppedFragment,
@@ -22,11 +22,11 @@ from xloader.runtime.threads import Task
 from xloader.utils.ranges import ascending, bounds_of, cut, lengths_of, one_range, runs_of
 
 # What the native gather takes: rows in memory, each with the indices of those that are wanted.
-GatherIndices = list[tuple[Rows, NDArray[np.uint32]]]
+GatherIndices = list[tuple[ChunkedRows, NDArray[np.uint32]]]
 
 
-def hold(batch: pa.RecordBatch) -> Rows:
-    return Rows([batch.__arrow_c_array__()[1]])
+def hold(batch: pa.RecordBatch) -> ChunkedRows:
+    return ChunkedRows([batch.__arrow_c_array__()[1]])
 
 
 def build_window(fragments: list[Fragment], order: NDArray[np.uint32], spec: ReadSpec, memory: float) -> "Window":
@@ -90,7 +90,7 @@ class _HeldWindow(Window):
 
     def __init__(self, fragments: list[HeldFragment], order: NDArray[np.uint32], spec: ReadSpec) -> None:
         super().__init__(fragments, order, spec)
-        self._rows = Rows([fragment.capsule for fragment in fragments if fragment.capsule is not None])
+        self._rows = ChunkedRows([fragment.capsule for fragment in fragments if fragment.capsule is not None])
 
     def indices(self, places: slice) -> GatherIndices:
         return [(self._rows, self._intact_indices(places))]
@@ -106,7 +106,7 @@ class _SpilledWindow(Window):
         super().__init__(fragments, order, spec)
         self._spec, self._section_rows = spec, section_rows
         self._sections: list[list[Fragment]] = [[] for _ in range(0, len(order), section_rows)]
-        self._loaded: dict[int, Rows] = {}
+        self._loaded: dict[int, ChunkedRows] = {}
         self._lock = threading.Lock()
         places = np.arange(len(order)) if self.intact is None else np.flatnonzero(self.intact)
         place_of = np.empty(len(places), np.uint32)
@@ -115,7 +115,7 @@ class _SpilledWindow(Window):
         filled, done = [0] * len(self._sections), 0
         for group in _in_groups(fragments, spec):
             count = sum(int(lengths_of(fragment.ranges).sum()) for fragment in group)
-            self._divide(Rows([fragment.capsule for fragment in group]), place_of[done : done + count], filled)
+            self._divide(ChunkedRows([fragment.capsule for fragment in group]), place_of[done : done + count], filled)
             done += count
 
     def indices(self, places: slice) -> GatherIndices:
@@ -128,24 +128,24 @@ class _SpilledWindow(Window):
             for start in range(places.start - places.start % size, places.stop, size)
         ]
 
-    def _divide(self, rows: Rows, places: NDArray[np.uint32], filled: list[int]) -> None:
+    def _divide(self, rows: ChunkedRows, places: NDArray[np.uint32], filled: list[int]) -> None:
         spec, by_place = self._spec, np.argsort(places).astype(np.uint32)
         schema, places = spec.schema.__arrow_c_schema__(), places[by_place]
         for run in runs_of(places.astype(np.int64) // self._section_rows):
             number, whole = int(places[run.start]) // self._section_rows, one_range(0, run.stop - run.start)
-            taken = copy(schema, Rows([gather(schema, [(rows, by_place[run])])]), whole, spec.packer)
+            taken = copy(schema, ChunkedRows([gather(schema, [(rows, by_place[run])])]), whole, spec.packer)
             size = taken.nbytes
             fragment = spill(spec.queue.scratch, whole, size, taken) or HeldFragment(whole, size, taken.capsule())
             self._sections[number].append(fragment)
             self._index[places[run]] = np.arange(filled[number], filled[number] + run.stop - run.start)
             filled[number] += run.stop - run.start
 
-    def _load(self, number: int) -> Rows:
+    def _load(self, number: int) -> ChunkedRows:
         with self._lock:
             if number not in self._loaded:
                 self._loaded = {other: rows for other, rows in self._loaded.items() if abs(other - number) == 1}
                 held = (each for fragment in self._sections[number] for each in fragment.load(self._spec))
-                self._loaded[number] = Rows([each.capsule for each in held])
+                self._loaded[number] = ChunkedRows([each.capsule for each in held])
             return self._loaded[number]
 
 

@@ -11,9 +11,9 @@
 namespace xloader {
 
 // Other threads see what was written once this has gone out of scope.
-class Streamer {
+class NonTemporalWriter {
  public:
-  ~Streamer() {
+  ~NonTemporalWriter() {
 #ifdef __SSE2__
     _mm_sfence();
 #endif
