@@ -27,7 +27,7 @@ from xloader._native import pixels
 from xloader.codecs import BadRowError
 from xloader.errors import LoaderWarning
 from xloader.petastorm import TransformSpec, make_reader
-from xloader.petastorm._row_values import cells_for
+from xloader.petastorm._row_values import row_decoder_for
 from xloader.petastorm.codecs import CompressedImageCodec, NdarrayCodec
 from xloader.petastorm.ngram import NGram
 from xloader.petastorm.unischema import UnischemaField
@@ -74,7 +74,7 @@ def test_each_image_has_its_own_size_and_memory(monkeypatch, linked, mode):
     stored = [encode(scene(9 + n, 35 - n, n), format, mode) for n, format in enumerate(formats)]
     tail = (3,) if mode == "RGB" else ()
     any_size, fixed = (
-        cells_for(UnischemaField("x", np.uint8, (*size, *tail), CompressedImageCodec()))
+        row_decoder_for(UnischemaField("x", np.uint8, (*size, *tail), CompressedImageCodec()))
         for size in ((None, None), (9, 35))
     )
     for image, data in zip(any_size(pa.array([b"", *stored])[1:]), stored, strict=True):
@@ -94,7 +94,7 @@ def test_arrays_of_one_length_keep_their_own_shapes_and_orders(drawn):
     for array in arrays:
         np.save(file := io.BytesIO(), array)
         stored.append(file.getvalue())
-    decode = cells_for(UnischemaField("x", np.int16, (None, None), NdarrayCodec()))
+    decode = row_decoder_for(UnischemaField("x", np.int16, (None, None), NdarrayCodec()))
     for found, array in zip(decode(pa.array(stored, pa.binary())), arrays, strict=True):
         np.testing.assert_array_equal(found, array, strict=True)
 

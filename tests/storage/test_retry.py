@@ -33,7 +33,7 @@ def clock(monkeypatch):
     clock = types.SimpleNamespace(now=0.0)
     monkeypatch.setattr(store, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(store, "pause", lambda seconds: setattr(clock, "now", clock.now + seconds))
-    monkeypatch.setattr(store, "_quiet_until", {})
+    monkeypatch.setattr(store, "_paused_until", {})
     return clock
 
 

@@ -6,25 +6,25 @@ from numpy.typing import NDArray
 
 LINKED: list[str]  # The system's decoders that this build found.
 
-class Crop(enum.Enum):
+class CropMode(enum.Enum):
     stretch = 0
     center = 1
     random = 2
     pad = 3
 
-class Canvas:
-    """Crops, resizes and flips images into `images`, noting what it did in a line of `framings`.
+class BatchResizer:
+    """Crops, resizes and flips images into `images`, and records each in a row of `geometries`.
 
-    `images` is indexed [row, y, x, channel], and each row's samples lie together. A framing is the upright size
+    `images` is indexed [row, y, x, channel], and each row's samples lie together. A geometry is the upright size
     (2 numbers), the crop (4), its place in the output (4) and the flip. Sizes are (height, width).
     """
 
     def __init__(
         self,
         images: NDArray[Any],
-        framings: NDArray[np.int32],
+        geometries: NDArray[np.int32],
         keys: NDArray[np.uint64],
-        crop: Crop,
+        crop: CropMode,
         fraction: float,
         flip: bool,
         nearest: bool,
@@ -33,34 +33,36 @@ class Canvas:
     def jpeg_reduction(self, row: int, stored: tuple[int, int], orientation: int, /) -> int:
         """1, 2, 4 or 8: by how much this row's JPEG may be shrunk as it is decoded."""
 
-    def paint(
+    def resize_row(
         self, row: int, pixels: NDArray[Any], stored: tuple[int, int], orientation: int, reduction: int, /
-    ) -> None: ...
-    def paint_encoded(
+    ) -> None:
+        """Crops and resizes an image that was decoded elsewhere, at 1/`reduction` of its `stored` size."""
+
+    def decode_rows(
         self,
         row: int,
         data: NDArray[np.uint8],
         offsets: NDArray[np.int64],
         orientations: NDArray[np.uint8],
-        most_pixels: int,
+        max_pixels: int,
         expected: tuple[int, int] | None,
         /,
     ) -> tuple[int, bool]:
-        """Paints rows from `row` on, for a short while. Gives the first row not painted, and whether it was declined.
+        """Decodes and resizes from `row` on, for a short while. Gives the first row left, and whether it was declined.
 
         For uint8 only. It declines all but sound, ordinary files of the expected size that a `LINKED` decoder reads.
         """
 
-def decode_each(
+def decode_uncropped(
     row: int,
     data: NDArray[np.uint8],
     offsets: NDArray[np.int64],
     channels: int,
-    most_pixels: int,
+    max_pixels: int,
     expected: tuple[int, int] | None,
     /,
 ) -> tuple[list[NDArray[np.uint8]], bool]:
-    """Whole images from `row` on, for a short while, and whether it declined the next, as `paint_encoded` does.
+    """Whole images from `row` on, for a short while, and whether it declined the next, as `decode_rows` does.
 
     Each has memory of its own, and a grey one has no axis for channels.
     """

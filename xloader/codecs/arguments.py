@@ -10,11 +10,11 @@ import pyarrow as pa
 from xloader.errors import SchemaError, UsageError
 
 
-def is_count(value: object, least: int) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
+def is_positive_int(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
 
 
-def refusal(codec: object, name: str, wanted: str) -> UsageError:
+def bad_argument(codec: object, name: str, wanted: str) -> UsageError:
     return UsageError(f"{type(codec).__name__}'s {name} must be {wanted}, not {getattr(codec, name)!r}.")
 
 
@@ -22,13 +22,13 @@ def check_choice(codec: object, name: str, choices: Collection[object]) -> None:
     value = getattr(codec, name)
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         *others, last = map(repr, choices)
-        raise refusal(codec, name, f"{', '.join(others)} or {last}")
+        raise bad_argument(codec, name, f"{', '.join(others)} or {last}")
 
 
 def check_column_name(codec: object, name: str) -> None:
     value = getattr(codec, name)
     if value is not None and not (isinstance(value, str) and value):
-        raise refusal(codec, name, "a name for the new column")
+        raise bad_argument(codec, name, "a name for the new column")
 
 
 def check_added_column(codec: object, name: str, field: pa.Field) -> None:
@@ -36,12 +36,12 @@ def check_added_column(codec: object, name: str, field: pa.Field) -> None:
         raise SchemaError(f"{type(codec).__name__}'s {name}={field.name!r} is the column it decodes. Pick a new name.")
 
 
-def settle(codec: object, name: str, value: object) -> None:
+def set_frozen(codec: object, name: str, value: object) -> None:
     """Stores the normal form of an argument on a frozen codec."""
     object.__setattr__(codec, name, value)
 
 
-def call_text(codec: Any) -> str:
+def codec_repr(codec: Any) -> str:
     """The call that makes `codec`, without the arguments left at their defaults."""
     given = [(field.name, repr(getattr(codec, field.name)), repr(field.default)) for field in dataclasses.fields(codec)]
     return f"{type(codec).__name__}({', '.join(f'{name}={text}' for name, text, usual in given if text != usual)})"

@@ -45,21 +45,21 @@ class Array(Codec):
     shape: tuple[int | None, ...]
 
     def __init__(self, dtype: DTypeLike, shape: int | Sequence[int | None] = ()) -> None:
-        arguments.settle(self, "dtype", dtype)
-        arguments.settle(self, "shape", shape)
+        arguments.set_frozen(self, "dtype", dtype)
+        arguments.set_frozen(self, "shape", shape)
         try:
             parsed = None if dtype is None else np.dtype(dtype)
         except (TypeError, ValueError):
             parsed = None
         if parsed is None or parsed.kind not in "biufc":
-            raise arguments.refusal(self, "dtype", 'a NumPy number type, such as "float32"')
+            raise arguments.bad_argument(self, "dtype", 'a NumPy number type, such as "float32"')
         sizes = list(shape) if isinstance(shape, Sequence) else [shape]
         varies = bool(sizes) and sizes[0] in (None, -1)
         fixed: list[Any] = sizes[varies:]
-        if not all(arguments.is_count(size, 1) for size in fixed):
-            raise arguments.refusal(self, "shape", "positive whole numbers, of which only the first may be None")
-        arguments.settle(self, "dtype", parsed)
-        arguments.settle(self, "shape", (None,) * varies + tuple(map(int, fixed)))
+        if not all(arguments.is_positive_int(size) for size in fixed):
+            raise arguments.bad_argument(self, "shape", "positive whole numbers, of which only the first may be None")
+        arguments.set_frozen(self, "dtype", parsed)
+        arguments.set_frozen(self, "shape", (None,) * varies + tuple(map(int, fixed)))
 
     def __repr__(self) -> str:
         return f"Array({str(self.dtype)!r}, {self.shape})"

@@ -9,7 +9,7 @@ _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 _TENSOR_START = re.compile(rb"\x08[\x01-\x28]\x12([\x00-\x7f])")  # A TensorProto's dtype, and its shape's length.
 _TENSOR_SHAPE = re.compile(rb"(\x12\x00|\x12[\x02-\x0b]\x08" + _VARINT + rb")*")
 _TENSOR_VALUES = re.compile(rb"[\x22\x2a\x32\x3a\x4a\x52\x5a\x62\x6a](" + _VARINT + rb")")
-_STARTS = [
+_SIGNATURES = [
     (re.compile(pattern, re.DOTALL), writer)
     for pattern, writer in (
         (rb"\x93NUMPY[\x01-\x03]\x00", "numpy.save"),
@@ -36,7 +36,7 @@ def first_with_header(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> tu
         head = data[start : start + min(size, _HEAD_BYTES)].tobytes()
         if _is_tensor_proto(head, size):
             return row, "tf.io.serialize_tensor"
-        for pattern, writer in _STARTS:
+        for pattern, writer in _SIGNATURES:
             if pattern.match(head):
                 return row, writer
     return None

@@ -1,4 +1,4 @@
-"""What the engine asks of a codec."""
+"""The interface of a codec."""
 
 from abc import ABC, abstractmethod
 

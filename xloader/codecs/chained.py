@@ -1,4 +1,4 @@
-"""Pads what a dataset's own codec decodes."""
+"""Two codecs on one column."""
 
 from dataclasses import dataclass
 
@@ -13,16 +13,18 @@ from xloader.columns.values import Spec, Value
 
 @dataclass(frozen=True)
 class ChainedCodec(Codec):
+    """A codec that applies `second` to the result of `first`, as when `Pad` follows one that a dataset declares."""
+
     first: Codec
     second: Codec
 
     def outputs(self, field: pa.Field) -> dict[str, Spec]:
         self.first.outputs(field)
-        return self.second.outputs(self._between(field, pa.array([], field.type), np.empty(0, np.uint64))[0])
+        return self.second.outputs(self._apply_first(field, pa.array([], field.type), np.empty(0, np.uint64))[0])
 
     def decode(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> dict[str, Value]:
-        return self.second.decode(*self._between(field, column, keys), keys)
+        return self.second.decode(*self._apply_first(field, column, keys), keys)
 
-    def _between(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> tuple[pa.Field, pa.Array]:
+    def _apply_first(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> tuple[pa.Field, pa.Array]:
         decoded = batches.to_arrow(self.first.decode(field, column, keys)[field.name])
         return field.with_type(decoded.type), decoded

@@ -1,4 +1,4 @@
-"""Takes apart the Arrow columns that codecs are given."""
+"""Applies a codec for single values to a column of lists of them, at any depth."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,7 @@ def innermost_type(kind: pa.DataType) -> pa.DataType:
 
 
 def spec_in_lists(kind: pa.DataType, item: DenseSpec | RaggedSpec) -> DenseSpec | RaggedSpec:
+    """The spec of a column of type `kind` whose innermost items decode to `item`."""
     kind = storage_type(kind)
     return RaggedSpec(spec_in_lists(kind.value_type, item)) if is_any_list(kind) else item
 

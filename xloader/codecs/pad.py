@@ -53,28 +53,30 @@ class Pad(Codec):
 
     def __post_init__(self) -> None:
         if self.length is not None:
-            if not arguments.is_count(self.length, 1):
-                raise arguments.refusal(self, "length", "a positive whole number or None")
-            arguments.settle(self, "length", int(self.length))
+            if not arguments.is_positive_int(self.length):
+                raise arguments.bad_argument(self, "length", "a positive whole number or None")
+            arguments.set_frozen(self, "length", int(self.length))
         if isinstance(self.value, np.generic):
-            arguments.settle(self, "value", self.value.item())
+            arguments.set_frozen(self, "value", self.value.item())
         if not isinstance(self.value, int | float | str | bytes):
-            raise arguments.refusal(self, "value", "a number or text")
+            raise arguments.bad_argument(self, "value", "a number or text")
         arguments.check_choice(self, "side", ("right", "left"))
         arguments.check_choice(self, "truncate", (True, False))
         arguments.check_column_name(self, "lengths")
         if self.truncate and self.length is None:
-            raise arguments.refusal(self, "length", "a number when truncate=True")
+            raise arguments.bad_argument(self, "length", "a number when truncate=True")
 
-    __repr__ = arguments.call_text
+    __repr__ = arguments.codec_repr
 
     def outputs(self, field: pa.Field) -> dict[str, Spec]:
         arguments.check_added_column(self, "lengths", field)
         spec = _converter(field).spec
         is_text = isinstance(self.value, str | bytes)
         dtypes = [innermost(leaf).dtype for leaf in leaves(spec)]
-        of_its_sort = [dtype for dtype in dtypes if (dtype.kind == "O") == is_text]
-        if (self.value != 0 and not of_its_sort) or not all(_holds(dtype, self.value) for dtype in of_its_sort):
+        padded_with_value = [dtype for dtype in dtypes if (dtype.kind == "O") == is_text]
+        if (self.value != 0 and not padded_with_value) or not all(
+            _can_hold(dtype, self.value) for dtype in padded_with_value
+        ):
             raise SchemaError(f"Column {field.name!r} is {field.type}, so it cannot be padded with {self.value!r}.")
         specs = {field.name: map_leaves(lambda leaf: DenseSpec(innermost(leaf).dtype, self._shape(leaf)), spec)}
         return specs | ({self.lengths: DenseSpec(np.dtype(np.int64))} if self.lengths else {})
@@ -123,8 +125,8 @@ class Pad(Codec):
         if out.size:
             number = 0 if isinstance(self.value, str | bytes) else self.value
             blank_row = np.full(shape[1:], number if items.dtype.kind == "f" else int(number), items.dtype)
-            lines = _bytes_of(items).reshape(len(items), math.prod(shape[2:]) * items.itemsize)
-            padding.pad(lines, offsets, _bytes_of(blank_row), self.side == "left", _bytes_of(out))
+            item_bytes = _bytes_of(items).reshape(len(items), math.prod(shape[2:]) * items.itemsize)
+            padding.pad(item_bytes, offsets, _bytes_of(blank_row), self.side == "left", _bytes_of(out))
         return out
 
     def _text(self, as_bytes: bool) -> str | bytes:
@@ -170,12 +172,12 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
-def _holds(dtype: np.dtype[Any], value: float | str | bytes) -> bool:
+def _can_hold(dtype: np.dtype[Any], value: float | str | bytes) -> bool:
     if isinstance(value, str | bytes):
         return True
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             return value != value or abs(value) == math.inf or (abs(value) < 2**1024 and np.isfinite(dtype.type(value)))
     whole = np.iinfo(dtype if dtype.kind in "iu" else np.dtype(np.int64))
-    least, most = (0, 1) if dtype.kind == "b" else (whole.min, whole.max)
-    return least <= value <= most and value == int(value)
+    low, high = (0, 1) if dtype.kind == "b" else (whole.min, whole.max)
+    return low <= value <= high and value == int(value)

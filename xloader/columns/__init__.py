@@ -1,1 +1,6 @@
-"""The type table: how a column of each Arrow type is gathered, filled and turned into tensors."""
+"""Arrow columns and the NumPy values that they become. Start at `values.py`, which says what a batch holds.
+
+`converters.py` is the type table, from each Arrow type to its array. `batches.py` splits and joins NumPy batches.
+The rest works on Arrow arrays: `nested.py`, `nulls.py`, `strings.py`, `plain_types.py` and `type_names.py`.
+`buffers.py` allocates the memory that frameworks adopt without a copy.
+"""

@@ -1,4 +1,4 @@
-"""Cuts, joins and checks NumPy batches, and turns their values back into Arrow."""
+"""Splits, joins, measures and checks NumPy batches, and turns their values back into Arrow."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Moves memory between the native modules, Arrow and NumPy without copying it."""
+"""Memory that the native modules, Arrow and NumPy share without copying it."""
 
 import math
 from typing import Any
@@ -19,6 +19,8 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 class _Exported:
+    """An array in the form of Arrow's PyCapsule interface."""
+
     def __init__(self, schema: pa.Schema, capsule: object) -> None:
         self._capsules = (schema.__arrow_c_schema__(), capsule)
 

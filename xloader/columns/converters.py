@@ -1,4 +1,7 @@
-"""Turns Arrow arrays into NumPy values. Numbers keep their memory; only text, bits and dates are rewritten."""
+"""The type table: turns Arrow arrays into NumPy values.
+
+Numbers keep their memory; only text, bits and dates are rewritten.
+"""
 
 import json
 import math
@@ -23,14 +26,17 @@ class UnfitValueError(BadRowError, SchemaError):
 
 @dataclass(frozen=True)
 class Converter:
-    """`convert` hands out the array's own memory as writable, so the array must be nobody else's."""
+    """The conversion of one Arrow type, and the spec of its result.
+
+    `convert` hands out the array's own memory as writable, so the array must be nobody else's.
+    """
 
     spec: Spec
     convert: Callable[[pa.Array], Value]
 
 
 def converter_for(field: pa.Field) -> Converter:
-    """For a field of a plain type. Raises `SchemaError` if no tensor can hold it."""
+    """The converter for a field of a plain type. Raises `SchemaError` if no tensor can hold it."""
     if pa.types.is_null(field.type):
         raise SchemaError(
             f"Column {field.name!r} holds only nulls, so it has no type. "
@@ -40,7 +46,7 @@ def converter_for(field: pa.Field) -> Converter:
 
 
 def strings_converter(name: str) -> Converter:
-    """Stops short of Python objects, which it leaves to a facade."""
+    """A converter to `Strings`, which leaves it to a facade to make Python objects."""
     return _leaf(object, Strings.checked, name)
 
 
@@ -71,10 +77,10 @@ def _converter(kind: pa.DataType, name: str) -> Converter:
         return _leaf(object, lambda array: _objects(array.cast(pa.large_binary())), name)
     if kind in STRING_TYPES:
         return _leaf(object, _objects, name)
-    raise _unfit(name, f"no tensor type matches {kind}")
+    raise _unsupported(name, f"no tensor type matches {kind}")
 
 
-def _unfit(name: str, reason: str) -> SchemaError:
+def _unsupported(name: str, reason: str) -> SchemaError:
     return SchemaError(
         f"Column {name!r} cannot become a tensor: {reason}. Leave it out of columns=, or read it with to_arrow()."
     )
@@ -138,18 +144,20 @@ def _temporal(kind: pa.DataType, name: str) -> Converter:
 def _struct(kind: pa.DataType, name: str) -> Converter:
     children = {field.name: _converter(field.type, name) for field in kind}
     if len(children) < kind.num_fields:
-        raise _unfit(name, "two fields of its struct have one name")
+        raise _unsupported(name, "two fields of its struct have one name")
 
     is_media = children.keys() == {"bytes", "path"} and kind.field("path").type in TEXT_TYPES
 
     def convert(array: pa.Array) -> Value:
         parts = dict(zip(children, array.flatten(), strict=True))
-        return {key: children[key].convert(part) for key, part in (_embedded(parts) if is_media else parts).items()}
+        return {
+            key: children[key].convert(part) for key, part in (_embedded_media(parts) if is_media else parts).items()
+        }
 
     return Converter({key: child.spec for key, child in children.items()}, convert)
 
 
-def _embedded(media: dict[str, pa.Array]) -> dict[str, pa.Array]:
+def _embedded_media(media: dict[str, pa.Array]) -> dict[str, pa.Array]:
     """Hugging Face's images, sounds and videos. One that was made in memory has no path, and needs none."""
     if media["bytes"].null_count and (path := media["path"][row := int(null_mask(media["bytes"]).argmax())].as_py()):
         raise UnfitValueError(

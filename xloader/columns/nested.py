@@ -13,11 +13,12 @@ def is_list_view(kind: pa.DataType) -> bool:
 
 
 def is_ragged(kind: pa.DataType) -> bool:
+    """Whether its rows are lists that vary in length. A map is such a list."""
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind) or is_list_view(kind)
 
 
 def is_any_list(kind: pa.DataType) -> bool:
-    """Maps and list views too."""
+    """Whether it is a list of fixed or varying length, a list view or a map."""
     return is_ragged(kind) or pa.types.is_fixed_size_list(kind)
 
 

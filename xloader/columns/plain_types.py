@@ -1,4 +1,7 @@
-"""Dictionaries and views cannot be gathered from many chunks at once, so the engine holds their plain equivalents."""
+"""Plain types: Arrow types without dictionaries and views.
+
+Those cannot be gathered from many chunks at once, so the engine holds their plain equivalents.
+"""
 
 import pyarrow as pa
 
@@ -6,6 +9,7 @@ from xloader.columns.nested import assemble, take_apart, with_child_types
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
+    """`kind`, with each dictionary and view in it replaced by the type of its values."""
     if isinstance(kind, pa.BaseExtensionType):
         storage = plain_type(kind.storage_type)
         return kind if storage == kind.storage_type else storage

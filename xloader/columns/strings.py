@@ -16,7 +16,7 @@ STRING_TYPES = (*TEXT_TYPES, pa.binary(), pa.large_binary())
 
 @dataclass(frozen=True, eq=False)
 class Strings:
-    """Value `i` is `data[offsets[i]:offsets[i + 1]]`."""
+    """A column of text or bytes in one buffer: value `i` is `data[offsets[i]:offsets[i + 1]]`."""
 
     data: NDArray[np.uint8]
     offsets: NDArray[np.int64]
@@ -33,7 +33,7 @@ class Strings:
 
     @staticmethod
     def checked(array: pa.Array) -> "Strings":
-        """Raises what `objects` would."""
+        """As `of`, but raises at once for text that is not UTF-8, as `objects` would later."""
         strings = Strings.of(array)
         try:
             if strings.is_text:

@@ -1,4 +1,4 @@
-"""What a column of a NumPy batch can be, and how its form is described before any row is read."""
+"""What a NumPy batch holds (`Value`), and the description of that before any row is read (`Spec`)."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ Batch: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True)
 class DenseSpec:
-    """An array of shape `[rows, *shape]`. A `None` in `shape` varies between batches; text has dtype `object`."""
+    """The spec of an array of `[rows, *shape]`. A `None` in `shape` varies between batches; text is of `object`."""
 
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...] = ()
@@ -65,7 +65,7 @@ class DenseSpec:
 
 @dataclass(frozen=True)
 class RaggedSpec:
-    """A `Ragged` whose `values` have this form."""
+    """The spec of a `Ragged`, by that of its `values`."""
 
     values: DenseSpec | RaggedSpec
 
@@ -81,6 +81,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def leaves(tree: Any) -> list[Any]:
+    """The arrays, `Ragged`s or specs in nested dicts."""
     return [leaf for child in tree.values() for leaf in leaves(child)] if isinstance(tree, dict) else [tree]
 
 

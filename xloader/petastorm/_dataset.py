@@ -33,14 +33,16 @@ _TYPES = {pa.string(): np.str_, pa.binary(): np.bytes_} | {pa.from_numpy_dtype(k
 
 
 class Piece(NamedTuple):
-    """Rows `start` to `stop` of a row group."""
+    """Petastorm's unit of work: rows `start` to `stop` of a row group."""
 
     unit: int
     start: int
     stop: int
 
 
-class Store:
+class PetastormDataset:
+    """A Parquet dataset, with its `schema` as a `Unischema` and its row groups in Petastorm's order."""
+
     def __init__(
         self, urls: Any, filesystem: Any, storage_options: Mapping[str, Any] | None, context: ReadContext
     ) -> None:

@@ -14,7 +14,9 @@ from xloader.petastorm.unischema import UnischemaField
 from xloader.runtime.blocking import check_stopped
 
 
-class SeparateImages:
+class ImageRowDecoder:
+    """A decoder of the images of a `CompressedImageCodec` field, at their stored sizes."""
+
     def __init__(self, field: UnischemaField) -> None:
         self._mode = "L" if len(field.shape) == 2 else "RGB"
         # OpenCV writes any other type as 8 bits, and Petastorm reads it back as such.
@@ -22,17 +24,17 @@ class SeparateImages:
         height, width = (*field.shape, None, None)[:2]
         self._size = (height, width) if height and width and max(height, width) < 1 << 31 else None
 
-    def each(self, column: pa.Array) -> list[NDArray[Any]]:
+    def to_rows(self, column: pa.Array) -> list[NDArray[Any]]:
         # Imported late: it may link a system library, which a program without images should not need.
         from xloader._native import pixels
 
         data, offsets = split_bytes(column)
-        has_shortcut, declined = pixels.LINKED and self._dtype == np.uint8, True
+        has_fast_path, declined = pixels.LINKED and self._dtype == np.uint8, True
         images: list[NDArray[Any]] = []
         while len(images) < len(column):
             check_stopped()
-            if has_shortcut:
-                some, declined = pixels.decode_each(
+            if has_fast_path:
+                some, declined = pixels.decode_uncropped(
                     len(images), data, offsets, len(self._mode), int(limits.image_pixels), self._size
                 )
                 images += some
@@ -43,8 +45,8 @@ class SeparateImages:
 
     def _decode(self, encoded: NDArray[np.uint8], row: int) -> NDArray[Any]:
         require_decoders()
-        picture = EncodedImage(encoded, row)
-        if self._size not in (None, picture.size):
-            raise BadRowError(row, f"the image's (height, width) is {picture.size}, but {self._size} is declared.")
-        image = picture.pixels(self._mode, self._dtype)
+        stored = EncodedImage(encoded, row)
+        if self._size not in (None, stored.size):
+            raise BadRowError(row, f"the image's (height, width) is {stored.size}, but {self._size} is declared.")
+        image = stored.pixels(self._mode, self._dtype)
         return np.array(image[..., 0] if self._mode == "L" else image)

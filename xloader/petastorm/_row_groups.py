@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from xloader.errors import UsageError
-from xloader.petastorm._dataset import Piece, Store
+from xloader.petastorm._dataset import PetastormDataset, Piece
 from xloader.petastorm.errors import NoDataAvailableError
 from xloader.plan.keys import key_for, row_keys
 from xloader.utils.arguments import whole_number
@@ -29,24 +29,24 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 _MEMBERSHIPS = ("in", "not in")
 
 
-def filtered(store: Store, filters: Sequence[Any] | None) -> list[Piece]:
+def apply_filters(dataset: PetastormDataset, filters: Sequence[Any] | None) -> list[Piece]:
     """`filters` is a list of `(partition, operator, value)` that must all hold, or a list of such lists."""
     if filters is None:
-        return store.groups
+        return dataset.groups
     try:
         cases = [filters] if isinstance(filters[0][0], str) else filters
-        tests = [[_test(store, *term) for term in case] for case in cases]
+        tests = [[_test(dataset, *term) for term in case] for case in cases]
     except (TypeError, LookupError):
         raise UsageError(f'filters takes a list such as [("year", ">=", 2020)], not {filters!r}.') from None
-    known = ((group, store.folders_of(group)) for group in store.groups)
+    known = ((group, dataset.folders_of(group)) for group in dataset.groups)
     return [group for group, values in known if any(all(test(values) for test in case) for case in tests)]
 
 
-def _test(store: Store, name: str, sign: str, wanted: Any) -> Callable[[dict[str, Any]], bool]:
-    if name not in store.folders:
+def _test(dataset: PetastormDataset, name: str, sign: str, wanted: Any) -> Callable[[dict[str, Any]], bool]:
+    if name not in dataset.folders:
         raise UsageError(
             f"filters names {name!r}, but it applies only to partitions, which here are "
-            f"{list(store.folders)}. Petastorm ignores such a filter. Remove it, or use predicate=."
+            f"{list(dataset.folders)}. Petastorm ignores such a filter. Remove it, or use predicate=."
         )
     if sign not in (*_COMPARISONS, *_MEMBERSHIPS):
         raise UsageError(f"filters has the operator {sign!r}. Use one of {[*_COMPARISONS, *_MEMBERSHIPS]}.")
@@ -76,7 +76,7 @@ def _like(model: Any, value: Any) -> Any:
     return value if isinstance(model, Real | np.bool_) and isinstance(value, Real | Decimal) else type(model)(value)
 
 
-def sharded(
+def select_shard(
     groups: Sequence[Piece], keep: Callable[[Piece], bool], shard: int | None, count: int | None, seed: int | None
 ) -> list[Piece]:
     """The groups that `keep` accepts. A shard has every `count`th of all `groups`, in an order drawn from `seed`."""
@@ -97,8 +97,8 @@ def sharded(
     return [groups[place] for place in places if place % count == shard]
 
 
-def cut(groups: Iterable[Piece], parts: int) -> list[Piece]:
-    """Each group in `parts` stretches, or in single rows if it has fewer."""
+def split_pieces(groups: Iterable[Piece], parts: int) -> list[Piece]:
+    """Each group in `parts` pieces, or in single rows if it has fewer."""
     pieces = []
     for unit, _, rows in groups:
         count = min(parts, rows)
@@ -111,7 +111,7 @@ def permutation(count: int, *key: int) -> Any:
     return row_keys(key_for("petastorm", *key), np.arange(count)).argsort()
 
 
-def visits(pieces: Sequence[Piece], epochs: Iterable[int], seed: int | None) -> Iterator[tuple[Piece, int]]:
+def epoch_pieces(pieces: Sequence[Piece], epochs: Iterable[int], seed: int | None) -> Iterator[tuple[Piece, int]]:
     """Each piece with its epoch. No seed means no shuffle."""
     for epoch in epochs if pieces else ():
         for place in range(len(pieces)) if seed is None else permutation(len(pieces), seed, epoch):

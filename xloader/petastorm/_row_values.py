@@ -13,30 +13,30 @@ from xloader.columns.nested import is_any_list
 from xloader.errors import BadRowError
 from xloader.layouts.tensor_codecs import StoredArray
 from xloader.petastorm._batch_columns import check_exact
-from xloader.petastorm._images import SeparateImages
+from xloader.petastorm._images import ImageRowDecoder
 from xloader.petastorm.codecs import CompressedImageCodec, CompressedNdarrayCodec, NdarrayCodec
 from xloader.petastorm.unischema import UnischemaField
 
-Cells = Callable[[pa.Array], list[Any]]
+RowDecoder = Callable[[pa.Array], list[Any]]
 
 _MAX_KNOWN_HEADERS = 1024
 
 
-def cells_for(field: UnischemaField) -> Cells:
-    """The result raises `BadRowError`."""
-    decode: Cells
+def row_decoder_for(field: UnischemaField) -> RowDecoder:
+    """The function from a field's column to its rows' values. It raises `BadRowError` for a bad one."""
+    decode: RowDecoder
     if isinstance(field.codec, CompressedImageCodec):
-        decode = SeparateImages(field).each
+        decode = ImageRowDecoder(field).to_rows
     elif isinstance(field.codec, NdarrayCodec):
-        decode = _SeparateArrays("npy", np.dtype(field.numpy_dtype), field.shape).each
+        decode = _ArrayRowDecoder("npy", np.dtype(field.numpy_dtype), field.shape).to_rows
     elif isinstance(field.codec, CompressedNdarrayCodec):
-        decode = _SeparateArrays("npz", np.dtype(field.numpy_dtype), field.shape).each
+        decode = _ArrayRowDecoder("npz", np.dtype(field.numpy_dtype), field.shape).to_rows
     else:
-        decode = partial(_native, field)
+        decode = partial(_plain_values, field)
     return partial(_around_nulls, decode)
 
 
-def _around_nulls(decode: Cells, column: pa.Array) -> list[Any]:
+def _around_nulls(decode: RowDecoder, column: pa.Array) -> list[Any]:
     # Petastorm reads through pandas, where a null float is NaN.
     if not column.null_count or pa.types.is_floating(column.type):
         return decode(column)
@@ -48,7 +48,7 @@ def _around_nulls(decode: Cells, column: pa.Array) -> list[Any]:
     return list(map(values.get, range(len(column))))
 
 
-def _native(field: UnischemaField, column: pa.Array) -> list[Any]:
+def _plain_values(field: UnischemaField, column: pa.Array) -> list[Any]:
     kind = column.type
     if is_any_list(kind):
         return [_row_as_array(row, cell.values) for row, cell in enumerate(column)]
@@ -73,8 +73,10 @@ def _list_as_array(values: pa.Array) -> NDArray[Any]:
     return values.to_numpy(zero_copy_only=False, writable=True)
 
 
-class _SeparateArrays(StoredArray):
-    def each(self, column: pa.Array) -> list[NDArray[Any]]:
+class _ArrayRowDecoder(StoredArray):
+    """A decoder of `.npy` or `.npz` values, each into an array of its own."""
+
+    def to_rows(self, column: pa.Array) -> list[NDArray[Any]]:
         """Not through a `Ragged`, which forgets the dimensions inside an empty one."""
         if self.container == "npy" and self.dtype.kind in "iufc":
             with suppress(ValueError, TypeError):  # The plain way below says which row is at fault.

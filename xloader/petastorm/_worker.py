@@ -1,4 +1,4 @@
-"""Reads pieces on the core's threads, and makes named tuples of them."""
+"""A reader's work on each piece, on the core's threads."""
 
 import math
 import threading
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from xloader.errors import BadRowError, DataError, SchemaError, UsageError, unknown_column
 from xloader.petastorm import _batch_columns
-from xloader.petastorm._dataset import Piece, Store
+from xloader.petastorm._dataset import PetastormDataset, Piece
 from xloader.petastorm._row_groups import permutation
-from xloader.petastorm._row_values import cells_for
+from xloader.petastorm._row_values import row_decoder_for
 from xloader.petastorm.predicates import PredicateBase
 from xloader.petastorm.transform import TransformSpec, transform_schema
 from xloader.petastorm.unischema import Unischema
@@ -29,23 +29,26 @@ _ASSUMED_COMPRESSION = 8  # Of an image or array whose shape varies.
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _RowGroupRows:
     """Some rows of a row group, with their numbers in it."""
 
     unit: int
     numbers: NDArray[np.int64]
     table: pa.Table
 
-    def __getitem__(self, part: slice) -> "_Rows":
-        return _Rows(self.unit, self.numbers[part], self.table[part])
+    def __getitem__(self, part: slice) -> "_RowGroupRows":
+        return _RowGroupRows(self.unit, self.numbers[part], self.table[part])
 
 
-class Reading:
-    """What happens to each piece. `seed` shuffles its rows. `one_at_a_time` is for code that is unsafe in threads."""
+class ReaderWorker:
+    """The steps from a piece to named tuples: read, test with the predicate, shuffle, decode and transform.
+
+    `seed` shuffles a piece's rows. `one_at_a_time` is for user code that is unsafe in threads.
+    """
 
     def __init__(
         self,
-        store: Store,
+        dataset: PetastormDataset,
         selected: Unischema,
         batched: bool,
         predicate: PredicateBase | None,
@@ -53,61 +56,63 @@ class Reading:
         seed: int | None,
         one_at_a_time: bool,
     ) -> None:
-        self._users_turn = threading.Lock() if one_at_a_time else nullcontext()
-        self._store, self._batched, self._seed = store, batched, seed
+        self._user_code_lock = threading.Lock() if one_at_a_time else nullcontext()
+        self._dataset, self._batched, self._seed = dataset, batched, seed
         self._predicate, self._transform = predicate, transform or TransformSpec()
-        self._judged = list(predicate.get_fields()) if predicate else []
-        if predicate and not self._judged:
+        self._predicate_fields = list(predicate.get_fields()) if predicate else []
+        if predicate and not self._predicate_fields:
             raise UsageError("The predicate's get_fields() names no field.")
-        for name in set(self._judged).difference(store.schema.fields):
-            raise unknown_column(name, store.schema.fields, "The predicate")
-        self._judges_groups = bool(predicate) and set(self._judged) == set(store.layout.partitions)
+        for name in set(self._predicate_fields).difference(dataset.schema.fields):
+            raise unknown_column(name, dataset.schema.fields, "The predicate")
+        self._tests_partitions = bool(predicate) and set(self._predicate_fields) == set(dataset.layout.partitions)
         self.schema = transform_schema(selected, transform) if transform else selected
         if not self.schema.fields:
             raise SchemaError(f"The TransformSpec leaves none of the fields {list(selected.fields)}.")
         # Only the function can make these, or else they are misspelt, and the field that was meant would stay.
-        known = {*store.schema.fields, *store.left_out, *(edit[0] for edit in self._transform.edit_fields)}
+        known = {*dataset.schema.fields, *dataset.left_out, *(edit[0] for edit in self._transform.edit_fields)}
         self._removed_extras = [name for name in self._transform.removed_fields if name not in known]
         if not self._transform.func:
             self._check_removed(())
             self._transform._check_result(selected.fields, self.schema)
         self._names = list((selected if self._transform.func else self.schema).fields)
         self._row_type = self.schema._get_namedtuple()
-        fields = [store.schema.fields[name] for name in (*self._names, *self._judged)]
-        for name in {field.name for field in fields}.difference(store.reader.schema.names):
+        fields = [dataset.schema.fields[name] for name in (*self._names, *self._predicate_fields)]
+        for name in {field.name for field in fields}.difference(dataset.reader.schema.names):
             raise SchemaError(
                 f"The store declares {name!r}, but its files have no such column. If it is a partition, open the "
                 "folder above and pass filters=. Otherwise leave it out of schema_fields."
             )
-        self._cells = {field.name: cells_for(field) for field in fields}
+        self._row_decoders = {field.name: row_decoder_for(field) for field in fields}
 
-    def keeps(self, group: Piece) -> bool:
+    def keeps_group(self, group: Piece) -> bool:
         """False if the predicate reads just the partitions, and rules this group out."""
-        if not self._judges_groups:
+        if not self._tests_partitions:
             return True
-        return bool(self._judge_rows(_Rows(group.unit, np.zeros(1, np.int64), self._store.partition_of(group)))[0])
+        return bool(
+            self._test_rows(_RowGroupRows(group.unit, np.zeros(1, np.int64), self._dataset.partition_of(group)))[0]
+        )
 
     def run(
-        self, visits: Iterable[tuple[Piece, int]], workers: ThreadPool, threads: int, waiters: int
+        self, epoch_pieces: Iterable[tuple[Piece, int]], pool: ThreadPool, threads: int, waiters: int
     ) -> Generator[list[Any], None, None]:
-        """The reader's items, some at a time and in order. Stops `workers` when it ends or is dropped."""
+        """The reader's items, some at a time and in order. Stops `pool` when it ends or is dropped."""
         try:
             if self._batched:
-                yield from workers.in_order(self._read_batch, visits, 2 * threads + waiters)
+                yield from pool.in_order(self._read_batch, epoch_pieces, 2 * threads + waiters)
             else:
                 # A group waits encoded, and is decoded a little at a time: decoded, it can be many times larger.
-                groups = workers.in_order(self._read, visits, 1 + waiters)
+                groups = pool.in_order(self._read, epoch_pieces, 1 + waiters)
                 parts = (part for rows in groups if rows for part in self._split(rows))
-                yield from workers.in_order(self._make_rows, parts, 2 * threads)
+                yield from pool.in_order(self._make_rows, parts, 2 * threads)
         finally:
-            workers.stop()
+            pool.stop()
 
-    def _read(self, visit: tuple[Piece, int]) -> _Rows | None:
-        piece, epoch = visit
+    def _read(self, epoch_piece: tuple[Piece, int]) -> _RowGroupRows | None:
+        piece, epoch = epoch_piece
         places = np.arange(piece.stop - piece.start)
-        if self._predicate and not self._judges_groups:
-            judged = _Rows(piece.unit, places + piece.start, self._table(piece, self._judged))
-            places = places[self._judge(judged, self._predicate)]
+        if self._predicate and not self._tests_partitions:
+            tested = _RowGroupRows(piece.unit, places + piece.start, self._table(piece, self._predicate_fields))
+            places = places[self._test(tested, self._predicate)]
             if not len(places):
                 return None
         table = self._table(piece, self._names)
@@ -115,17 +120,21 @@ class Reading:
             places = places[permutation(len(places), self._seed, epoch, *piece)]
         if self._seed is not None or len(places) < len(table):
             table = table.take(places)
-        return _Rows(piece.unit, places + piece.start, table)
+        return _RowGroupRows(piece.unit, places + piece.start, table)
 
     def _table(self, piece: Piece, names: Sequence[str]) -> pa.Table:
-        table = self._store.read(piece, names)
-        return _batch_columns.in_nanoseconds(table, self._store.int96) if self._batched and self._store.int96 else table
+        table = self._dataset.read(piece, names)
+        return (
+            _batch_columns.in_nanoseconds(table, self._dataset.int96)
+            if self._batched and self._dataset.int96
+            else table
+        )
 
-    def _judge(self, rows: _Rows, predicate: PredicateBase) -> NDArray[np.bool_]:
+    def _test(self, rows: _RowGroupRows, predicate: PredicateBase) -> NDArray[np.bool_]:
         if not self._batched or predicate._by_row:
-            return np.concatenate([self._judge_rows(part) for part in self._split(rows)])
+            return np.concatenate([self._test_rows(part) for part in self._split(rows)])
         frame = self._frame(rows)
-        with self._users_turn:
+        with self._user_code_lock:
             mask = np.asarray(predicate.do_include(frame), np.bool_)
         if mask.shape != rows.numbers.shape:
             raise UsageError(
@@ -134,16 +143,16 @@ class Reading:
             )
         return mask
 
-    def _judge_rows(self, rows: _Rows) -> NDArray[np.bool_]:
+    def _test_rows(self, rows: _RowGroupRows) -> NDArray[np.bool_]:
         assert self._predicate
         dicts = self._dicts(rows)
-        with self._users_turn:
+        with self._user_code_lock:
             return np.array([bool(self._predicate.do_include(row)) for row in dicts])
 
-    def _split(self, rows: _Rows) -> Iterator[_Rows]:
+    def _split(self, rows: _RowGroupRows) -> Iterator[_RowGroupRows]:
         row_bytes = 1.0
         for name, column in zip(rows.table.column_names, rows.table.columns, strict=True):
-            field = self._store.schema.fields[name]
+            field = self._dataset.schema.fields[name]
             if None in field.shape:
                 row_bytes += _ASSUMED_COMPRESSION * column.nbytes / len(column)
             else:
@@ -151,15 +160,15 @@ class Reading:
         step = min(_MAX_DECODED_ROWS, math.ceil(_MAX_DECODED_BYTES / row_bytes))
         return (rows[start : start + step] for start in range(0, len(rows.numbers), step))
 
-    def _make_rows(self, rows: _Rows) -> list[Any]:
+    def _make_rows(self, rows: _RowGroupRows) -> list[Any]:
         function = self._transform.func
         if not function:
             return list(map(self._row_type._make, self._tuples(rows)))
         dicts = self._dicts(rows)
-        with self._users_turn:
-            return [self._row_type._make(self._chosen(function(row))) for row in dicts]
+        with self._user_code_lock:
+            return [self._row_type._make(self._transformed_values(function(row))) for row in dicts]
 
-    def _chosen(self, row: object) -> Iterator[Any]:
+    def _transformed_values(self, row: object) -> Iterator[Any]:
         if not isinstance(row, Mapping):
             raise UsageError(f"The transform must return a dict, not {type(row).__name__}.")
         self._check_removed(row)
@@ -170,19 +179,19 @@ class Reading:
     def _check_removed(self, made: Container[str]) -> None:
         for name in self._removed_extras:
             if name not in made:
-                raise unknown_column(name, self._store.schema.fields, "removed_fields")
+                raise unknown_column(name, self._dataset.schema.fields, "removed_fields")
 
-    def _frame(self, rows: _Rows) -> Any:
+    def _frame(self, rows: _RowGroupRows) -> Any:
         self._convert(rows, lambda _, column: _batch_columns.check_exact(column))
         return _batch_columns.as_frame(rows.table)
 
-    def _read_batch(self, visit: tuple[Piece, int]) -> list[Any]:
-        if (rows := self._read(visit)) is None:
+    def _read_batch(self, epoch_piece: tuple[Piece, int]) -> list[Any]:
+        if (rows := self._read(epoch_piece)) is None:
             return []
         if not self._transform.func:
             return [self._row_type._make(self._convert(rows, lambda _, column: _batch_columns.as_array(column)))]
         frame = self._frame(rows)
-        with self._users_turn:
+        with self._user_code_lock:
             frame = self._transform.func(frame)
         if not hasattr(frame, "iloc") or frame.ndim != 2:
             raise UsageError(f"Under make_batch_reader the transform must return a DataFrame, not {type(frame)}.")
@@ -191,22 +200,22 @@ class Reading:
         columns = (_batch_columns.from_series(frame[name], field) for name, field in self.schema.fields.items())
         return [self._row_type._make(columns)] if len(frame) else []
 
-    def _dicts(self, rows: _Rows) -> Iterator[dict[str, Any]]:
+    def _dicts(self, rows: _RowGroupRows) -> Iterator[dict[str, Any]]:
         names = rows.table.column_names
         return (dict(zip(names, values, strict=True)) for values in self._tuples(rows))
 
-    def _tuples(self, rows: _Rows) -> Iterator[tuple[Any, ...]]:
-        def cells(name: str, column: pa.ChunkedArray) -> list[Any]:
-            return self._cells[name](column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+    def _tuples(self, rows: _RowGroupRows) -> Iterator[tuple[Any, ...]]:
+        def decode(name: str, column: pa.ChunkedArray) -> list[Any]:
+            return self._row_decoders[name](column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
 
-        return zip(*self._convert(rows, cells), strict=True)
+        return zip(*self._convert(rows, decode), strict=True)
 
-    def _convert(self, rows: _Rows, convert: Callable[[str, pa.ChunkedArray], Result]) -> Sequence[Result]:
+    def _convert(self, rows: _RowGroupRows, convert: Callable[[str, pa.ChunkedArray], Result]) -> Sequence[Result]:
         columns = []
         for name, column in zip(rows.table.column_names, rows.table.columns, strict=True):
             try:
                 columns.append(convert(name, column))
             except BadRowError as error:
-                place = self._store.reader.place(rows.unit, int(rows.numbers[error.row]))
+                place = self._dataset.reader.place(rows.unit, int(rows.numbers[error.row]))
                 raise DataError(f"{place}, column {name!r}: {error.problem}") from None
         return columns

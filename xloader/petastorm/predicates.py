@@ -29,7 +29,7 @@ class PredicateBase(ABC):
         """Whether to keep a row, given its dict. Under `make_batch_reader`, a mask for a pandas DataFrame."""
 
 
-class _OnField(PredicateBase):
+class _FieldPredicate(PredicateBase):
     _by_row = True
     _field: str
 
@@ -37,7 +37,7 @@ class _OnField(PredicateBase):
         return {self._field}
 
 
-class in_set(_OnField):
+class in_set(_FieldPredicate):
     """A predicate that keeps the rows whose `predicate_field` is one of `inclusion_values`."""
 
     def __init__(self, inclusion_values: Iterable[Any], predicate_field: str) -> None:
@@ -47,7 +47,7 @@ class in_set(_OnField):
         return values[self._field] in self._values
 
 
-class in_intersection(_OnField):
+class in_intersection(_FieldPredicate):
     """A predicate that keeps the rows whose array in the given field holds any of `inclusion_values`."""
 
     def __init__(self, inclusion_values: Iterable[Any], _predicate_field: str) -> None:
@@ -59,7 +59,7 @@ class in_intersection(_OnField):
         return bool(np.isin(np.asarray(held), self._values).any())
 
 
-class in_pseudorandom_split(_OnField):
+class in_pseudorandom_split(_FieldPredicate):
     """A predicate that keeps one share of the rows, by a hash of a field. The shares are the same as in Petastorm.
 
     Args:
@@ -74,11 +74,11 @@ class in_pseudorandom_split(_OnField):
         self._low, self._high, self._field = bounds[index], bounds[index + 1], predicate_field
 
     def do_include(self, values: Any) -> bool:
-        digest = hashlib.md5(_spelled(values[self._field]).encode(), usedforsecurity=False).digest()
+        digest = hashlib.md5(_as_text(values[self._field]).encode(), usedforsecurity=False).digest()
         return self._low <= int.from_bytes(digest, "big") % _BUCKETS < self._high
 
 
-def _spelled(value: Any) -> str:
+def _as_text(value: Any) -> str:
     """As `str` does in the NumPy that Petastorm needs. Later ones give a narrow float an exponent sooner."""
     if isinstance(value, np.float16 | np.float32) and 1 <= abs(float(value)) < 1e16:
         return np.format_float_positional(value, trim="0")

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 else:
     torch = import_extra("torch", "torch")
 
-Loader = TypeVar("Loader")
+Self = TypeVar("Self")
 Transform = Callable[[Any], "torch.Tensor"]
-Block = dict[str, "torch.Tensor"]
+Tensors = dict[str, "torch.Tensor"]
 
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.bool_): np.uint8}
-_BLOCK_ROWS = 64
+_CHUNK_ROWS = 64
 _DEFAULT_CAPACITY = 1024
 
 
@@ -56,7 +56,7 @@ class _ReaderLoader(ABC):
         self._has_started = True
         yield from self._batches()
 
-    def __enter__(self: Loader) -> Loader:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -69,7 +69,7 @@ class _ReaderLoader(ABC):
 class DataLoader(_ReaderLoader):
     """A loader that collates a reader's rows into batches for PyTorch.
 
-    A second loop resets the reader, which must have been read to its end. The end of a `with` block stops the reader.
+    A second loop resets the reader, which must have been read to its end. The end of a `with` chunk stops the reader.
     Arrays of uint16 become int32, of uint32 int64, and of bool uint8. A null, or an array of text, raises `TypeError`.
 
     Args:
@@ -92,7 +92,7 @@ class DataLoader(_ReaderLoader):
     def _batches(self) -> Iterator[Any]:
         if self.reader.batched_output and self.collate_fn is decimal_friendly_collate:
             # The same batches, without taking the columns apart into rows.
-            return _rebatched(_blocks(self.reader, None), self.batch_size, self.shuffling_queue_capacity)
+            return _rebatched(_tensor_chunks(self.reader, None), self.batch_size, self.shuffling_queue_capacity)
         rows: Iterator[dict[str, Any]] = map(_for_torch, self.reader)
         if self.reader.batched_output:
             rows = (dict(zip(each, row, strict=True)) for each in rows for row in zip(*each.values(), strict=True))
@@ -121,8 +121,10 @@ class BatchedDataLoader(_ReaderLoader):
         super().__init__(reader, batch_size, shuffling_queue_capacity)
         self.transform_fn = transform_fn
 
-    def _batches(self) -> Iterator[Block]:
-        return _rebatched(_blocks(self.reader, self.transform_fn), self.batch_size, self.shuffling_queue_capacity)
+    def _batches(self) -> Iterator[Tensors]:
+        return _rebatched(
+            _tensor_chunks(self.reader, self.transform_fn), self.batch_size, self.shuffling_queue_capacity
+        )
 
 
 class InMemBatchedDataLoader:
@@ -152,18 +154,18 @@ class InMemBatchedDataLoader:
         self._batch_size, self._epochs = whole_number(batch_size, "batch_size", 1), num_epochs
         self._seed, self._shuffle = seed, shuffle
         capacity = _DEFAULT_CAPACITY + 1 if rows_capacity is None else whole_number(rows_capacity, "rows_capacity", 1)
-        self._held = next(_rebatched(_blocks(reader, transform_fn), capacity, 0), None)
+        self._held = next(_rebatched(_tensor_chunks(reader, transform_fn), capacity, 0), None)
         reader.stop()
-        if rows_capacity is None and self._held and _count(self._held) > _DEFAULT_CAPACITY:
+        if rows_capacity is None and self._held and _row_count(self._held) > _DEFAULT_CAPACITY:
             raise UsageError(
                 f"The reader has over {_DEFAULT_CAPACITY:,} rows, and Petastorm would leave out the rest. Pass "
                 "rows_capacity, the most rows to hold, or use BatchedDataLoader."
             )
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[Tensors]:
         if self._held is None:
             return
-        rows = _count(self._held)
+        rows = _row_count(self._held)
         for epoch in range(self._epochs):
             generator = torch.Generator().manual_seed(self._seed + epoch)
             order = torch.randperm(rows, generator=generator) if self._shuffle else torch.arange(rows)
@@ -212,27 +214,27 @@ def _shuffled(rows: Iterable[Any], capacity: int) -> Iterator[Any]:
     yield from (held[place] for place in np.random.permutation(len(held)))
 
 
-def _blocks(reader: Reader, transform: Transform | None) -> Iterator[Block]:
+def _tensor_chunks(reader: Reader, transform: Transform | None) -> Iterator[Tensors]:
     items = map(_for_torch, reader)
     if not reader.batched_output:
         # A user's function is given each value alone in a list, as in Petastorm.
-        some_rows = _in_lists(items, 1 if transform else _BLOCK_ROWS)
+        some_rows = _in_lists(items, 1 if transform else _CHUNK_ROWS)
         columns = ({name: [row[name] for row in rows] for name in rows[0]} for rows in some_rows)
-    for block in items if reader.batched_output else columns:
-        yield {name: (transform or _as_tensor)(column) for name, column in block.items()}
+    for chunk in items if reader.batched_output else columns:
+        yield {name: (transform or _as_tensor)(column) for name, column in chunk.items()}
 
 
-def _count(block: Block) -> int:
-    return len(next(iter(block.values())))
+def _row_count(chunk: Tensors) -> int:
+    return len(next(iter(chunk.values())))
 
 
-def _rows_at(block: Block, index: Any) -> Block:
-    return {name: column[index] for name, column in block.items()}
+def _rows_at(chunk: Tensors, index: Any) -> Tensors:
+    return {name: column[index] for name, column in chunk.items()}
 
 
-def _join(name: str, blocks: Sequence[Block]) -> torch.Tensor:
+def _join(name: str, chunks: Sequence[Tensors]) -> torch.Tensor:
     """A null makes one row group's integers floats, and then its neighbours' too."""
-    parts = [block[name] for block in blocks]
+    parts = [chunk[name] for chunk in chunks]
     whole = torch.cat(parts)
     if any(part.dtype != whole.dtype and not torch.equal(part.to(whole.dtype).to(part.dtype), part) for part in parts):
         raise DataError(
@@ -242,21 +244,21 @@ def _join(name: str, blocks: Sequence[Block]) -> torch.Tensor:
     return whole
 
 
-def _rebatched(blocks: Iterable[Block], size: int, capacity: int) -> Iterator[Block]:
+def _rebatched(chunks: Iterable[Tensors], size: int, capacity: int) -> Iterator[Tensors]:
     """With a `capacity`, that many rows stay behind each time, to be shuffled among the next."""
-    held: list[Block] = []
+    held: list[Tensors] = []
     rows = 0
 
-    def joined() -> Block:
+    def joined() -> Tensors:
         whole = held[0] if len(held) == 1 else {name: _join(name, held) for name in held[0]}
         return _rows_at(whole, torch.randperm(rows)) if capacity else whole
 
-    def batches(whole: Block, stop: int) -> Iterator[Block]:
+    def batches(whole: Tensors, stop: int) -> Iterator[Tensors]:
         return (_rows_at(whole, slice(start, start + size)) for start in range(0, stop, size))
 
-    for block in blocks:
-        held.append(block)
-        rows += _count(block)
+    for chunk in chunks:
+        held.append(chunk)
+        rows += _row_count(chunk)
         # Each shuffle copies all that is held, so it waits until a good share of that can leave.
         if rows >= capacity + max(size, capacity // 2):
             whole, leaving = joined(), (rows - capacity) // size * size

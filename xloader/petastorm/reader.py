@@ -18,8 +18,8 @@ import numpy as np
 
 from xloader.errors import LoaderWarning, SchemaError, UsageError
 from xloader.petastorm import _row_groups
-from xloader.petastorm._dataset import Store
-from xloader.petastorm._worker import Reading
+from xloader.petastorm._dataset import PetastormDataset
+from xloader.petastorm._worker import ReaderWorker
 from xloader.petastorm.predicates import PredicateBase, _checked
 from xloader.petastorm.transform import TransformSpec
 from xloader.petastorm.unischema import Unischema, UnischemaField
@@ -172,28 +172,30 @@ class Reader:
         if not isinstance(given.transform_spec, TransformSpec | None):
             raise UsageError(f"transform_spec takes an xloader.petastorm.TransformSpec, not {given.transform_spec!r}.")
 
-        cache, self._scratch = _cache(given)
+        cache, self._cache_to_delete = _cache(given)
         self._context = ReadContext(cache=cache)
-        store = Store(urls, given.filesystem, given.storage_options, self._context)
-        selected = _select(store, given.schema_fields)
+        dataset = PetastormDataset(urls, given.filesystem, given.storage_options, self._context)
+        selected = _select(dataset, given.schema_fields)
         row_seed = order_seed if given.shuffle_rows else None
         # Code that was written for processes need not be safe in threads.
         one_at_a_time = given.reader_pool_type == "process"
-        self._reading = Reading(store, selected, batched, predicate, given.transform_spec, row_seed, one_at_a_time)
-        self.schema = self._reading.schema
-        groups = _row_groups.filtered(store, given.filters)
-        groups = _row_groups.sharded(
-            groups, self._reading.keeps, given.cur_shard, given.shard_count, shard_seed or seed
+        self._worker = ReaderWorker(
+            dataset, selected, batched, predicate, given.transform_spec, row_seed, one_at_a_time
+        )
+        self.schema = self._worker.schema
+        groups = _row_groups.apply_filters(dataset, given.filters)
+        groups = _row_groups.select_shard(
+            groups, self._worker.keeps_group, given.cur_shard, given.shard_count, shard_seed or seed
         )
         if not groups:
             warnings.warn("No row group is left to read, so the reader is empty.", LoaderWarning, stacklevel=3)
-        self._pieces = _row_groups.cut(groups, parts)
+        self._pieces = _row_groups.split_pieces(groups, parts)
         # As many row groups are fetched at once as Petastorm would fetch.
-        self._waiters = workers if any(file.remote for file in store.reader.files) and workers > 1 else 0
+        self._waiters = workers if any(file.remote for file in dataset.reader.files) and workers > 1 else 0
 
         self._epochs = itertools.count()
         self._lock = threading.Lock()
-        self._workers: ThreadPool | None = None
+        self._pool: ThreadPool | None = None
         self._items: Iterator[Any] = iter(())
         self._failure: BaseException | None = None
         self.stopped = self.last_row_consumed = False
@@ -213,7 +215,7 @@ class Reader:
             if self._failure:
                 raise RuntimeError("The reader failed earlier, and cannot go on. Make a new one.") from self._failure
             try:
-                if self._workers is None:
+                if self._pool is None:
                     self._start()
                 return next(self._items)
             except StopIteration:
@@ -232,13 +234,13 @@ class Reader:
         """Starts another `num_epochs`, in new orders, once all rows have been read."""
         if not self.last_row_consumed:
             raise NotImplementedError("A reader can be reset only after its last row. Make a new one to start early.")
-        self._workers, self.last_row_consumed = None, False
+        self._pool, self.last_row_consumed = None, False
 
     def stop(self) -> None:
         """Ends the reader's threads, and waits for them. The reader cannot be used afterwards."""
         self.stopped = True
-        if self._workers:
-            self._workers.stop()
+        if self._pool:
+            self._pool.stop()
         self._items = iter(())
 
     def join(self) -> None:
@@ -246,8 +248,8 @@ class Reader:
 
     def cleanup_cache(self) -> None:
         """Deletes what this reader cached, if `cache_extra_settings` has `cleanup=True`."""
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        if self._cache_to_delete:
+            shutil.rmtree(self._cache_to_delete, ignore_errors=True)
 
     def __enter__(self) -> Reader:
         return self
@@ -257,9 +259,11 @@ class Reader:
         self.cleanup_cache()
 
     def _start(self) -> None:
-        self._workers = ThreadPool(self._threads, self._waiters)
-        visits = _row_groups.visits(self._pieces, itertools.islice(self._epochs, self.num_epochs), self._group_seed)
-        made = self._reading.run(visits, self._workers, self._threads, self._waiters)
+        self._pool = ThreadPool(self._threads, self._waiters)
+        pieces = _row_groups.epoch_pieces(
+            self._pieces, itertools.islice(self._epochs, self.num_epochs), self._group_seed
+        )
+        made = self._worker.run(pieces, self._pool, self._threads, self._waiters)
         self._items = itertools.chain.from_iterable(made)
 
 
@@ -283,12 +287,12 @@ def _cache(given: SimpleNamespace) -> tuple[CacheSettings | None, str | None]:
     return CacheSettings(scratch, limit), scratch
 
 
-def _select(store: Store, fields: Any) -> Unischema:
-    selected = store.schema.create_schema_view(fields) if fields else store.schema
+def _select(dataset: PetastormDataset, fields: Any) -> Unischema:
+    selected = dataset.schema.create_schema_view(fields) if fields else dataset.schema
     patterns = [each for each in fields if isinstance(each, str)] if fields else [".*"]
-    if left_out := [name for name in store.left_out if any(re.fullmatch(each, name) for each in patterns)]:
+    if left_out := [name for name in dataset.left_out if any(re.fullmatch(each, name) for each in patterns)]:
         message = f"The columns {left_out} are left out, as Petastorm leaves out their types. xloader.open reads them."
         warnings.warn(message, LoaderWarning, stacklevel=4)
     if not selected.fields:
-        raise SchemaError(f"schema_fields={fields!r} matches none of the fields {list(store.schema.fields)}.")
+        raise SchemaError(f"schema_fields={fields!r} matches none of the fields {list(dataset.schema.fields)}.")
     return selected

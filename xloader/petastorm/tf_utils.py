@@ -30,7 +30,7 @@ def make_petastorm_dataset(reader: Reader) -> tf.data.Dataset:
     Args:
         reader: From `make_reader` or `make_batch_reader`.
     """
-    form = _Form(reader)
+    fields = _TensorFields(reader)
 
     def begin() -> np.bool_:
         if reader.last_row_consumed:
@@ -39,17 +39,21 @@ def make_petastorm_dataset(reader: Reader) -> tf.data.Dataset:
 
     def fetch() -> list[Any]:
         row = next(reader, None)
-        return [np.False_, *form.blanks] if row is None else [np.True_, *form.arrays(row)]
+        return [np.False_, *fields.blanks] if row is None else [np.True_, *fields.arrays(row)]
 
     def step(_: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        goes_on, *tensors = tf.numpy_function(fetch, [], [tf.bool, *form.tf_dtypes])
-        goes_on.set_shape(())
-        return goes_on, tuple(tensors)
+        has_row, *tensors = tf.numpy_function(fetch, [], [tf.bool, *fields.tf_dtypes])
+        has_row.set_shape(())
+        return has_row, tuple(tensors)
 
-    plainly = tf.autograph.experimental.do_not_convert
-    begun = tf.data.Dataset.range(1).map(plainly(lambda _: tf.numpy_function(begin, [], tf.bool)))
-    steps = begun.flat_map(plainly(lambda token: tf.data.Dataset.from_tensors(token).repeat())).map(plainly(step))
-    return steps.take_while(plainly(lambda goes_on, _: goes_on)).map(plainly(lambda _, tensors: form.named(tensors)))
+    no_autograph = tf.autograph.experimental.do_not_convert
+    begun = tf.data.Dataset.range(1).map(no_autograph(lambda _: tf.numpy_function(begin, [], tf.bool)))
+    steps = begun.flat_map(no_autograph(lambda token: tf.data.Dataset.from_tensors(token).repeat())).map(
+        no_autograph(step)
+    )
+    return steps.take_while(no_autograph(lambda has_row, _: has_row)).map(
+        no_autograph(lambda _, tensors: fields.named(tensors))
+    )
 
 
 def tf_tensors(reader: Reader, shuffling_queue_capacity: int = 0, min_after_dequeue: int = 0) -> Any:
@@ -64,11 +68,11 @@ def tf_tensors(reader: Reader, shuffling_queue_capacity: int = 0, min_after_dequ
         raise UsageError(
             "tf_tensors has no shuffling queue. Use make_petastorm_dataset(reader).shuffle(shuffling_queue_capacity)."
         )
-    form = _Form(reader)
-    return form.named(tf.nest.flatten(tf.numpy_function(lambda: form.arrays(next(reader)), [], form.tf_dtypes)))
+    fields = _TensorFields(reader)
+    return fields.named(tf.nest.flatten(tf.numpy_function(lambda: fields.arrays(next(reader)), [], fields.tf_dtypes)))
 
 
-class _Form:
+class _TensorFields:
     """The types and shapes that a reader's fields have in TensorFlow."""
 
     def __init__(self, reader: Reader) -> None:

@@ -1,4 +1,4 @@
-"""A file, and the store that holds it. Within a store, paths are absolute and parted by "/"."""
+"""`File` and `Store`, the interface of storage. Within a store, paths are absolute and separated by "/"."""
 
 import posixpath
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ from xloader.storage.context import ReadContext
 
 
 class DeniedError(StorageError):
-    """A store's refusal. To those who may not list them, object stores also refuse what is simply not there."""
+    """A store's refusal of access. To those who may not list them, object stores also refuse what is not there."""
 
 
 class OutageError(StorageError):
@@ -24,7 +24,7 @@ class OutageError(StorageError):
 
 @contextmanager
 def suppress_refusals() -> Iterator[None]:
-    """For a look at what the user did not name. After an outage, that may be there all the same."""
+    """Ignores storage errors in a look at what the user did not name. Not an outage: the file may be there."""
     try:
         yield
     except OutageError:
@@ -51,7 +51,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """One version of a file: `size` and `version` (a modification time or ETag) are those it had when it was found."""
+    """One version of a file. `size` and `version` (from its modification time or ETag) are as when it was found."""
 
     store: "Store"
     path: str
@@ -120,7 +120,7 @@ class Store(ABC):
 
     @abstractmethod
     def walk(self, folder: str) -> Iterable[Entry]:
-        """The files at any depth under `folder`, in no order, without side files and whatever side folders hold."""
+        """The files at any depth under `folder`, in no order, without hidden files and hidden folders."""
 
     @abstractmethod
     def open(self, file: File, context: ReadContext, ranges: ByteRanges | None) -> pa.NativeFile: ...
@@ -130,7 +130,7 @@ class Store(ABC):
         """Makes or replaces a file. A reader sees all of it or none."""
 
     def home(self, file: File) -> str:
-        """Tells a file from its copies: at one home, a new version means a new writing. Empty if nothing does."""
+        """A file's place, which none of its copies has. There, a new version means a new writing. Empty if unknown."""
         return ""
 
     def split_folder(self, folder: str) -> tuple[str, str] | None:
@@ -142,7 +142,7 @@ class Store(ABC):
         return (self.stat(path) for path in paths)
 
     def stat_if_allowed(self, path: str) -> Entry | None:
-        """`stat` for a guess, which a user who may read only certain files is not allowed to make."""
+        """`stat`, or None if this user may not ask: for a guess at a path that the user did not name."""
         try:
             return self.stat(path)
         except DeniedError:

@@ -11,14 +11,14 @@ logger = logging.getLogger("xloader")
 
 @dataclass(frozen=True)
 class CacheSettings:
-    """Where `Dataset.cache` keeps remote bytes. A `None` stands for the default."""
+    """The folder and the size limit of `Dataset.cache`. A `None` stands for the default."""
 
     folder: str | None
     limit: int | None
 
 
 class ReadContext:
-    """Passed to every read. Safe to use from any thread."""
+    """The settings and counters of one loader's reads, passed to each of them. Safe to use from any thread."""
 
     def __init__(self, *, verify: bool = True, max_errors: int = 0, cache: CacheSettings | None = None) -> None:
         self.verify = verify

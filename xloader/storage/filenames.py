@@ -1,4 +1,4 @@
-"""What a file's name says about it."""
+"""File names: which are hidden, and their natural order."""
 
 import re
 from functools import lru_cache

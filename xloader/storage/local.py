@@ -1,4 +1,4 @@
-"""This machine's own files."""
+"""The store of local files."""
 
 import io
 import os
@@ -30,6 +30,8 @@ def absolute(path: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class LocalStore(Store):
+    """The local filesystem. `LOCAL` is its one instance."""
+
     remote = False
 
     def url(self, path: str) -> str:
@@ -43,7 +45,7 @@ class LocalStore(Store):
                 return Entry(path, fault=f"a link to {printable(os.readlink(path))}, which cannot be reached")
             if isinstance(error, FileNotFoundError | NotADirectoryError):
                 return None
-            raise self._refusal("look at", path, error) from error
+            raise self._storage_error("look at", path, error) from error
         if stat.S_ISDIR(status.st_mode):
             return Entry(path, is_folder=True)
         if stat.S_ISREG(status.st_mode):
@@ -66,7 +68,7 @@ class LocalStore(Store):
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
-            raise self._refusal("list", folder, error) from error
+            raise self._storage_error("list", folder, error) from error
         return [entry for name in names if (entry := self.stat(os.path.join(folder, name)))]
 
     def walk(self, folder: str) -> Iterator[Entry]:
@@ -99,23 +101,23 @@ class LocalStore(Store):
             except FileNotFoundError as error:
                 raise self.removed(file.path) from error
             except OSError as error:
-                raise self._refusal("open", file.path, error) from error
+                raise self._storage_error("open", file.path, error) from error
             file.check_unchanged(status.st_size, str(status.st_mtime_ns))
             on_failure.pop_all()
         return opened
 
     def write(self, path: str, data: bytes) -> None:
-        draft = Path(path).with_name(f".{uuid.uuid4().hex}.draft")
+        temporary = Path(path).with_name(f".{uuid.uuid4().hex}.draft")
         try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(data)
-            draft.replace(path)
+            temporary.parent.mkdir(parents=True, exist_ok=True)
+            temporary.write_bytes(data)
+            temporary.replace(path)
         except OSError as error:
             with suppress(OSError):
-                draft.unlink()
-            raise self._refusal("write", path, error) from error
+                temporary.unlink()
+            raise self._storage_error("write", path, error) from error
 
-    def _refusal(self, action: str, path: str, error: OSError) -> StorageError:
+    def _storage_error(self, action: str, path: str, error: OSError) -> StorageError:
         reason = os.strerror(error.errno) if error.errno else printable(error)
         kind = DeniedError if isinstance(error, PermissionError) else StorageError
         return kind(f"Cannot {action} {self.url(path)}: {reason}.")

@@ -18,9 +18,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 REMOTE_THREADS = 32
-_SMALL_FILE, _LONGEST_RUN = 256 << 10, 32
+_SMALL_FILE_BYTES, _MAX_FILES_PER_TASK = 256 << 10, 32
 # How long a wait goes on before it looks whether its pass has ended.
-_GLANCE_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 
 def map_files(function: Callable[[File], Result], files: Sequence[File]) -> Generator[Result, None, None]:
@@ -28,17 +28,19 @@ def map_files(function: Callable[[File], Result], files: Sequence[File]) -> Gene
     threads = REMOTE_THREADS if any(file.remote for file in files) else usable_cores()
     if min(threads, len(files)) <= 1:
         return (function(file) for file in files)
-    return _map_runs(function, files, threads)
+    return _map_grouped(function, files, threads)
 
 
-def _map_runs(function: Callable[[File], Result], files: Sequence[File], threads: int) -> Generator[Result, None, None]:
+def _map_grouped(
+    function: Callable[[File], Result], files: Sequence[File], threads: int
+) -> Generator[Result, None, None]:
     """Handing a small local file to a thread costs more than reading it, so those go several at a time."""
-    most = min(_LONGEST_RUN, len(files) // threads)
-    runs: list[list[File]] = []
-    for is_quick, alike in groupby(files, lambda file: not file.remote and file.size < _SMALL_FILE):
-        while run := list(islice(alike, most if is_quick and most else 1)):
-            runs.append(run)
-    with closing(map_in_threads(lambda run: list(map(function, run)), runs, threads)) as results:
+    per_task = min(_MAX_FILES_PER_TASK, len(files) // threads)
+    groups: list[list[File]] = []
+    for is_quick, alike in groupby(files, lambda file: not file.remote and file.size < _SMALL_FILE_BYTES):
+        while group := list(islice(alike, per_task if is_quick and per_task else 1)):
+            groups.append(group)
+    with closing(map_in_threads(lambda group: list(map(function, group)), groups, threads)) as results:
         for some in results:
             yield from some
 
@@ -46,7 +48,7 @@ def _map_runs(function: Callable[[File], Result], files: Sequence[File], threads
 def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
-    """However many threads wait on the network, no more of them compute than there are cores."""
+    """Yields `function` of each item, in order. Many threads may wait on the network, but only one a core computes."""
     turns, stopped = threading.Semaphore(usable_cores()), threading.Event()
 
     def run(item: Item) -> Result:
@@ -72,11 +74,12 @@ def in_background(function: Callable[[], Result]) -> Future[Result]:
     """Runs a call that cannot be interrupted on a thread of its own, which neither a wait nor an exit has to join."""
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()
-    threading.Thread(target=fulfil, args=(future, function), name="xloader-request", daemon=True).start()
+    threading.Thread(target=run_into, args=(future, function), name="xloader-request", daemon=True).start()
     return future
 
 
-def fulfil(future: Future[Result], function: Callable[[], Result]) -> None:
+def run_into(future: Future[Result], function: Callable[[], Result]) -> None:
+    """Calls `function`, and gives `future` its result or its exception."""
     try:
         future.set_result(function())
     except BaseException as error:
@@ -84,11 +87,11 @@ def fulfil(future: Future[Result], function: Callable[[], Result]) -> None:
 
 
 def await_result(future: Future[Result], timeout: float = math.inf) -> Result:
-    """Waits without a turn, and no longer than the pass lasts."""
+    """A future's result. The thread gives up its core meanwhile, and stops waiting when the pass ends."""
     if not future.done():
         deadline = time.monotonic() + timeout
         with waiting():
-            while not wait([future], _GLANCE_SECONDS).done:
+            while not wait([future], _POLL_SECONDS).done:
                 check_stopped()
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"no answer in {timeout:g} seconds")

@@ -1,4 +1,4 @@
-"""Tells which store a path or URL belongs to. The remote stores are imported on first use, as they load slowly."""
+"""Picks the store for a path or URL. The remote stores are imported on first use, as they load slowly."""
 
 import os
 import posixpath
@@ -17,16 +17,17 @@ from xloader.storage.urls import Address, censor_chain, split_url
 
 _BUCKET_SCHEMES = ("s3", "s3a", "s3n", "gs", "gcs")
 _HADOOP_SCHEMES = ("hdfs", "viewfs")
-_BENT_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/")
-_ABSOLUTE_BENT_URL = re.compile(r"/(?:.*?/)?(https?|s3[an]?|gc?s|abfss?|hdfs|s?ftp):/")  # After Path.resolve().
+_ONE_SLASH_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/")
+_RESOLVED_ONE_SLASH_URL = re.compile(r"/(?:.*?/)?(https?|s3[an]?|gc?s|abfss?|hdfs|s?ftp):/")  # After Path.resolve().
 
 
 def locate(text: str, filesystem: object) -> tuple[Store, str]:
+    """The store that holds `text`, and its path there. `filesystem` is the user's own, or None."""
     url = split_url(text)
-    bent = None if url else _BENT_URL.match(text) or _ABSOLUTE_BENT_URL.match(text)
-    if bent and not os.path.lexists(bent[0]):  # The rest may hold credentials.
+    mangled = None if url else _ONE_SLASH_URL.match(text) or _RESOLVED_ONE_SLASH_URL.match(text)
+    if mangled and not os.path.lexists(mangled[0]):  # The rest may hold credentials.
         raise UsageError(
-            f"A path starts with {bent[0]!r}, but a URL starts with '{bent[1]}://'. "
+            f"A path starts with {mangled[0]!r}, but a URL starts with '{mangled[1]}://'. "
             "Pass it as text, with no space before it: pathlib.Path drops one of the slashes."
         )
     if filesystem is not None:

@@ -15,7 +15,7 @@ _URL = re.compile(
 _OPTIONS = re.compile(r"\?(?=[\w.-]+=)")  # Outside HTTP, any other "?" belongs to a glob.
 _QUERY_OR_USER = re.compile(r"\?[\w.-]+=[^\s'\"]*|(?<=://)[^/\s]*@")
 _DELIMITERS = re.compile(r"""[/?#@:\[\]\\'"\s]""")  # Where another library may cut a password, or escape it.
-_SHARD_SET = re.compile(r"@[0-9]+(?:\.[A-Za-z][^/@]*)?$")
+_FILE_SET = re.compile(r"@[0-9]+(?:\.[A-Za-z][^/@]*)?$")
 _PORT = re.compile(r"[^\[]*:[0-9]+")
 _PLAIN_OPTIONS = ("region", "scheme", "endpoint_override", "user")
 # What S3, CloudFront, Google and Azure add to a URL that they sign.
@@ -28,7 +28,7 @@ _SIGNING = re.compile(
 
 @dataclass(frozen=True)
 class Address:
-    """A URL without its path."""
+    """A URL without its path: scheme, host, user and query."""
 
     scheme: str
     host: str = field(default="", repr=False)
@@ -107,5 +107,5 @@ def _maybe_password(user: str, host: str, rest: str) -> str | None:
     path, mark, query = rest.partition("?")
     if ":" not in user and (user or not _PORT.fullmatch(host)):
         return None
-    rest = _SHARD_SET.sub("", path) + mark + query
+    rest = _FILE_SET.sub("", path) + mark + query
     return host + rest.rpartition("@")[0] if "@" in rest else None

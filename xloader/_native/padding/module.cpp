@@ -1,3 +1,4 @@
+// Pads a list column into a dense array, for `xl.Pad`. padding.pyi describes the interface.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
@@ -16,7 +17,7 @@ template <typename T, size_t Dimensions>
 using Array = nb::ndarray<T, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu>;
 
 // Below this, taking the GIL back from a busy training thread costs far more than the copy.
-constexpr size_t kBytesWorthUnlocking = 256 << 10;
+constexpr size_t kMinBytesToReleaseGil = 256 << 10;
 
 void pad(Array<const uint8_t, 2> items, Array<const int64_t, 1> offsets, Array<const uint8_t, 1> blank_row, bool left,
          Array<uint8_t, 1> out) {
@@ -25,7 +26,7 @@ void pad(Array<const uint8_t, 2> items, Array<const int64_t, 1> offsets, Array<c
     throw std::invalid_argument("wrong output size");
   if (!out.size()) return;
   std::optional<nb::gil_scoped_release> unlocked;
-  if (out.size() >= kBytesWorthUnlocking) unlocked.emplace();
+  if (out.size() >= kMinBytesToReleaseGil) unlocked.emplace();
 
   uint8_t* row = out.data();
   for (const int64_t* offset = offsets.data(); row != out.data() + out.size(); ++offset, row += row_bytes) {

@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "pixels/taps.h"
+#include "pixels/filter.h"
 
 namespace xloader::avx2 {
 
@@ -28,7 +28,7 @@ XLOADER_AVX2 inline __m256i narrow(__m256i first, __m256i second) {
 // Needs `samples` >= 32.
 XLOADER_AVX2 inline void blend_rows(const uint8_t* rows, ptrdiff_t stride, const int16_t* weights, int32_t count,
                                     size_t samples, uint8_t* out) {
-  const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(kWholeWeight / 2);
+  const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(kWeightOne / 2);
   for (size_t next = 0; next < samples; next += 32) {
     const size_t x = std::min(next, samples - 32);
     __m256i sums[4] = {half, half, half, half};
@@ -55,16 +55,17 @@ class ColumnBlender {
   // Bytes past the end of each line that it may read or write.
   static constexpr size_t kSlack = 4 * kMaxTaps + 48;
 
-  ColumnBlender(const Taps& taps, int channels) : channels_(channels), groups_((taps.most + 3) / 4) {
-    const size_t pixels = (taps.size() + 7) / 8 * 8;
+  ColumnBlender(const ResizeFilter& filter, int channels) : channels_(channels), groups_((filter.max_taps + 3) / 4) {
+    const size_t pixels = (filter.size() + 7) / 8 * 8;
     starts_.resize(pixels);
     weights_.resize(pixels * groups_ * 16);
-    for (size_t pixel = 0; pixel < taps.size(); ++pixel) {
-      starts_[pixel] = static_cast<size_t>(taps.firsts[pixel]) * channels;
-      for (int32_t tap = 0; tap < taps.counts[pixel]; ++tap) {
+    for (size_t pixel = 0; pixel < filter.size(); ++pixel) {
+      starts_[pixel] = static_cast<size_t>(filter.firsts[pixel]) * channels;
+      for (int32_t tap = 0; tap < filter.counts[pixel]; ++tap) {
         const size_t vector = ((pixel / 8 * groups_ + tap / 4) * 4 + pixel % 4) * 2 + tap / 2 % 2;
         int16_t* half = &weights_[vector * 16 + pixel / 4 % 2 * 8];
-        for (int channel = 0; channel < channels; ++channel) half[2 * channel + tap % 2] = taps.weights_of(pixel)[tap];
+        for (int channel = 0; channel < channels; ++channel)
+          half[2 * channel + tap % 2] = filter.weights_of(pixel)[tap];
       }
     }
     for (int byte = 0; byte < 32; ++byte) {
@@ -77,7 +78,7 @@ class ColumnBlender {
 
   XLOADER_AVX2 void blend(const uint8_t* line, uint8_t* out) const {
     const __m256i spread[2] = {load(spread_[0]), load(spread_[1])}, squeeze = load(squeeze_);
-    const __m256i half = _mm256_set1_epi32(kWholeWeight / 2);
+    const __m256i half = _mm256_set1_epi32(kWeightOne / 2);
     const size_t quad = 4 * channels_, groups = groups_;
     const int16_t* weights = weights_.data();
     for (const size_t *start = starts_.data(), *end = start + starts_.size(); start != end;

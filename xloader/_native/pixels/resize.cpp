@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "pixels/avx2.h"
-#include "pixels/taps.h"
+#include "pixels/filter.h"
 
 namespace xloader {
 namespace {
@@ -33,7 +33,7 @@ void blend_rows(const Sample* rows, ptrdiff_t stride, const int16_t* weights, in
   for (size_t start = 0; start < samples; start += kRun) {
     const size_t run = std::min(kRun, samples - start);
     int32_t sums[kRun];
-    std::fill_n(sums, run, kWholeWeight / 2);
+    std::fill_n(sums, run, kWeightOne / 2);
     for (int32_t tap = 0; tap < count; ++tap) {
       const Sample* row = rows + tap * stride + start;
       for (size_t x = 0; x < run; ++x) sums[x] += row[x] * weights[tap];
@@ -45,11 +45,11 @@ void blend_rows(const Sample* rows, ptrdiff_t stride, const int16_t* weights, in
 template <typename Sample>
 class ColumnBlender {
  public:
-  ColumnBlender(const Taps& taps, int channels) : taps_(taps), channels_(channels) {
+  ColumnBlender(const ResizeFilter& filter, int channels) : filter_(filter), channels_(channels) {
 #ifdef XLOADER_AVX2
-    if (sizeof(Sample) == 1 && !taps.is_identity && taps.most <= avx2::ColumnBlender::kMaxTaps &&
+    if (sizeof(Sample) == 1 && !filter.is_identity && filter.max_taps <= avx2::ColumnBlender::kMaxTaps &&
         avx2::is_available()) {
-      wide_ = std::make_unique<avx2::ColumnBlender>(taps, channels);
+      avx2_ = std::make_unique<avx2::ColumnBlender>(filter, channels);
       slack = avx2::ColumnBlender::kSlack;
     }
 #endif
@@ -58,19 +58,19 @@ class ColumnBlender {
   void blend(const Sample* line, Sample* out) const {
 #ifdef XLOADER_AVX2
     if constexpr (sizeof(Sample) == 1) {
-      if (wide_) return wide_->blend(line, out);
+      if (avx2_) return avx2_->blend(line, out);
     }
 #endif
     with_channels(channels_, [&](auto constant) {
       constexpr int channels = decltype(constant)::value;
-      for (size_t pixel = 0, pixels = taps_.size(); pixel < pixels; ++pixel) {
-        const Sample* from = line + static_cast<size_t>(taps_.firsts[pixel]) * channels;
-        const int16_t* weights = taps_.weights_of(pixel);
+      for (size_t pixel = 0, pixels = filter_.size(); pixel < pixels; ++pixel) {
+        const Sample* from = line + static_cast<size_t>(filter_.firsts[pixel]) * channels;
+        const int16_t* weights = filter_.weights_of(pixel);
         int32_t sums[channels] = {};
-        for (int32_t tap = 0; tap < taps_.counts[pixel]; ++tap, from += channels) {
+        for (int32_t tap = 0; tap < filter_.counts[pixel]; ++tap, from += channels) {
           for (int channel = 0; channel < channels; ++channel) sums[channel] += from[channel] * weights[tap];
         }
-        for (int32_t sum : sums) *out++ = static_cast<Sample>((sum + kWholeWeight / 2) >> kWeightBits);
+        for (int32_t sum : sums) *out++ = static_cast<Sample>((sum + kWeightOne / 2) >> kWeightBits);
       }
     });
   }
@@ -78,16 +78,16 @@ class ColumnBlender {
   size_t slack = 0;
 
  private:
-  const Taps& taps_;
+  const ResizeFilter& filter_;
   int channels_;
 #ifdef XLOADER_AVX2
-  std::unique_ptr<avx2::ColumnBlender> wide_;
+  std::unique_ptr<avx2::ColumnBlender> avx2_;
 #endif
 };
 
 template <typename Sample>
-void store(const Sample* line, ptrdiff_t pixels, int channels, Sample* out, const Target<Sample>& target) {
-  const ptrdiff_t column_stride = target.column_stride, channel_stride = target.channel_stride;
+void store(const Sample* line, ptrdiff_t pixels, int channels, Sample* out, const OutputImage<Sample>& output) {
+  const ptrdiff_t column_stride = output.column_stride, channel_stride = output.channel_stride;
   if (column_stride == channels && (channels == 1 || channel_stride == 1)) {
     return static_cast<void>(std::memcpy(out, line, pixels * channels * sizeof(Sample)));
   }
@@ -104,21 +104,21 @@ void store(const Sample* line, ptrdiff_t pixels, int channels, Sample* out, cons
 
 // Rows are blended first: that pass vectorises best, and it leaves the other only the output's rows to do.
 template <typename Sample>
-void resize(const Source<Sample>& source, const Region& region, bool nearest, const Target<Sample>& target) {
-  const Taps rows(region.rows, source.reduction, nearest), columns(region.columns, source.reduction, nearest);
-  const ColumnBlender<Sample> blender(columns, source.channels);
-  const size_t samples = static_cast<size_t>(region.columns.count(source.reduction)) * source.channels;
-  std::vector<Sample> line(samples + blender.slack), resized(columns.size() * source.channels + blender.slack);
-  for (ptrdiff_t row = 0; row < region.rows.out; ++row) {
-    const Sample* from = source.data + rows.firsts[row] * source.row_stride;
-    blend_rows(from, source.row_stride, rows.weights_of(row), rows.counts[row], samples, line.data());
+void resize(const InputImage<Sample>& input, const StoredCrop& crop, bool nearest, const OutputImage<Sample>& output) {
+  const ResizeFilter rows(crop.rows, input.reduction, nearest), columns(crop.columns, input.reduction, nearest);
+  const ColumnBlender<Sample> blender(columns, input.channels);
+  const size_t samples = static_cast<size_t>(crop.columns.count(input.reduction)) * input.channels;
+  std::vector<Sample> line(samples + blender.slack), resized(columns.size() * input.channels + blender.slack);
+  for (ptrdiff_t row = 0; row < crop.rows.out; ++row) {
+    const Sample* from = input.data + rows.firsts[row] * input.row_stride;
+    blend_rows(from, input.row_stride, rows.weights_of(row), rows.counts[row], samples, line.data());
     if (!columns.is_identity) blender.blend(line.data(), resized.data());
     const Sample* done = columns.is_identity ? line.data() : resized.data();
-    store(done, region.columns.out, source.channels, target.data + row * target.row_stride, target);
+    store(done, crop.columns.out, input.channels, output.data + row * output.row_stride, output);
   }
 }
 
-template void resize(const Source<uint8_t>&, const Region&, bool, const Target<uint8_t>&);
-template void resize(const Source<uint16_t>&, const Region&, bool, const Target<uint16_t>&);
+template void resize(const InputImage<uint8_t>&, const StoredCrop&, bool, const OutputImage<uint8_t>&);
+template void resize(const InputImage<uint16_t>&, const StoredCrop&, bool, const OutputImage<uint16_t>&);
 
 }  // namespace xloader

@@ -1,15 +1,15 @@
-// Resizes, mirrors and turns a region of an image straight into its place in a batch.
+// Resizes, mirrors and turns a crop of an image straight into its place in a batch.
 #pragma once
 
 #include <cstddef>
 
-#include "pixels/framing.h"
+#include "pixels/geometry.h"
 
 namespace xloader {
 
-// Interleaved samples, from the first row and column of a region on. Strides count samples.
+// Interleaved samples, from the first row and column of a crop on. Strides count samples.
 template <typename Sample>
-struct Source {
+struct InputImage {
   const Sample* data;
   ptrdiff_t row_stride;
   int channels;
@@ -17,13 +17,13 @@ struct Source {
 };
 
 template <typename Sample>
-struct Target {
+struct OutputImage {
   Sample* data;
   ptrdiff_t row_stride, column_stride, channel_stride;
 };
 
 // For uint8_t and uint16_t.
 template <typename Sample>
-void resize(const Source<Sample>& source, const Region& region, bool nearest, const Target<Sample>& target);
+void resize(const InputImage<Sample>& input, const StoredCrop& crop, bool nearest, const OutputImage<Sample>& output);
 
 }  // namespace xloader

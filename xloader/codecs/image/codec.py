@@ -11,14 +11,14 @@ from numpy.typing import DTypeLike, NDArray
 from xloader.codecs import arguments
 from xloader.codecs.base import Codec
 from xloader.codecs.image import encoded, geometry
-from xloader.codecs.image.batch_decoder import CHANNELS, BatchDecoder
+from xloader.codecs.image.batch_decoder import CHANNELS, BatchDecoder, DecodeOptions
 from xloader.codecs.lists import decode_in_lists, innermost_type, spec_in_lists
 from xloader.columns.nested import first_null
 from xloader.columns.strings import is_binary
 from xloader.columns.values import DenseSpec, Ragged, Spec, Value
 from xloader.errors import BadRowError, SchemaError, UsageError
 
-_LONGEST_SIDE = 1 << 16
+_MAX_SIDE = 1 << 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,8 +81,8 @@ class Image(Codec):
     stored_size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        self._settle_size("size")
-        self._settle_size("stored_size")
+        self._check_size("size")
+        self._check_size("stored_size")
         arguments.check_choice(self, "crop", (None, "center", "random", "pad"))
         arguments.check_choice(self, "mode", CHANNELS)
         arguments.check_choice(self, "resample", ("bilinear", "nearest"))
@@ -90,10 +90,10 @@ class Image(Codec):
             arguments.check_choice(self, name, (True, False))
         arguments.check_column_name(self, "geometry")
         if self.dtype not in ("uint8", "uint16", np.uint8, np.uint16):
-            raise arguments.refusal(self, "dtype", "'uint8' or 'uint16'")
-        arguments.settle(self, "dtype", np.dtype(self.dtype).name)
+            raise arguments.bad_argument(self, "dtype", "'uint8' or 'uint16'")
+        arguments.set_frozen(self, "dtype", np.dtype(self.dtype).name)
         if not isinstance(self.fraction, int | float) or not 0 < self.fraction <= 1:
-            raise arguments.refusal(self, "fraction", "above 0 and at most 1")
+            raise arguments.bad_argument(self, "fraction", "above 0 and at most 1")
         if self.fraction != 1 and self.crop != "center":
             raise UsageError("Image's fraction is the share that a centre crop keeps. Pass crop='center' with it.")
         if self.crop and not self.size:
@@ -101,21 +101,21 @@ class Image(Codec):
         if self.mode == "P" and self.size and self.resample != "nearest":
             raise UsageError("Image's mode='P' gives class numbers, which cannot be blended. Pass resample='nearest'.")
 
-    def _settle_size(self, name: str) -> None:
+    def _check_size(self, name: str) -> None:
         size = getattr(self, name)
         if size is None:
             return
         is_pair = isinstance(size, tuple | list) and len(size) == 2
-        if not is_pair or not all(arguments.is_count(side, 1) and side <= _LONGEST_SIDE for side in size):
-            raise arguments.refusal(self, name, f"(height, width), each from 1 to {_LONGEST_SIDE:,}")
-        arguments.settle(self, name, tuple(map(int, size)))
+        if not is_pair or not all(arguments.is_positive_int(side) and side <= _MAX_SIDE for side in size):
+            raise arguments.bad_argument(self, name, f"(height, width), each from 1 to {_MAX_SIDE:,}")
+        arguments.set_frozen(self, name, tuple(map(int, size)))
 
-    __repr__ = arguments.call_text
+    __repr__ = arguments.codec_repr
 
     def outputs(self, field: pa.Field) -> dict[str, Spec]:
         encoded.require_decoders()
         arguments.check_added_column(self, "geometry", field)
-        if not _is_encoded(innermost_type(field.type)):
+        if not _holds_bytes(innermost_type(field.type)):
             raise SchemaError(
                 f"Image reads binary values, structs with a binary field 'bytes', or lists of either, "
                 f"but column {field.name!r} is {field.type}."
@@ -125,14 +125,14 @@ class Image(Codec):
         shape = (channels, height, width) if self.channels_first else (height, width, channels)
         specs: dict[str, Spec] = {field.name: spec_in_lists(field.type, DenseSpec(np.dtype(self.dtype), shape))}
         if self.geometry:
-            specs[self.geometry] = {name: spec_in_lists(field.type, spec) for name, spec in geometry.PARTS.items()}
+            specs[self.geometry] = {name: spec_in_lists(field.type, spec) for name, spec in geometry.FIELDS.items()}
         return specs
 
     def decode(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> dict[str, Value]:
         images, *parts = decode_in_lists(column, keys, self._decode_images)
         decoded: dict[str, Value] = {field.name: images}
         if self.geometry:
-            decoded[self.geometry] = dict(zip(geometry.PARTS, parts, strict=True))
+            decoded[self.geometry] = dict(zip(geometry.FIELDS, parts, strict=True))
         return decoded
 
     def move_boxes(
@@ -160,17 +160,29 @@ class Image(Codec):
         return geometry.move_boxes(boxes, recorded, self.size, order, relative)
 
     def _decode_images(self, column: pa.Array, keys: NDArray[np.uint64]) -> list[Any]:
-        images, table = BatchDecoder(self, _encoded(column)).paint(keys)
-        return [images, *(geometry.parts_of(table) if self.geometry else ())]
+        options = DecodeOptions(
+            size=self.size,
+            stored_size=self.stored_size,
+            crop=self.crop or "stretch",
+            fraction=self.fraction,
+            flip=self.flip,
+            nearest=self.resample == "nearest",
+            exif=self.exif,
+            mode=self.mode,
+            dtype=np.dtype(self.dtype),
+            channels_first=self.channels_first,
+        )
+        images, table = BatchDecoder(options, _bytes_column(column)).decode(keys)
+        return [images, *(geometry.split_table(table) if self.geometry else ())]
 
 
-def _is_encoded(kind: pa.DataType) -> bool:
+def _holds_bytes(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
     return is_binary(kind)
 
 
-def _encoded(column: pa.Array) -> pa.Array:
+def _bytes_column(column: pa.Array) -> pa.Array:
     if not pa.types.is_struct(column.type):
         return column
     parts = dict(zip(column.type.names, column.flatten(), strict=True))

@@ -40,12 +40,12 @@ def require_decoders() -> None:
 
 
 class EncodedImage:
-    """An image whose header has been read. Its faults are raised as those of `row`."""
+    """One encoded image, whose header has been read. Whatever is wrong with it raises a `BadRowError` for `row`."""
 
     def __init__(self, data: NDArray[np.uint8], row: int) -> None:
         self._data, self._row = data, row
         self.is_jpeg = data[:2].tobytes() == b"\xff\xd8"
-        with self._faults():
+        with self._as_bad_row():
             self.size = self._read_size()
         height, width = self.size
         if height * width > limits.image_pixels:
@@ -53,21 +53,21 @@ class EncodedImage:
 
     def orientation(self) -> int:
         """EXIF's number for the turn that makes `pixels` upright."""
-        with self._faults():
+        with self._as_bad_row():
             # Pillow turns a TIFF as it loads it.
             found = 1 if self._image.format == "TIFF" else self._image.getexif().get(_ORIENTATION_TAG)
         return found if isinstance(found, int) and 1 <= found <= 8 else 1
 
     def pixels(self, mode: str, dtype: np.dtype[Any], reduction: int = 1) -> NDArray[Any]:
         """`[height, width, channels]`. Only a JPEG can be shrunk by a `reduction`."""
-        with self._faults():
+        with self._as_bad_row():
             pixels = self._read_jpeg(mode, reduction) if self.is_jpeg else self._read_other(mode, dtype)
         if pixels.shape[:2] != self._reduced(reduction):
             raise BadRowError(self._row, "the image's pixels are not of the size that its header gives.")
         return np.ascontiguousarray(np.atleast_3d(pixels), dtype)
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _as_bad_row(self) -> Iterator[None]:
         try:
             yield
         except (Error, MemoryError):
@@ -112,13 +112,13 @@ class EncodedImage:
         import simplejpeg
 
         if mode == "P":
-            raise self._no_classes("a JPEG")
+            raise self._not_a_mask("a JPEG")
         height, width = self._reduced(reduction)
-        least = {"min_height": height, "min_width": width} if reduction > 1 else {}
+        smallest = {"min_height": height, "min_width": width} if reduction > 1 else {}
         pooled = buffers.empty((height * width * len(mode),), np.uint8)
         try:
             colours = _JPEG_COLOURS.get(mode, "GRAY")
-            pixels = simplejpeg.decode_jpeg(self._data, colours, buffer=pooled, strict=True, **least)
+            pixels = simplejpeg.decode_jpeg(self._data, colours, buffer=pooled, strict=True, **smallest)
         except (ValueError, KeyError) as error:
             if any(sign in str(error).lower() for sign in _JPEG_DAMAGE):
                 raise
@@ -150,11 +150,11 @@ class EncodedImage:
             return samples >> bits - 8 if is_scaled else samples
         if mode == "P":
             if image.mode not in ("P", "L", "1"):
-                raise self._no_classes(f"in mode {image.mode}")
+                raise self._not_a_mask(f"in mode {image.mode}")
             return np.asarray(image)
-        if dtype == np.uint16 and image.format == "PNG" and (deep := self._read_deep_png()) is not None:
+        if dtype == np.uint16 and image.format == "PNG" and (deep := self._read_16_bit_png()) is not None:
             return _with_channels(deep, mode, image.info.get("transparency"))
-        if dtype == np.uint16 and self._has_deep_colour():
+        if dtype == np.uint16 and self._has_16_bit_colour():
             raise BadRowError(
                 self._row, f"only the high 8 bits of a colour {image.format} can be read. Store it as a 16-bit PNG."
             )
@@ -166,7 +166,7 @@ class EncodedImage:
         image: Any = self._image
         return image.tag_v2.get(tag, (default,)) if image.format == "TIFF" else (default,)
 
-    def _read_deep_png(self) -> NDArray[np.uint16] | None:
+    def _read_16_bit_png(self) -> NDArray[np.uint16] | None:
         """Pillow has no mode for 16-bit colour, but it can be asked for each half of the samples in turn."""
         again = self._open()
         layout = again.tile[0].args
@@ -177,7 +177,7 @@ class EncodedImage:
             return np.asarray(again).view(">u2").astype(np.uint16)
         return np.asarray(self._image).astype(np.uint16) << 8 | np.asarray(again)
 
-    def _has_deep_colour(self) -> bool:
+    def _has_16_bit_colour(self) -> bool:
         image: Any = self._image
         if image.format == "TIFF":
             return max(self._tiff_tag(_BITS_TAG, 1)) > 8
@@ -188,7 +188,7 @@ class EncodedImage:
             and image.tile[0].args[-1] > 255
         )
 
-    def _no_classes(self, found: str) -> BadRowError:
+    def _not_a_mask(self, found: str) -> BadRowError:
         return BadRowError(self._row, f"mode='P' reads palette and grey masks, but this image is {found}.")
 
 

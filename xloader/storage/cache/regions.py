@@ -23,8 +23,8 @@ _CHUNK_BYTES = 32 << 10
 _JOURNAL_OVERLAP = 64  # These bytes are read again, to tell a journal that has grown from a new one.
 
 
-class Stretch(NamedTuple):
-    """An entry: bytes `start` to `stop` of the remote file, and their CRC-32."""
+class CacheEntry(NamedTuple):
+    """The bytes `start` to `stop` of a remote file, with their CRC-32."""
 
     start: int
     stop: int
@@ -35,23 +35,23 @@ class Stretch(NamedTuple):
         return f"{self.start}-{self.stop}-{self.checksum:08x}"
 
 
-class Region:
-    """Safe among threads."""
+class CacheRegion:
+    """The index of the entries in one region, a fixed span of a remote file. Safe among threads."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._lock = threading.Lock()
         # In order, and none inside another, so the stops rise with the starts. Arrays take 24 bytes for each entry.
         self._starts, self._stops, self._checksums = array("q"), array("q"), array("q")
-        self._running_checksums: dict[Stretch, array[int]] = {}  # At each chunk of an entry that is read in parts.
+        self._running_checksums: dict[CacheEntry, array[int]] = {}  # At each chunk of an entry that is read in parts.
         self._journal_size, self._journal_end = -1, b""
 
     def load(self, start: int, stop: int) -> Bytes | None:
         """As many bytes from `start` as one entry has, up to `stop`. None if no entry has the first."""
-        while stretch := self._find(start):
-            if data := self._load(stretch, start - stretch.start, min(stop, stretch.stop) - stretch.start):
+        while entry := self._find(start):
+            if data := self._load(entry, start - entry.start, min(stop, entry.stop) - entry.start):
                 return data
-            self._discard(stretch)
+            self._discard(entry)
         return None
 
     def gap_end(self, start: int, stop: int) -> int:
@@ -60,26 +60,26 @@ class Region:
             following = bisect_right(self._starts, start)
             return min(stop, self._starts[following]) if following < len(self._starts) else stop
 
-    def announce(self, stretch: Stretch) -> None:
+    def announce(self, entry: CacheEntry) -> None:
         """Tells every loader of an entry that is now on disk."""
         with self._lock:
-            self._add([stretch])
+            self._add([entry])
         with open(journal_of(self.folder), "ab", buffering=0) as journal:
-            journal.write(f"{stretch.name}\n".encode())
+            journal.write(f"{entry.name}\n".encode())
 
-    def _find(self, place: int) -> Stretch | None:
+    def _find(self, place: int) -> CacheEntry | None:
         with self._lock:
-            if not (stretch := self._covering(place)):
-                self._catch_up()
-            return stretch or self._covering(place)
+            if not (entry := self._covering(place)):
+                self._sync_with_journal()
+            return entry or self._covering(place)
 
-    def _covering(self, place: int) -> Stretch | None:
+    def _covering(self, place: int) -> CacheEntry | None:
         at = bisect_right(self._starts, place) - 1
         if at < 0 or self._stops[at] <= place:
             return None
-        return Stretch(self._starts[at], self._stops[at], self._checksums[at])
+        return CacheEntry(self._starts[at], self._stops[at], self._checksums[at])
 
-    def _catch_up(self) -> None:
+    def _sync_with_journal(self) -> None:
         known = self._journal_end
         text = self._read_journal(self._journal_size - len(known)) if self._journal_size >= 0 else None
         if text is not None and text.startswith(known):
@@ -87,7 +87,7 @@ class Region:
             self._journal_size += len(text) - len(known)
         else:  # The first look, or the first since an eviction.
             text = self._read_journal(0)
-            self._add(sorted(stretches_in(self.folder)))
+            self._add(sorted(entries_in(self.folder)))
             self._journal_size = len(text)
         self._journal_end = text[-_JOURNAL_OVERLAP:]
 
@@ -100,54 +100,54 @@ class Region:
             return b""
         return text[: text.rfind(b"\n") + 1]  # A line may be half written.
 
-    def _add(self, stretches: Iterable[Stretch]) -> None:
-        for stretch in stretches:
-            before = self._covering(stretch.start)
-            if before is None or before.stop < stretch.stop:
-                inside = slice(bisect_left(self._starts, stretch.start), bisect_right(self._stops, stretch.stop))
-                for column, value in zip((self._starts, self._stops, self._checksums), stretch, strict=True):
+    def _add(self, entries: Iterable[CacheEntry]) -> None:
+        for entry in entries:
+            before = self._covering(entry.start)
+            if before is None or before.stop < entry.stop:
+                inside = slice(bisect_left(self._starts, entry.start), bisect_right(self._stops, entry.stop))
+                for column, value in zip((self._starts, self._stops, self._checksums), entry, strict=True):
                     column[inside] = array("q", [value])
 
-    def _discard(self, stretch: Stretch) -> None:
+    def _discard(self, entry: CacheEntry) -> None:
         with self._lock:
-            self._running_checksums.pop(stretch, None)
-            if self._covering(stretch.start) == stretch:
-                at = bisect_left(self._starts, stretch.start)
+            self._running_checksums.pop(entry, None)
+            if self._covering(entry.start) == entry:
+                at = bisect_left(self._starts, entry.start)
                 del self._starts[at], self._stops[at], self._checksums[at]
 
-    def _load(self, stretch: Stretch, start: int, stop: int) -> Bytes | None:
+    def _load(self, entry: CacheEntry, start: int, stop: int) -> Bytes | None:
         """`start` and `stop` count within the entry. None if it is evicted, or damaged, as after a power cut."""
-        path, size = f"{self.folder}/{stretch.name}", stretch.stop - stretch.start
-        running = self._running_checksums.get(stretch)
+        path, size = f"{self.folder}/{entry.name}", entry.stop - entry.start
+        running = self._running_checksums.get(entry)
         # Once an entry has been checked whole, a part of it is checked by the chunks that it touches.
         first, last = start // _CHUNK_BYTES, -(-stop // _CHUNK_BYTES)
         begin, end = (first * _CHUNK_BYTES, min(size, last * _CHUNK_BYTES)) if running else (0, size)
         try:
             with open(path, "rb", buffering=0) as opened:
                 is_whole = os.fstat(opened.fileno()).st_size == size
-                room = allocate(end - begin if is_whole else 0)
+                buffer = allocate(end - begin if is_whole else 0)
                 opened.seek(begin)
-                data = room[: opened.readinto(room)]
+                data = buffer[: opened.readinto(buffer)]
         except OSError:
             return None
         if len(data) != end - begin:
-            is_sound = False
+            is_intact = False
         elif running:
-            is_sound = zlib_ng.crc32(data, running[first]) == running[last]
+            is_intact = zlib_ng.crc32(data, running[first]) == running[last]
         elif (last - first) * _CHUNK_BYTES >= size:
-            is_sound = zlib_ng.crc32(data) == stretch.checksum
+            is_intact = zlib_ng.crc32(data) == entry.checksum
         else:
             running = array("I", [0])
             for place in range(0, size, _CHUNK_BYTES):
                 running.append(zlib_ng.crc32(data[place : place + _CHUNK_BYTES], running[-1]))
-            if is_sound := running[-1] == stretch.checksum:
-                self._running_checksums[stretch] = running
+            if is_intact := running[-1] == entry.checksum:
+                self._running_checksums[entry] = running
         with suppress(OSError):  # A read-only cache still serves.
-            if is_sound:
+            if is_intact:
                 touch(path)
             else:
                 os.unlink(path)
-        if not is_sound:
+        if not is_intact:
             return None
         part = data[start - begin : stop - begin]
         return bytes(part) if 2 * len(part) < len(data) else part  # A view would keep all that was read alive.
@@ -157,17 +157,17 @@ def journal_of(folder: str) -> str:
     return f"{folder}.journal"
 
 
-def stretches_in(folder: str) -> Iterator[Stretch]:
+def entries_in(folder: str) -> Iterator[CacheEntry]:
     try:
         return parse_names(os.listdir(folder))
     except OSError:
         return iter(())
 
 
-def parse_names(names: Iterable[str]) -> Iterator[Stretch]:
+def parse_names(names: Iterable[str]) -> Iterator[CacheEntry]:
     matches = filter(None, map(_NAME.fullmatch, names))
-    stretches = (Stretch(int(match[1]), int(match[2]), int(match[3], 16)) for match in matches)
-    return (stretch for stretch in stretches if stretch.start < stretch.stop)
+    entries = (CacheEntry(int(match[1]), int(match[2]), int(match[3], 16)) for match in matches)
+    return (entry for entry in entries if entry.start < entry.stop)
 
 
 def touch(path: str | os.PathLike[str]) -> None:

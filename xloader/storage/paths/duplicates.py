@@ -13,13 +13,14 @@ from xloader.storage.context import ReadContext
 
 Pair = tuple[File, File]  # A copy, and its original.
 
-_WORDS = r"(?:bak|bkp|backups?|copy|orig|original|old|prev|previous|tmp|temp)"
+_BACKUP_WORDS = r"(?:bak|bkp|backups?|copy|orig|original|old|prev|previous|tmp|temp)"
 # "a copy 2.parquet", "a - Copy (2).parquet", "a_backup_2024.parquet", "Copy of a.parquet", "a.parquet~"
-_MARK = re.compile(
-    rf"[-_. ]+\(?{_WORDS}\)?(?:[-_. ]*\(?[0-9]+\)?)*(?=\.|$)|^(?:copy of |{_WORDS}[-_ ])|\.?~[0-9~]*$", re.I
+_BACKUP_MARK = re.compile(
+    rf"[-_. ]+\(?{_BACKUP_WORDS}\)?(?:[-_. ]*\(?[0-9]+\)?)*(?=\.|$)|^(?:copy of |{_BACKUP_WORDS}[-_ ])|\.?~[0-9~]*$",
+    re.I,
 )
-_FOLDER = re.compile(rf"{_WORDS}(?:[-_. ]*[0-9]+)*", re.I)
-_SUSPECT = re.compile(rf"{_WORDS}|~")  # A quick test that nearly all paths fail.
+_BACKUP_FOLDER = re.compile(rf"{_BACKUP_WORDS}(?:[-_. ]*[0-9]+)*", re.I)
+_SUSPECT = re.compile(rf"{_BACKUP_WORDS}|~")  # A quick test that nearly all paths fail.
 _DIGITS = re.compile(r"[0-9]+")
 _TWO_DIGITS = re.compile(r"[0-9]{2}")
 _NAME_ENDS = re.compile(r"(?=[./])|$")
@@ -28,31 +29,31 @@ _REMEDY = "Move one away, or pass a list of the files that you mean."
 
 
 def refuse_duplicates(files: Sequence[File], context: ReadContext) -> None:
-    """Files that are named one by one are meant."""
+    """Raises `DataError` if a file seems to be a copy of another. Files that the user names one by one may be."""
     _refuse_links([file for file in files if not file.remote])
     listed = {(file.store, file.path): file for file in files if not file.named and file.size}
     alike = (pair for pair in _lookalikes(listed.values()) if _seem_equal(*pair, context))
-    for copy, original in chain(_marked(listed), alike):
+    for copy, original in chain(_named_as_backups(listed), alike):
         raise DataError(f"{copy.url} looks like a copy of {original.url}, so those rows would come twice. {_REMEDY}")
 
 
-def _marked(listed: Mapping[tuple[Store, str], File]) -> Iterator[Pair]:
+def _named_as_backups(listed: Mapping[tuple[Store, str], File]) -> Iterator[Pair]:
     """Copies by their names alone, since the original may have changed since."""
     for file in listed.values():
         root, (stem, ending) = file.root or "", posixpath.splitext(file.path)
         originals = [stem] if ending[1:2].isalpha() else []
         if _SUSPECT.search((below := file.path[len(root) :]).lower()):
-            originals += (root + path for path in _unmarked(below))
+            originals += (root + path for path in _without_backup_marks(below))
         yield from ((file, listed[file.store, path]) for path in originals if (file.store, path) in listed)
 
 
-def _unmarked(path: str) -> Iterator[str]:
+def _without_backup_marks(path: str) -> Iterator[str]:
     names = path.split("/")
     for place, name in enumerate(names):
-        if (plain := _MARK.sub("", name)) != name:
+        if (plain := _BACKUP_MARK.sub("", name)) != name:
             for ending in ("", ".parquet", ".tfrecord"):  # "a.bak"
                 yield "/".join([*names[:place], plain + ending, *names[place + 1 :]])
-        if place < len(names) - 1 and _FOLDER.fullmatch(name):
+        if place < len(names) - 1 and _BACKUP_FOLDER.fullmatch(name):
             yield "/".join(names[:place] + names[place + 1 :])
 
 
@@ -61,7 +62,9 @@ def _lookalikes(files: Iterable[File]) -> Iterator[Pair]:
     groups: dict[tuple[Store, str | None, int], dict[str, File]] = {}
     for file in files:
         groups.setdefault((file.store, file.root, file.size), {})[file.path[len(file.root or "") :]] = file
-    is_backup = cache(lambda folder: any(_FOLDER.fullmatch(name) or _MARK.search(name) for name in folder.split("/")))
+    is_backup = cache(
+        lambda folder: any(_BACKUP_FOLDER.fullmatch(name) or _BACKUP_MARK.search(name) for name in folder.split("/"))
+    )
     for group in (group for group in groups.values() if len(group) > 1):
         if backups := [file for path, file in group.items() if is_backup(path.rpartition("/")[0])]:
             firsts, lasts = ({file.name: file for file in order(group.values())} for order in (reversed, iter))
@@ -106,13 +109,13 @@ def _refuse_links(files: Sequence[File]) -> None:
         folder, name = os.path.split(file.path)
         place = f"{real_folder(folder)}/{name}"
         if (other := places.setdefault(place, file)).path != file.path and not (file.named and other.named):
-            raise _one_file(file, other)
+            raise _link_error(file, other)
     for place, file in places.items():
         if not file.named and os.path.islink(place) and (target := places.get(os.path.realpath(place))):
-            raise _one_file(file, target)
+            raise _link_error(file, target)
 
 
-def _one_file(file: File, other: File) -> DataError:
+def _link_error(file: File, other: File) -> DataError:
     return DataError(
         f"{file.url} and {other.url} are one file, through a link, so its rows would come twice. {_REMEDY}"
     )

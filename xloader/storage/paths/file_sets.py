@@ -11,17 +11,19 @@ from xloader.errors import DataError, MissingShardError
 from xloader.storage.base import File, Store
 from xloader.storage.paths.globs import matches
 
-_SHARD = re.compile(
+_MEMBER = re.compile(
     r"(?P<stem>.*?)(?P<number>[0-9]+)(?P<of>-of-|_of_)(?P<total>[0-9]+)(?P<rest>(?:[-._].*)?)", re.DOTALL
 )
 _SET = re.compile(r"(?P<stem>.*)@(?P<total>[0-9]+)(?P<rest>(?:\.[^/@]*)?)", re.DOTALL)
-_HASH = re.compile(r"-[0-9a-f]{16}\.")  # Hugging Face once named each writing of a shard by its content.
-# A name may claim any number of shards, so only this many of the missing ones are ever spelled out.
+_HASH = re.compile(r"-[0-9a-f]{16}\.")  # Hugging Face once named each writing of a member by its content.
+# A name may claim any number of members, so only this many of the missing ones are ever spelled out.
 _MAX_MISSING = 100_000
 
 
 @dataclass(frozen=True)
-class Gap:
+class FileSetGap:
+    """The files that are missing from a set of `total`."""
+
     store: Store
     total: int
     present: int
@@ -52,7 +54,7 @@ def check_file_sets(files: Sequence[File]) -> None:
         raise MissingShardError(f"{gap} Restore what is missing, or pass a list of the files to read only those.")
     firsts: dict[tuple[object, ...], File] = {}
     for file in files:
-        if not file.named and (match := _SHARD.fullmatch(file.name)) and match["stem"] and _is_padded(match):
+        if not file.named and (match := _MEMBER.fullmatch(file.name)) and match["stem"] and _is_padded(match):
             name = (file.store, posixpath.dirname(file.path), match["stem"])
             first, rival = firsts.setdefault(name, file), file
             if _HASH.match(match["rest"]):
@@ -65,38 +67,39 @@ def check_file_sets(files: Sequence[File]) -> None:
                 )
 
 
-def missing_matches(files: Iterable[File], root: str, patterns: Sequence[str]) -> Iterator[tuple[Gap, str]]:
-    """A shard that a glob leaves out was left out on purpose. One that it would have picked is lost."""
+def missing_matches(files: Iterable[File], root: str, patterns: Sequence[str]) -> Iterator[tuple[FileSetGap, str]]:
+    """The missing files that a glob would have picked. One that it leaves out was left out on purpose."""
     for gap in find_gaps(files):
         yield from ((gap, path) for path in gap.missing if matches(path[len(root) :].lstrip("/").split("/"), patterns))
 
 
-def find_gaps(files: Iterable[File]) -> Iterator[Gap]:
-    # What follows the total is no part of a set's name: some writers put each shard's own hash there.
+def find_gaps(files: Iterable[File]) -> Iterator[FileSetGap]:
+    """A gap for each incomplete set among `files`, judged by their names alone."""
+    # What follows the total is no part of a set's name: some writers put each member's own hash there.
     sets: dict[tuple[Store, str | None, str, int], dict[str, dict[int, re.Match[str]]]] = defaultdict(dict)
     for file in files:
-        match = _SHARD.fullmatch(file.name)
+        match = _MEMBER.fullmatch(file.name)
         if match and int(match["number"]) <= (total := int(match["total"])):
             folders = sets[file.store, file.root, match["stem"], total]
             folders.setdefault(posixpath.dirname(file.path), {})[int(match["number"])] = match
 
     for (store, _, _, total), folders in sets.items():
-        numbers = [number for shards in folders.values() for number in shards]
+        numbers = [number for members in folders.values() for number in members]
         if len(numbers) == len(set(numbers)) == total and not (0 in numbers and total in numbers):
             continue  # Whole, though perhaps spread over several folders.
-        for folder, shards in folders.items():
-            first = int(total in shards and 0 not in shards)  # Some writers count from 1.
-            absent = (number for number in range(first, first + total) if number not in shards)
-            like = min(shards.values(), key=lambda shard: len(shard["number"]))
+        for folder, members in folders.items():
+            first = int(total in members and 0 not in members)  # Some writers count from 1.
+            absent = (number for number in range(first, first + total) if number not in members)
+            like = min(members.values(), key=lambda member: len(member["number"]))
             if len(numbers) == 1 and not _is_padded(like):
                 continue  # "sample_1_of_10" on its own is no set.
             missing = [posixpath.join(folder, _renumber(like, number)) for number in islice(absent, _MAX_MISSING)]
             if missing:
-                yield Gap(store, total, sum(first <= number < first + total for number in shards), missing)
+                yield FileSetGap(store, total, sum(first <= number < first + total for number in members), missing)
 
 
-def _is_padded(shard: re.Match[str]) -> bool:
-    return min(len(shard["number"]), len(shard["total"])) > 1
+def _is_padded(member: re.Match[str]) -> bool:
+    return min(len(member["number"]), len(member["total"])) > 1
 
 
 def _renumber(like: re.Match[str], number: int) -> str:

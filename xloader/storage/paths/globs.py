@@ -40,6 +40,7 @@ def expand_pattern(store: Store, root: str, patterns: Sequence[str]) -> Iterator
 
 
 def matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Whether a path's `names` match a glob's `patterns`, one for one except at a `**`."""
     if not patterns:
         return not names
     if patterns[0] == "**":

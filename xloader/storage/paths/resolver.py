@@ -1,4 +1,4 @@
-"""Turns what the user passes as `paths` into files."""
+"""Turns what the user passes as `paths` into files: folders, globs, `name@N` sets, URLs and lists of them."""
 
 import os
 import posixpath
@@ -25,7 +25,7 @@ FaultHandler = Callable[[str, Error], None]
 
 # The search for the nearest name is slow, so in a huge folder it looks only this far to either side.
 _NEIGHBOURS = 1000
-# A `name@N` may claim any number of shards.
+# A `name@N` may claim any number of members.
 _MAX_CHECKED_SHARDS = 1_000_000
 
 
@@ -65,8 +65,8 @@ def resolve_path(store: Store, path: str, on_fault: FaultHandler | None = None) 
     With `on_fault`, the listing goes on past the faults within a folder, set or glob. A path that gives no file raises.
     """
     lister = TolerantLocalStore(on_fault) if on_fault and not store.remote else store
-    shards = expand_set(path)
-    if entry := store.stat_if_allowed(path) if shards or is_pattern(path) else store.stat(path):
+    members = expand_set(path)
+    if entry := store.stat_if_allowed(path) if members or is_pattern(path) else store.stat(path):
         if not entry.is_folder:
             return list(_files(store, [entry], None, named=True))
         files = _in_order(_files(store, lister.walk(path), on_fault, root=path))
@@ -76,27 +76,27 @@ def resolve_path(store: Store, path: str, on_fault: FaultHandler | None = None) 
                 "Names that start with '.' or '_' are read only when they are named."
             )
         return files
-    if shards:
-        return list(_resolve_set(store, path, shards, on_fault))
+    if members:
+        return list(_resolve_set(store, path, members, on_fault))
     if is_pattern(path):
         return _resolve_glob(store, lister, path, on_fault)
-    raise PathError(f"{store.url(path)} does not exist.{_nearest(store, path)}")
+    raise PathError(f"{store.url(path)} does not exist.{_spelling_hint(store, path)}")
 
 
-def _resolve_set(store: Store, path: str, shards: Iterator[str], on_fault: FaultHandler | None) -> Iterator[File]:
+def _resolve_set(store: Store, path: str, members: Iterator[str], on_fault: FaultHandler | None) -> Iterator[File]:
     if on_fault:
-        names = list(islice(shards, _MAX_CHECKED_SHARDS))
+        names = list(islice(members, _MAX_CHECKED_SHARDS))
         found = [one or Entry(name, fault="missing") for name, one in zip(names, store.stat_each(names), strict=True)]
         if not all(one.fault for one in found):
             yield from _files(store, found, on_fault, named=True)
             return
-        shards = iter(names)
-    shards, asked = tee(shards)
+        members = iter(names)
+    members, asked = tee(members)
     with closing(store.stat_each(asked)) as entries:
-        for shard, entry in zip(shards, entries, strict=True):
+        for member, entry in zip(members, entries, strict=True):
             if entry is None or entry.is_folder:
-                hint = _nearest(store, shard)
-                raise MissingShardError(f"{store.url(shard)} is missing, and {store.url(path)} needs it.{hint}")
+                hint = _spelling_hint(store, member)
+                raise MissingShardError(f"{store.url(member)} is missing, and {store.url(path)} needs it.{hint}")
             yield from _files(store, [entry], None, named=True)
 
 
@@ -110,7 +110,9 @@ def _resolve_glob(store: Store, lister: Store, path: str, on_fault: FaultHandler
         else:
             found += (replace(file, globbed=True) for file in _files(store, [entry], on_fault, root=root))
     if not found:
-        raise PathError(f"No file matches {store.url(path)}.{_nearest(store, posixpath.join(root, *patterns[:1]))}")
+        raise PathError(
+            f"No file matches {store.url(path)}.{_spelling_hint(store, posixpath.join(root, *patterns[:1]))}"
+        )
     files = _in_order(found)
     for gap, lost in missing_matches((file for file in files if file.globbed), root, patterns):
         if not on_fault:
@@ -144,7 +146,7 @@ def _in_order(files: Iterable[File]) -> list[File]:
     return sorted(files, key=lambda file: natural_key(file.path))
 
 
-def _nearest(store: Store, path: str) -> str:
+def _spelling_hint(store: Store, path: str) -> str:
     """A sentence on the existing name nearest to the first part of `path` that is missing."""
     folder, name = posixpath.split(path)
     try:
@@ -178,6 +180,6 @@ def _check_repeats(places: Sequence[tuple[Store, str]], found: Sequence[Sequence
 
 
 def origin(files: Sequence[File]) -> str:
-    """The folder that was named, or the first file. Holds no credentials."""
+    """A short name for a dataset in messages: the folder that was named, or the first file. Holds no credentials."""
     first = files[0]
     return first.store.url(first.root) if first.root else first.url + (", ..." if len(files) > 1 else "")

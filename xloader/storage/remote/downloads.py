@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from xloader.runtime.blocking import register_thread
 from xloader.storage.byte_ranges import MAX_REQUEST_BYTES, Bytes
 from xloader.storage.context import ReadContext
-from xloader.storage.parallel import REMOTE_THREADS, fulfil
+from xloader.storage.parallel import REMOTE_THREADS, run_into
 
 # Nothing is fetched ahead while one loader's open files hold this much, or one file holds the second.
 LOADER_BYTES = 96 << 20
@@ -18,7 +18,7 @@ _FILE_BYTES = 32 << 20
 
 
 class Downloads:
-    """The requests of one loader, and the bytes that they hold. Its threads end whenever there is nothing to fetch."""
+    """One loader's queue of requests, and a count of the bytes that they hold. Its threads end when it is empty."""
 
     def __init__(self) -> None:
         self.process = os.getpid()
@@ -27,10 +27,10 @@ class Downloads:
         self._queue: deque[tuple[Future[Bytes], Callable[[], Bytes], threading.Event]] = deque()
         self._threads = 0
 
-    def has_room(self, reader: int, count: int) -> bool:
+    def has_room(self, file_id: int, count: int) -> bool:
         held = list(self.held.values())
         share = min(_FILE_BYTES, max(MAX_REQUEST_BYTES, LOADER_BYTES // max(1, len(held))))
-        return self.held.get(reader, 0) + count <= share and sum(held) + count <= LOADER_BYTES
+        return self.held.get(file_id, 0) + count <= share and sum(held) + count <= LOADER_BYTES
 
     def submit(self, fetch: Callable[[], Bytes], closed: threading.Event) -> Future[Bytes]:
         future: Future[Bytes] = Future()
@@ -41,7 +41,7 @@ class Downloads:
                 self._threads += 1
         return future
 
-    def hurry(self, future: Future[Bytes]) -> None:
+    def prioritize(self, future: Future[Bytes]) -> None:
         """Puts what someone is waiting for before what is only fetched ahead."""
         with self._lock:
             for job in self._queue:
@@ -59,7 +59,7 @@ class Downloads:
                 future, fetch, closed = self._queue.popleft()
             if future.set_running_or_notify_cancel():
                 register_thread(None, closed)
-                fulfil(future, fetch)
+                run_into(future, fetch)
 
 
 _downloads: WeakKeyDictionary[ReadContext, Downloads] = WeakKeyDictionary()

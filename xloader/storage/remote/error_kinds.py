@@ -1,4 +1,4 @@
-"""Tells what kind of fault a client's exception stands for, and how long the server asked to be left alone."""
+"""Classifies a client's exception, and reads the server's `Retry-After` from it."""
 
 import re
 import time
@@ -9,6 +9,8 @@ from typing import Any
 
 
 class ErrorKind(Enum):
+    """What a failed request means. Only a transient error is tried again."""
+
     TRANSIENT = auto()
     DENIED = auto()
     NOT_FOUND = auto()
@@ -33,9 +35,9 @@ _CODES = {
     ErrorKind.TRANSIENT: "NETWORK_CONNECTION SLOW_DOWN THROTTLING SERVICE_UNAVAILABLE REQUEST_TIMEOUT "
     "UNAVAILABLE RESOURCE_EXHAUSTED",
 }
-_FAULT_OF_CODE = {code: fault for fault, codes in _CODES.items() for code in codes.split()}
-_FAULT_OF_CODE["Unable to load "] = ErrorKind.PERMANENT
-_MISTAKES = (ValueError, TypeError, AttributeError, NotImplementedError, ImportError, IsADirectoryError)
+_KIND_OF_CODE = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
+_KIND_OF_CODE["Unable to load "] = ErrorKind.PERMANENT
+_USAGE_ERRORS = (ValueError, TypeError, AttributeError, NotImplementedError, ImportError, IsADirectoryError)
 _MAX_CAUSES = 8
 
 
@@ -51,7 +53,7 @@ def classify_status(status: int) -> ErrorKind:
 
 def classify_error(error: Exception, path: str) -> ErrorKind | None:
     """What an error of pyarrow's or fsspec's about `path` says of itself. None if it says nothing."""
-    status, _ = _http_answer(error)
+    status, _ = _http_response(error)
     if status and classify_status(status) is ErrorKind.TRANSIENT:  # Some filesystems call any failure a missing file.
         return ErrorKind.TRANSIENT
     if isinstance(error, PermissionError):
@@ -62,12 +64,12 @@ def classify_error(error: Exception, path: str) -> ErrorKind | None:
         return ErrorKind.TRANSIENT
     if status:
         return classify_status(status)
-    return _fault_in_message(str(error), path) or (ErrorKind.PERMANENT if isinstance(error, _MISTAKES) else None)
+    return _classify_message(str(error), path) or (ErrorKind.PERMANENT if isinstance(error, _USAGE_ERRORS) else None)
 
 
 def retry_after(error: Exception) -> float | None:
     """The seconds that the server's `Retry-After` header asks for, if the client shows one."""
-    headers = {name.lower(): str(value).strip() for name, value in _http_answer(error)[1].items()}
+    headers = {name.lower(): str(value).strip() for name, value in _http_response(error)[1].items()}
     asked = headers.get("retry-after", "")
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
         return float(asked)
@@ -84,20 +86,20 @@ def parse_http_date(text: str) -> int | None:
         return None
 
 
-def _fault_in_message(message: str, path: str) -> ErrorKind | None:
+def _classify_message(message: str, path: str) -> ErrorKind | None:
     for name in path.split("/"):  # The message quotes the path, which may hold any words at all.
         if _SDK_ERROR.search(name):
             message = message.replace(name, "")
     if not (match := _SDK_ERROR.search(message)):
         return None
     for code in match.group("aws", "s3", "google", "azure", "plain"):
-        if code in _FAULT_OF_CODE:
-            return _FAULT_OF_CODE[code]
+        if code in _KIND_OF_CODE:
+            return _KIND_OF_CODE[code]
     status = match["aws_status"] or match["azure_status"]
     return classify_status(int(status)) if status and int(status) >= 300 else None
 
 
-def _http_answer(error: Exception) -> tuple[int | None, Mapping[str, Any]]:
+def _http_response(error: Exception) -> tuple[int | None, Mapping[str, Any]]:
     """The status and headers behind an error, as aiohttp, requests, httpx, botocore and Azure's SDK keep them."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)

@@ -1,4 +1,4 @@
-"""Gets fresh facts from an fsspec filesystem, and leaves alone what it has cached about other paths."""
+"""Bypasses an fsspec filesystem's cache of listings for one path, and leaves the rest of that cache alone."""
 
 import inspect
 import posixpath

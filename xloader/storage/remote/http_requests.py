@@ -36,7 +36,7 @@ async def get(client: Any, url: str, headers: dict[str, str], handle: Callable[[
     }
     async with AsyncExitStack() as stack:
         response = await _follow_redirects(client, url, options, silence, stack)
-        return await _unless_it_trickles(handle(response), response, silence)
+        return await _unless_stalled(handle(response), response, silence)
 
 
 async def _follow_redirects(
@@ -71,7 +71,7 @@ async def _follow_redirects(
     raise NotImplementedError("the server redirects too many times")
 
 
-async def _unless_it_trickles(reading: Awaitable[Result], response: Any, silence: float) -> Result:
+async def _unless_stalled(reading: Awaitable[Result], response: Any, silence: float) -> Result:
     task, received = asyncio.ensure_future(reading), 0
     try:
         while not (await asyncio.wait([task], timeout=silence))[0]:

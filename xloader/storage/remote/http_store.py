@@ -41,6 +41,8 @@ _MAX_DEPTH = 32  # A server that follows a link to its own folder shows folders 
 
 
 class StatusError(Exception):
+    """An HTTP response with an unexpected status."""
+
     def __init__(self, response: Any) -> None:
         super().__init__(f"the server answered {response.status} {response.reason or ''}")
         self.status: int = response.status
@@ -48,22 +50,27 @@ class StatusError(Exception):
 
 
 def locate_http(address: Address, written: str, filesystem: Any) -> tuple["HttpStore", str]:
-    """A path holds names as they are, not escaped, but the server is sent the user's own spelling of each."""
-    spellings = {}
+    """The store and the path of a URL. The path is unescaped, but the server is sent the user's own escaping."""
+    escaped_names = {}
     names = []
-    for spelled in filter(None, written.split("/")):
-        name = spelled if "/" in unquote(spelled) else unquote(spelled, errors="surrogateescape")
+    for escaped in filter(None, written.split("/")):
+        name = escaped if "/" in unquote(escaped) else unquote(escaped, errors="surrogateescape")
         names.append(name)
-        if (sent := quote(spelled, safe="%!$&'()*+,:;=@[]")) != _escape(name):
-            spellings[name] = sent
-    return HttpStore(address, filesystem, spellings), "/" + "/".join(names)
+        if (sent := quote(escaped, safe="%!$&'()*+,:;=@[]")) != _escape(name):
+            escaped_names[name] = sent
+    return HttpStore(address, filesystem, escaped_names), "/" + "/".join(names)
 
 
 class HttpStore(RemoteStore):
+    """The store of an HTTP server. A folder is an index page, and its children are the links on that page.
+
+    `escaped_names` holds the user's own escaping of each name for which it is not the usual one.
+    """
+
     kind = "WebStore"
 
-    def __init__(self, address: Address, filesystem: Any, spellings: dict[str, str]) -> None:
-        self.spellings = spellings
+    def __init__(self, address: Address, filesystem: Any, escaped_names: dict[str, str]) -> None:
+        self.escaped_names = escaped_names
         super().__init__(address, filesystem)
 
     def _identify(self) -> bytes:
@@ -115,20 +122,20 @@ class HttpStore(RemoteStore):
         raise StorageError(f"Cannot write {self.url(path)}: HTTP is only read. Write where the server keeps its files.")
 
     def _read_some(self, file: File, start: int, stop: int) -> Bytes:
-        room, filled, began = allocate(stop - start), 0, time.monotonic()
+        buffer, filled, began = allocate(stop - start), 0, time.monotonic()
 
         async def receive(response: Any) -> None:
             nonlocal filled
             self._check_version(file, self._entry(file.path, response))
-            span = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-            position = int(span["start"] or 0) if span else 0
+            byte_range = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+            position = int(byte_range["start"] or 0) if byte_range else 0
             if position > start or response.status == 416:
                 raise NotImplementedError("the server sent another range than the one asked for")
             if start - position > _MAX_SKIPPED:
                 _warn_of_no_ranges(self.address.shown)
             async for chunk in response.content.iter_any():
                 wanted = memoryview(chunk)[max(0, start - position) : stop - position]
-                room[filled : filled + len(wanted)] = wanted
+                buffer[filled : filled + len(wanted)] = wanted
                 filled += len(wanted)
                 position += len(chunk)
                 if position >= stop:
@@ -141,7 +148,7 @@ class HttpStore(RemoteStore):
             silences = (time.monotonic() - began) / retry.silence_seconds()
             if filled < retry.MIN_PROGRESS_BYTES * min(1, silences):
                 raise
-        return room[:filled]
+        return buffer[:filled]
 
     def _entry(self, path: str, response: Any) -> Entry | None:
         if response.status in _GONE:
@@ -153,8 +160,8 @@ class HttpStore(RemoteStore):
         if response.status == 200:
             size = response.content_length
         else:
-            span = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-            size = int(span["size"]) if span else 0 if response.status == 416 else None
+            byte_range = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+            size = int(byte_range["size"]) if byte_range else 0 if response.status == 416 else None
         if size is None:
             raise NotImplementedError("the server does not say how long the file is. Download it first")
         return Entry(path, size=size, version=self._version(response.headers))
@@ -166,11 +173,11 @@ class HttpStore(RemoteStore):
             return version_of_second(modified)
         return unknown_version()
 
-    def _get(self, path: str, handle: Callable[[Any], Awaitable[Result]], span: str | None = None) -> Result:
+    def _get(self, path: str, handle: Callable[[Any], Awaitable[Result]], byte_range: str | None = None) -> Result:
         client = self.client()
-        spelled = "/".join(self.spellings.get(name) or _escape(name) for name in path.split("/"))
+        escaped = "/".join(self.escaped_names.get(name) or _escape(name) for name in path.split("/"))
         request = http_requests.get(
-            client, self.address.with_credentials(spelled), {"Range": span} if span else {}, handle
+            client, self.address.with_credentials(escaped), {"Range": byte_range} if byte_range else {}, handle
         )
         future = asyncio.run_coroutine_threadsafe(request, client.loop)
         try:

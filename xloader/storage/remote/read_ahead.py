@@ -1,4 +1,4 @@
-"""A remote file that fetches what it will be asked for before it is asked."""
+"""Read-ahead: an open remote file, which fetches the byte ranges that were announced before they are read."""
 
 import os
 import threading
@@ -28,27 +28,27 @@ _HEADER_BYTES = 1 << 10  # A read this short may be a look at a header, and be f
 
 
 class RemoteFile(pa.PythonFile):
-    """A `ReadAhead` as Arrow takes it."""
+    """A `ReadAhead` wrapped as an Arrow file."""
 
-    def __init__(self, reader: "ReadAhead", mode: str) -> None:
-        self.peek, self.fetch_all = reader.peek, reader.fetch_all
+    def __init__(self, file: "ReadAhead", mode: str) -> None:
+        self.peek, self.fetch_all = file.peek, file.fetch_all
 
 
 class ReadAhead:
-    """A file object. Any read works, but only those in `ranges` are fetched ahead."""
+    """A seekable file object over `fetch`. Any read works, but only those in `ranges` are fetched ahead."""
 
     def __init__(self, fetch: Fetch, size: int, ranges: ByteRanges, context: ReadContext) -> None:
         self._fetch, self._size, self._position = fetch, size, 0
         self._closed = threading.Event()
         self._header = (0, b"")
-        self._spool: SpillFile | None = None
-        self._held: dict[int, tuple[RangeRequest, Future[Bytes]]] = {}  # By their start.
+        self._spill: SpillFile | None = None
+        self._started: dict[int, tuple[RangeRequest, Future[Bytes]]] = {}  # By their start.
         self._downloads = downloads_of(context)
         self._downloads.held[id(self)] = 0
-        self._blocks = plan_requests(ranges, size)
-        self._starts = [block.start for block in self._blocks]
-        self._ahead = deque(sorted(self._blocks, key=lambda block: block.due))
-        self._top_up()
+        self._requests = plan_requests(ranges, size)
+        self._starts = [request.start for request in self._requests]
+        self._unstarted = deque(sorted(self._requests, key=lambda request: request.due))
+        self._fetch_ahead()
 
     @property
     def closed(self) -> bool:
@@ -57,10 +57,10 @@ class ReadAhead:
     def close(self) -> None:
         self._closed.set()
         self._downloads.held.pop(id(self), None)
-        while self._held:
-            self._held.popitem()[1][1].cancel()
-        if self._spool:
-            self._spool.close()
+        while self._started:
+            self._started.popitem()[1][1].cancel()
+        if self._spill:
+            self._spill.close()
 
     def __del__(self) -> None:
         self.close()
@@ -88,31 +88,31 @@ class ReadAhead:
 
     def fetch_all(self) -> None:
         """Makes a `peek` anywhere in the ranges cost no request. What the budget has no room for goes to disk."""
-        if not self._ahead:
+        if not self._unstarted:
             return
-        blocks = [block for block in sorted(self._blocks, key=lambda block: block.due) if block.ends]
+        requests = [request for request in sorted(self._requests, key=lambda request: request.due) if request.ends]
         try:
-            self._spool = SpillFile(sum(block.stop - block.start for block in blocks))
-            for block in blocks:
+            self._spill = SpillFile(sum(request.stop - request.start for request in requests))
+            for request in requests:
                 check_stopped()
-                self._spool.add(block.start, self._wait(self._request_for(block)))
-                self._release(block)
-                self._top_up()
+                self._spill.add(request.start, self._wait(self._future_of(request)))
+                self._release(request)
+                self._fetch_ahead()
         except Error:
             raise
         except OSError as error:
             warn_of_no_room(error.strerror)
 
-    def _block_at(self, place: int) -> RangeRequest | None:
+    def _request_at(self, place: int) -> RangeRequest | None:
         number = bisect(self._starts, place)
-        return self._blocks[number - 1] if number and place < self._blocks[number - 1].stop else None
+        return self._requests[number - 1] if number and place < self._requests[number - 1].stop else None
 
     def _peek_part(self, start: int, stop: int) -> Bytes:
-        block = self._block_at(start)
-        if block and block.start in self._held:
-            return memoryview(self._wait(self._request_for(block)))[start - block.start : stop - block.start]
-        if block and self._spool and block.start in self._spool:
-            return self._spool.read(block.start, start - block.start, min(stop, block.stop) - block.start)
+        request = self._request_at(start)
+        if request and request.start in self._started:
+            return memoryview(self._wait(self._future_of(request)))[start - request.start : stop - request.start]
+        if request and self._spill and request.start in self._spill:
+            return self._spill.read(request.start, start - request.start, min(stop, request.stop) - request.start)
         number = bisect(self._starts, start)
         following = self._starts[number] if number < len(self._starts) else stop
         return self._wait(self._submit(start, min(stop, following, start + 4 * MAX_REQUEST_BYTES)))
@@ -121,60 +121,60 @@ class ReadAhead:
         first, header = self._header
         if first <= start < first + len(header):
             return header[start - first : stop - first]
-        block = self._block_at(start)
-        if block is None or not block.ends:  # Never announced, spooled, or read for a second time.
+        request = self._request_at(start)
+        if request is None or not request.ends:  # Never announced, spilled, or read for a second time.
             return self._peek_part(start, stop)
 
-        passed = block.follows
+        passed = request.previous
         while passed and passed.ends:
             self._release(passed)
-            passed = passed.follows
-        if block.start not in self._held:
-            self._start(block)
-        self._top_up()
+            passed = passed.previous
+        if request.start not in self._started:
+            self._start(request)
+        self._fetch_ahead()
         data = self._peek_part(start, stop)
-        block.ends = [end for end in block.ends if not start < end <= stop]
-        if not block.ends:
-            self._release(block)
-            self._top_up()
+        request.ends = [end for end in request.ends if not start < end <= stop]
+        if not request.ends:
+            self._release(request)
+            self._fetch_ahead()
         return data
 
-    def _request_for(self, block: RangeRequest) -> Future[Bytes]:
-        if block.start not in self._held:
-            return self._start(block)
-        future = self._held[block.start][1]
+    def _future_of(self, request: RangeRequest) -> Future[Bytes]:
+        if request.start not in self._started:
+            return self._start(request)
+        future = self._started[request.start][1]
         if future.done() and future.exception():  # The fault may be long past, if it came between two loops.
-            future = self._submit(block.start, block.stop)
-            self._held[block.start] = block, future
+            future = self._submit(request.start, request.stop)
+            self._started[request.start] = request, future
         return future
 
     def _wait(self, future: Future[Bytes]) -> Bytes:
         if not future.done() and not future.running():
-            self._downloads.hurry(future)
+            self._downloads.prioritize(future)
         return await_result(future)
 
-    def _top_up(self) -> None:
-        while self._ahead:
-            block = self._ahead[0]
-            if block.ends and block.start not in self._held:
-                # The first block of each range is needed at once, so waiting would save no memory.
-                if block.due and not self._downloads.has_room(id(self), block.stop - block.start):
+    def _fetch_ahead(self) -> None:
+        while self._unstarted:
+            request = self._unstarted[0]
+            if request.ends and request.start not in self._started:
+                # The first request of each range is needed at once, so waiting would save no memory.
+                if request.due and not self._downloads.has_room(id(self), request.stop - request.start):
                     return
-                self._start(block)
-            self._ahead.popleft()
+                self._start(request)
+            self._unstarted.popleft()
 
     def _submit(self, start: int, stop: int) -> Future[Bytes]:
         fetch = self._fetch  # The request must not keep this file alive.
         return self._downloads.submit(lambda: fetch(start, stop), self._closed)
 
-    def _start(self, block: RangeRequest) -> Future[Bytes]:
-        future = self._submit(block.start, block.stop)
-        self._held[block.start] = block, future
-        self._downloads.held[id(self)] += block.stop - block.start
+    def _start(self, request: RangeRequest) -> Future[Bytes]:
+        future = self._submit(request.start, request.stop)
+        self._started[request.start] = request, future
+        self._downloads.held[id(self)] += request.stop - request.start
         return future
 
-    def _release(self, block: RangeRequest) -> None:
-        block.ends = []
-        if held := self._held.pop(block.start, None):
+    def _release(self, request: RangeRequest) -> None:
+        request.ends = []
+        if held := self._started.pop(request.start, None):
             held[1].cancel()
-            self._downloads.held[id(self)] -= block.stop - block.start
+            self._downloads.held[id(self)] -= request.stop - request.start

@@ -1,4 +1,4 @@
-"""How long to wait for a remote store, and how long to keep trying it."""
+"""The timeouts and the backoff for remote stores."""
 
 import math
 import os
@@ -9,8 +9,8 @@ from xloader.errors import UsageError
 
 # An answer that brings less than this in one `silence_seconds` has as good as stalled.
 MIN_PROGRESS_BYTES = 16 << 10
-_FIRST_DELAY, _LONGEST_DELAY = 0.05, 5.0
-_chance = random.SystemRandom()  # The module's own generator is the user's, who may have seeded it.
+_FIRST_DELAY_SECONDS, _MAX_DELAY_SECONDS = 0.05, 5.0
+_jitter = random.SystemRandom()  # The module's own generator is the user's, who may have seeded it.
 
 
 def silence_seconds() -> float:
@@ -34,11 +34,11 @@ def throttled_seconds() -> float:
 
 
 def delays() -> Iterator[float]:
-    """Growing pauses, scattered so that ranks that failed together do not come back together."""
-    longest = _FIRST_DELAY
+    """Exponential backoff, with jitter so that ranks that failed together do not come back together."""
+    ceiling = _FIRST_DELAY_SECONDS
     while True:
-        yield _chance.uniform(longest / 2, longest)
-        longest = min(2 * longest, _LONGEST_DELAY)
+        yield _jitter.uniform(ceiling / 2, ceiling)
+        ceiling = min(2 * ceiling, _MAX_DELAY_SECONDS)
 
 
 def _seconds(variable: str, default: float) -> float:

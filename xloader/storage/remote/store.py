@@ -1,4 +1,4 @@
-"""What all stores on the network share: a client for each process, retries, and reads that hide their latency."""
+"""The base class of the stores on the network."""
 
 import hashlib
 import logging
@@ -10,6 +10,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
@@ -31,9 +32,9 @@ Result = TypeVar("Result")
 logger = logging.getLogger("xloader")
 
 _WARN_EVERY_SECONDS = 10
-_SHORTEST_RETRY = 256 << 10
+_MIN_RETRY_BYTES = 256 << 10
 # When each server may be asked again, by the monotonic clock. What it tells one request holds for all.
-_quiet_until: dict[str, float] = {}
+_paused_until: dict[str, float] = {}
 
 
 def _drop_fsspecs_loop() -> None:
@@ -46,7 +47,10 @@ os.register_at_fork(after_in_child=_drop_fsspecs_loop)
 
 
 class RemoteStore(Store):
-    """`filesystem` is the user's own client. Without one, the client is made from `address`."""
+    """A store on the network: a client for each process, retries, version checks, read-ahead and the disk cache.
+
+    `filesystem` is the user's own client. Without one, the client is made from `address`.
+    """
 
     remote = True
     kind: ClassVar[str]  # Each kind of client words versions in its own way. TFRecord indexes store this: keep it.
@@ -136,29 +140,24 @@ class RemoteStore(Store):
     def open(self, file: File, context: ReadContext, ranges: ByteRanges | None) -> pa.NativeFile:
         cache = disk_cache(context)
         key = repr((self.identity, file.url, file.size, file.version))
-
-        def download(start: int, stop: int) -> Bytes:
-            return self._download(file, start, stop)
-
-        def fetch(start: int, stop: int) -> Bytes:
-            return cache.read(key, start, stop, download) if cache else download(start, stop)
-
+        download = partial(self._download, file)
+        fetch = partial(cache.read, key, download=download) if cache else download
         return RemoteFile(ReadAhead(fetch, file.size, ranges or (), context), "r")
 
     def _download(self, file: File, start: int, stop: int) -> Bytes:
         await_second(file.version)
-        longest = stop - start
+        max_length = stop - start
 
         def read_some(start: int) -> Bytes:
-            nonlocal longest
+            nonlocal max_length
             try:
-                if data := self._read_some(file, start, min(stop, start + longest)):
+                if data := self._read_some(file, start, min(stop, start + max_length)):
                     return data
                 raise ConnectionError(f"the answer ended early, at byte {start:,}")
             except Exception as error:
                 # Most clients drop what came before a break. In shorter requests, the read advances all the same.
                 if retry_after(error) is None:  # But a server that counts requests would only get more of them.
-                    longest = max(longest // 2, _SHORTEST_RETRY)
+                    max_length = max(max_length // 2, _MIN_RETRY_BYTES)
                 raise
 
         return read_fully(lambda start, _: self._retry("read", file.path, lambda: read_some(start)), start, stop)
@@ -178,7 +177,7 @@ class RemoteStore(Store):
         allowed, server = retry.retry_seconds(self._has_answered), self.address.shown
         while True:
             check_stopped()
-            while (quiet := _quiet_until.get(server, 0) - time.monotonic()) > 0:
+            while (quiet := _paused_until.get(server, 0) - time.monotonic()) > 0:
                 pause(quiet + next(delays))
             tries += 1
             try:
@@ -187,7 +186,7 @@ class RemoteStore(Store):
                 raise
             except Exception as error:
                 # Only the words are kept: a traceback of the error itself could show credentials.
-                fault, asked = self._classify(error, path), retry_after(error)
+                kind, asked = self._classify(error, path), retry_after(error)
                 reason = printable(self.address.censor(str(error)).strip().rstrip(".") or type(error).__name__)
             else:
                 self._has_answered = True
@@ -196,10 +195,10 @@ class RemoteStore(Store):
             failure = f"Cannot {action} {self.url(path)}: {reason}."
             if self.may_show_password:
                 failure += " In a password, write '@', '/' and '?' as %40, %2F and %3F."
-            if fault is ErrorKind.DENIED:
+            if kind is ErrorKind.DENIED:
                 raise DeniedError(f"{failure} Check the credentials, and what they allow.")
-            if fault is not ErrorKind.TRANSIENT:
-                raise (PathError if fault is ErrorKind.NOT_FOUND else StorageError)(failure)
+            if kind is not ErrorKind.TRANSIENT:
+                raise (PathError if kind is ErrorKind.NOT_FOUND else StorageError)(failure)
             now = time.monotonic()
             first_failure = min(first_failure, now)
             if asked:
@@ -210,7 +209,7 @@ class RemoteStore(Store):
                     "Check the address and the network, or set XLOADER_RETRY_SECONDS to sit out a longer outage."
                 )
             if asked:
-                _quiet_until[server] = max(now + asked, _quiet_until.get(server, 0))
+                _paused_until[server] = max(now + asked, _paused_until.get(server, 0))
             lasts = now + (asked or 0) - first_failure > 2 and now - self._warned_at > _WARN_EVERY_SECONDS
             if lasts:
                 self._warned_at = now

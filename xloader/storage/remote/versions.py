@@ -1,4 +1,7 @@
-"""Names the version of a remote file, from whatever its store tells."""
+"""The version of a remote file: a text made of its ETag or its modification time, which shows that it has changed.
+
+The disk cache and TFRecord indexes store these texts, so their wording is fixed.
+"""
 
 import math
 import re
@@ -15,17 +18,17 @@ _UNVERSIONED = "unversioned "
 
 
 def version_of_second(seconds: float) -> str:
-    """Stores give the same time more finely in a listing than for one file, so only its second can be compared."""
+    """A version from a time. Stores give finer times in a listing than for one file, so only the second counts."""
     return f"second {math.floor(seconds)}"
 
 
 def unknown_version() -> str:
-    """For a store that names no versions. It matches nothing that an earlier run has cached."""
+    """A version for a store that gives none. It matches nothing that an earlier run has cached."""
     return _UNVERSIONED + uuid.uuid4().hex
 
 
 def version_of_fsspec(info: dict[str, Any]) -> str:
-    """Each of fsspec's filesystems has its own name for a version."""
+    """A version from fsspec's `info`, where each filesystem has its own key for it."""
     for key in ("ETag", "etag", "generation", "blob_id", "sha", "CRC"):
         if info.get(key):
             return f"tag {info[key]}"

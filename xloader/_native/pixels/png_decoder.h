@@ -1,4 +1,4 @@
-// Decodes a PNG with libpng, which unlike Pillow never needs the GIL. Declines as `JpegReader` does.
+// Decodes a PNG with libpng, which unlike Pillow never needs the GIL. Declines as `JpegDecoder` does.
 #pragma once
 
 #ifdef XLOADER_LIBPNG
@@ -14,24 +14,24 @@
 
 namespace xloader {
 
-class PngReader {
+class PngDecoder {
  public:
   static constexpr bool kCanReduce = false;
 
   static bool accepts(const uint8_t* data, size_t size) { return size > 8 && !png_sig_cmp(data, 0, 8); }
 
-  PngReader(const uint8_t* data, size_t size) : next_(data), end_(data + size) {
-    auto escape = [](png_structp decoder, png_const_charp) { png_longjmp(decoder, 1); };
-    decoder_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, escape, escape);
+  PngDecoder(const uint8_t* data, size_t size) : next_(data), end_(data + size) {
+    auto on_error = [](png_structp decoder, png_const_charp) { png_longjmp(decoder, 1); };
+    decoder_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_error, on_error);
     info_ = png_create_info_struct(decoder_);
   }
-  PngReader(const PngReader&) = delete;
-  ~PngReader() { png_destroy_read_struct(&decoder_, &info_, nullptr); }
+  PngDecoder(const PngDecoder&) = delete;
+  ~PngDecoder() { png_destroy_read_struct(&decoder_, &info_, nullptr); }
 
-  std::optional<Size> read_size() {
+  std::optional<Size> decode_size() {
     if (!info_) return std::nullopt;
     if (setjmp(png_jmpbuf(decoder_))) return std::nullopt;
-    png_set_read_fn(decoder_, this, supply);
+    png_set_read_fn(decoder_, this, read_input);
     png_set_keep_unknown_chunks(decoder_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);  // Colour profiles, text and such.
     png_read_info(decoder_, info_);
     return Size{static_cast<int32_t>(png_get_image_height(decoder_, info_)),
@@ -39,14 +39,14 @@ class PngReader {
   }
 
   // The result points into `scratch`.
-  std::optional<Source<uint8_t>> read(const Region& region, int, int channels, Buffer& scratch) {
+  std::optional<InputImage<uint8_t>> decode(const StoredCrop& crop, int, int channels, Buffer& scratch) {
     if (setjmp(png_jmpbuf(decoder_))) return std::nullopt;
-    return read_or_escape(region, channels, scratch);
+    return decode_or_longjmp(crop, channels, scratch);
   }
 
  private:
   // Holds nothing with a destructor while libpng runs, since an error jumps out of it.
-  std::optional<Source<uint8_t>> read_or_escape(const Region& region, int channels, Buffer& scratch) {
+  std::optional<InputImage<uint8_t>> decode_or_longjmp(const StoredCrop& crop, int channels, Buffer& scratch) {
     const bool wants_colour = channels >= 3, wants_alpha = channels % 2 == 0;
     if (!wants_colour && png_get_color_type(decoder_, info_) & PNG_COLOR_MASK_COLOR) return std::nullopt;
     if (wants_alpha && png_get_valid(decoder_, info_, PNG_INFO_tRNS)) return std::nullopt;
@@ -65,15 +65,15 @@ class PngReader {
       for (size_t row = 0; row < height; ++row) png_read_row(decoder_, scratch.data() + row * stride, nullptr);
     }
     png_read_end(decoder_, nullptr);
-    const uint8_t* corner = scratch.data() + region.rows.start * stride + size_t(region.columns.start) * channels;
-    return Source<uint8_t>{corner, static_cast<ptrdiff_t>(stride), channels, 1};
+    const uint8_t* corner = scratch.data() + crop.rows.start * stride + size_t(crop.columns.start) * channels;
+    return InputImage<uint8_t>{corner, static_cast<ptrdiff_t>(stride), channels, 1};
   }
 
-  static void supply(png_structp decoder, png_bytep out, size_t count) {
-    auto* reader = static_cast<PngReader*>(png_get_io_ptr(decoder));
-    if (count > static_cast<size_t>(reader->end_ - reader->next_)) png_longjmp(decoder, 1);
-    std::memcpy(out, reader->next_, count);
-    reader->next_ += count;
+  static void read_input(png_structp decoder, png_bytep out, size_t count) {
+    auto* self = static_cast<PngDecoder*>(png_get_io_ptr(decoder));
+    if (count > static_cast<size_t>(self->end_ - self->next_)) png_longjmp(decoder, 1);
+    std::memcpy(out, self->next_, count);
+    self->next_ += count;
   }
 
   const uint8_t *next_, *end_;

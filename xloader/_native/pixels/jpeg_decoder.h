@@ -1,7 +1,7 @@
 // Decodes only the part of a JPEG that a crop needs, with libjpeg-turbo.
 //
-// A shortcut for ordinary files. At anything unusual, even a warning, it declines, and the general decoder then
-// reads the image or says what is wrong with it.
+// A fast path for ordinary files. At anything unusual, even a warning, it declines, and `EncodedImage` in Python
+// then reads the image or says what is wrong with it.
 #pragma once
 
 #ifdef XLOADER_LIBJPEG_TURBO
@@ -19,15 +19,15 @@
 namespace xloader {
 
 // One for each image: libjpeg would carry tables over from one file to the next.
-class JpegReader {
+class JpegDecoder {
  public:
   static constexpr bool kCanReduce = true;
 
   static bool accepts(const uint8_t* data, size_t size) { return size > 2 && data[0] == 0xFF && data[1] == 0xD8; }
 
-  JpegReader(const uint8_t* data, size_t size) : data_(data), size_(size) {
+  JpegDecoder(const uint8_t* data, size_t size) : data_(data), size_(size) {
     decoder_.err = jpeg_std_error(&errors_);
-    decoder_.client_data = &escape_;
+    decoder_.client_data = &on_error_;
     errors_.error_exit = [](j_common_ptr decoder) {
       std::longjmp(*static_cast<std::jmp_buf*>(decoder->client_data), 1);
     };
@@ -35,11 +35,11 @@ class JpegReader {
       if (level < 0) decoder->err->error_exit(decoder);
     };
   }
-  JpegReader(const JpegReader&) = delete;
-  ~JpegReader() { jpeg_destroy_decompress(&decoder_); }
+  JpegDecoder(const JpegDecoder&) = delete;
+  ~JpegDecoder() { jpeg_destroy_decompress(&decoder_); }
 
-  std::optional<Size> read_size() {
-    if (setjmp(escape_)) return std::nullopt;
+  std::optional<Size> decode_size() {
+    if (setjmp(on_error_)) return std::nullopt;
     jpeg_create_decompress(&decoder_);
     jpeg_mem_src(&decoder_, data_, size_);
     jpeg_read_header(&decoder_, TRUE);
@@ -47,14 +47,15 @@ class JpegReader {
   }
 
   // The result points into `scratch`.
-  std::optional<Source<uint8_t>> read(const Region& region, int reduction, int channels, Buffer& scratch) {
-    if (setjmp(escape_)) return std::nullopt;
-    return read_or_escape(region, reduction, channels, scratch);
+  std::optional<InputImage<uint8_t>> decode(const StoredCrop& crop, int reduction, int channels, Buffer& scratch) {
+    if (setjmp(on_error_)) return std::nullopt;
+    return decode_or_longjmp(crop, reduction, channels, scratch);
   }
 
  private:
   // Holds nothing with a destructor while libjpeg runs, since an error jumps out of it.
-  std::optional<Source<uint8_t>> read_or_escape(const Region& region, int reduction, int channels, Buffer& scratch) {
+  std::optional<InputImage<uint8_t>> decode_or_longjmp(const StoredCrop& crop, int reduction, int channels,
+                                                       Buffer& scratch) {
     if (channels == 2) return std::nullopt;
     decoder_.out_color_space = channels == 1 ? JCS_GRAYSCALE : channels == 3 ? JCS_RGB : JCS_EXT_RGBA;
     decoder_.scale_num = 1;
@@ -63,10 +64,10 @@ class JpegReader {
 
     // Colour is interpolated from neighbouring columns, so a crop's edge needs a few of them to be exact.
     constexpr JDIMENSION kMargin = 4;
-    const JDIMENSION first = region.columns.first(reduction), top = region.rows.first(reduction);
-    const JDIMENSION height = region.rows.count(reduction);
+    const JDIMENSION first = crop.columns.first(reduction), top = crop.rows.first(reduction);
+    const JDIMENSION height = crop.rows.count(reduction);
     JDIMENSION left = first - std::min(first, kMargin);
-    JDIMENSION width = std::min(decoder_.output_width, first + region.columns.count(reduction) + kMargin) - left;
+    JDIMENSION width = std::min(decoder_.output_width, first + crop.columns.count(reduction) + kMargin) - left;
     jpeg_crop_scanline(&decoder_, &left, &width);
     if (top) jpeg_skip_scanlines(&decoder_, top);
 
@@ -81,8 +82,8 @@ class JpegReader {
       done += read;
     }
     if (!reaches_its_end()) return std::nullopt;
-    return Source<uint8_t>{scratch.data() + (first - left) * channels, static_cast<ptrdiff_t>(stride), channels,
-                           reduction};
+    return InputImage<uint8_t>{scratch.data() + (first - left) * channels, static_cast<ptrdiff_t>(stride), channels,
+                               reduction};
   }
 
   // The rows below the crop are not decoded, but a file cut short among them must still be noticed.
@@ -101,7 +102,7 @@ class JpegReader {
   size_t size_;
   jpeg_decompress_struct decoder_{};
   jpeg_error_mgr errors_{};
-  std::jmp_buf escape_;
+  std::jmp_buf on_error_;
 };
 
 }  // namespace xloader
