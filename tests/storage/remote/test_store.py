@@ -13,14 +13,16 @@ from support.proxy import FAULTS
 
 from xloader.errors import PathError, StorageError, UsageError
 from xloader.runtime.blocking import StoppedError, register_thread
-from xloader.storage import resolve
+from xloader.storage import File, resolve
 from xloader.storage.context import ReadContext
+from xloader.storage.schemes import locate
 
 DATA = random.Random(0).randbytes(1 << 20)
 LEAVES_A_READ_OPEN = """
 import sys
 from xloader.storage.context import ReadContext
-from xloader.storage import resolve
+from xloader.storage import File, resolve
+from xloader.storage.schemes import locate
 file = resolve(sys.argv[1])[0]
 opened = file.open(ReadContext(), [(1, file.size)])
 sys.stdin.readline()
@@ -154,3 +156,12 @@ def test_a_setting_that_is_no_number(web, monkeypatch):
     monkeypatch.setenv("XLOADER_RETRY_SECONDS", "long")
     with pytest.raises(UsageError, match="XLOADER_RETRY_SECONDS is 'long'"):
         resolve(web.url("a"))
+
+
+def test_the_home_that_an_index_stores_never_changes(web, s3):
+    for site, kind in [(web, "WebStore"), (s3, "ArrowStore")]:
+        site.put("a", b"a")
+        (file,) = resolve(site.url("a"))
+        assert file.store.home(file) == f"{kind} {site.shown}/a"
+    store, path = locate("memory://a", None)
+    assert store.home(File(store, path, 1, "tag 1")) == f"FsspecStore {store.url(path)}"

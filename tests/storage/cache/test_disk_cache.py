@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xloader.storage import File, resolve
-from xloader.storage.cache import regions as entries
+from xloader.storage.cache import regions
 from xloader.storage.cache.disk_cache import DiskCache
 from xloader.storage.context import CacheSettings, ReadContext
 from xloader.storage.schemes import locate
@@ -101,14 +101,14 @@ def test_a_folder_is_listed_once_however_many_entries_it_gets(tmp_path, monkeypa
 
 
 def test_a_short_hit_reads_little_of_a_long_entry_and_still_notices_damage(tmp_path, monkeypatch):
-    data, fetched, sizes, allocate = DATA * 40, [], [], entries.allocate
+    data, fetched, sizes, allocate = DATA * 40, [], [], regions.allocate
     cache = Loader(tmp_path).cache
 
     def read(start, stop):
         assert cache.read("v", start, stop, lambda a, b: fetched.append(a) or data[a:b]) == data[start:stop]
 
     read(0, len(data))
-    monkeypatch.setattr(entries, "allocate", lambda size: sizes.append(size) or allocate(size))
+    monkeypatch.setattr(regions, "allocate", lambda size: sizes.append(size) or allocate(size))
     for start in [*range(0, len(data), 65_000), len(data) - 1000]:
         read(start, start + 1000)
     assert (fetched, sizes[0]) == ([0], len(data))
