@@ -185,7 +185,7 @@ def test_without_room_on_disk_the_headers_are_fetched_apart(large_group, monkeyp
     fetched_by_a_read, add = large_group(True), spill.SpillFile.add
 
     def add_until_full(self, key, data):
-        if len(self._places) == room:
+        if len(self._offsets) == room:
             raise OSError(errno.ENOSPC, "full")
         add(self, key, data)
 
