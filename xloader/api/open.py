@@ -35,10 +35,10 @@ def open(
         columns: The columns to read, in this order. By default, all.
         format: `"parquet"` or `"tfrecord"`, which the content otherwise tells. `"records"` gives each TFRecord payload
             unparsed, in one binary column `record`.
-        schema: The types to read the columns that it names as. Each value is checked as it is converted, though a
-            float may be rounded to a narrower float.
-        split: The [split](folders.md#splits) to read, which a folder with several needs: a name, several as a list or
-            as `"train+validation"`, a pattern such as `"test*"`, or `"all"`.
+        schema: Sets the types of the columns that it names. Each value is checked as it is converted, though a float
+            may be rounded to a narrower float.
+        split: The [split](folders.md#splits) to read: a name, several as a list or as `"train+validation"`, a pattern
+            such as `"test*"`, or `"all"`. A folder with several splits needs it.
         config: The configuration to read, of those in a [Hugging Face card](formats.md#hugging-face-cards). By default
             the only one, the one named `default`, or the one with `default: true`.
         filesystem: A pyarrow or fsspec filesystem to find `paths` in. By default, the URL's scheme chooses.
