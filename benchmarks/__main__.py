@@ -11,7 +11,8 @@ from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.runner import QUIET, Runner
+from benchmarks.environments import QUIET
+from benchmarks.runner import Runner
 from benchmarks.suites import SUITES
 
 

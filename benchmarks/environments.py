@@ -1,11 +1,19 @@
-"""The peers' own environments, so that their version pins never touch the one that xloader runs in."""
+"""The environments that measurements run in. Peers have their own, so that their version pins never touch xloader's."""
 
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+from xloader.tools.bench.process import ProcessError, call_in_process
+
+PROJECT = Path(__file__).parents[1]
+QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "KERAS_BACKEND": "tensorflow"}
 
 # Petastorm does not import with a current pyarrow, so everything around it is held back too.
 PETASTORM = [
@@ -20,6 +28,21 @@ PETASTORM = [
 ]
 # torch's own requirements, less the setuptools release that Petastorm cannot use.
 TORCH_NEEDS = ["filelock", "fsspec", "jinja2", "networkx", "sympy", "typing-extensions"]
+
+
+def call(
+    function: str, arguments: Mapping[str, object], variables: Mapping[str, str] | None = None, **options: Any
+) -> Any:
+    """`call_in_process` for a function within `benchmarks`. Caches start empty, unless `variables` names one."""
+    with tempfile.TemporaryDirectory() as empty:
+        variables = {**QUIET, "XLOADER_CACHE": empty, "HF_HOME": empty, **(variables or {})}
+        return call_in_process(
+            f"benchmarks.{function}", arguments, import_path=[str(PROJECT)], variables=variables, **options
+        )
+
+
+def describe_failure(subject: str, error: ProcessError) -> str:
+    return f"{subject}: {error}\n{error.stderr[-1500:]}".strip()
 
 
 def interpreter(data: Path, name: str | None) -> str:

@@ -1,11 +1,8 @@
 """Counts what a shuffled epoch reads, as a multiple of a fair share of the files: python -m benchmarks.reads DATA"""
 
 import argparse
-import json
 import operator
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -15,10 +12,11 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
-from benchmarks import sorted_data, syscalls
+from benchmarks import environments, sorted_data, syscalls
 from benchmarks.figures import markdown
 from benchmarks.server import Server, serving
 from xloader import tools
+from xloader.tools.bench.process import ProcessError
 
 LOCAL = {
     "one-group": "Parquet, one row group",
@@ -38,8 +36,8 @@ Shard = tuple[int, int] | None  # a rank and the world size, or nothing, to open
 
 
 @dataclass(frozen=True)
-class Job:
-    """One layout. Each of its processes starts with an empty cache, as on a new machine."""
+class ReadCounter:
+    """Counts the reads of one layout's files. Each process starts with an empty cache, as on a new machine."""
 
     folder: Path
     rows: int
@@ -71,16 +69,12 @@ class Job:
             yield Path(folder)
 
     def _run(self, paths: list[str], shard: Shard, scratch: Path, tracer: Sequence[str] = ()) -> None:
-        request = json.dumps([paths, {"memory": self.memory} if self.memory else {}, shard])
-        done = subprocess.run(
-            [*tracer, sys.executable, "-m", "benchmarks.probes.epoch", request],
-            cwd=Path(__file__).parents[1],
-            env=os.environ | {"TMPDIR": str(scratch), "XLOADER_CACHE": str(scratch / "cache")},
-            stdout=subprocess.PIPE,
-        )
-        if done.returncode:
-            sys.exit(f"Reading {self.folder} failed with exit status {done.returncode}.")
-        rows = int(done.stdout)
+        arguments = {"paths": paths, "shuffle": {"memory": self.memory} if self.memory else {}, "shard": shard}
+        variables = {"TMPDIR": str(scratch), "XLOADER_CACHE": str(scratch / "cache")}
+        try:
+            rows = environments.call("probes.epoch:read", arguments, variables, wrapper=tracer)
+        except ProcessError as error:
+            sys.exit(environments.describe_failure(f"Reading {self.folder} failed", error))
         if shard and abs(rows - self.rows / shard[1]) >= 1:
             sys.exit(f"Rank {shard[0]} of {shard[1]} got {rows:,} of the {self.rows:,} rows in {self.folder}.")
 
@@ -95,21 +89,21 @@ def indexed(folder: Path) -> Iterator[None]:
         folder.with_name(f".{folder.name}.xloader_index").unlink(missing_ok=True)
 
 
-def local_rows(title: str, job: Job, world_sizes: Sequence[int]) -> Iterator[list[str]]:
-    opening = job.count_local(None)
+def local_rows(title: str, counter: ReadCounter, world_sizes: Sequence[int]) -> Iterator[list[str]]:
+    opening = counter.count_local(None)
     for ranks in world_sizes:
-        epochs = [job.count_local((rank, ranks)) - opening for rank in {0, ranks // 2, ranks - 1}]
+        epochs = [counter.count_local((rank, ranks)) - opening for rank in {0, ranks // 2, ranks - 1}]
         worst = reduce(operator.or_, epochs)  # each count's maximum
         sizes = worst["data read bytes"], worst["scratch write bytes"], worst["scratch read bytes"]
-        shares = [f"{size * ranks / job.size:.2f}" for size in sizes]
+        shares = [f"{size * ranks / counter.size:.2f}" for size in sizes]
         yield [title, str(ranks), *shares, f"{worst['data read calls']:,}", f"{opening['data read bytes'] / 1e6:,.2f}"]
 
 
-def remote_rows(title: str, job: Job, world_sizes: Sequence[int], server: Server) -> Iterator[list[str]]:
-    opening = job.count_remote(server, None)
+def remote_rows(title: str, counter: ReadCounter, world_sizes: Sequence[int], server: Server) -> Iterator[list[str]]:
+    opening = counter.count_remote(server, None)
     for ranks in world_sizes:
-        epoch = sum((job.count_remote(server, (rank, ranks)) - opening for rank in range(ranks)), Counter[str]())
-        fetched = [f"{epoch['bytes'] / job.size:.2f}", f"{epoch['requests']:,}"]
+        epoch = sum((counter.count_remote(server, (rank, ranks)) - opening for rank in range(ranks)), Counter[str]())
+        fetched = [f"{epoch['bytes'] / counter.size:.2f}", f"{epoch['requests']:,}"]
         yield [title, str(ranks), *fetched, f"{opening['bytes'] / 1e6:,.2f}", f"{opening['requests']:,}"]
 
 
@@ -130,25 +124,29 @@ def main(arguments: list[str] | None = None) -> None:
     if options.local and not shutil.which("strace"):
         parser.error("local reads are counted by strace: install it, or leave them out with a bare --local")
 
-    def jobs(layouts: list[str]) -> Iterator[tuple[str, Job]]:
+    def counters(layouts: list[str]) -> Iterator[tuple[str, ReadCounter]]:
         for layout in layouts:
             folder = sorted_data.ensure(data, layout, options.scale)
             print(f"Reading {folder}", file=sys.stderr, flush=True)
             with indexed(folder):
-                yield layout, Job(folder, rows, options.memory)
+                yield layout, ReadCounter(folder, rows, options.memory)
 
     setting = f"memory={options.memory!r}" if options.memory else "the default memory"
     print(f"The first shuffled epoch over {rows:,} rows of 1 KiB, with {setting}.")
     if options.local:
         ranks = options.ranks or LOCAL_RANKS
-        table = [row for name, job in jobs(options.local) for row in local_rows(LOCAL[name], job, ranks)]
+        table = [row for name, counter in counters(options.local) for row in local_rows(LOCAL[name], counter, ranks)]
         print("\nLocal files: the worst of the first, middle and last rank, as a multiple of a rank's share.\n")
         head = ["Files", "Ranks", "Read", "Scratch written", "Scratch read", "Read calls", "Open, MB"]
         print(markdown(head, table), flush=True)
     if options.remote:
         ranks = options.ranks or REMOTE_RANKS
         with serving(sorted_data.root(data, options.scale).parent) as server:
-            table = [row for name, job in jobs(options.remote) for row in remote_rows(REMOTE[name], job, ranks, server)]
+            table = [
+                row
+                for name, counter in counters(options.remote)
+                for row in remote_rows(REMOTE[name], counter, ranks, server)
+            ]
         print("\nOver HTTP: all ranks together, as a multiple of the stored bytes. The open is one rank's.\n")
         print(markdown(["Files", "Ranks", "Fetched", "Requests", "Open, MB", "Open, requests"], table))
 

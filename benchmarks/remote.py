@@ -6,7 +6,6 @@ answer. It is read as HTTP, and through pyarrow's S3 client, which asks nothing 
 
 import argparse
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -16,6 +15,7 @@ import pyarrow.parquet as pq
 
 import xloader as xl
 from benchmarks.server import Server, serving
+from xloader.tools.bench.rounds import run_rounds
 
 BATCH_ROWS = {"tabular": 1024, "blobs": 256}
 FORMATS = ("parquet", "tfrecord")
@@ -37,12 +37,13 @@ def measure_latency(server: Server, scheme: str, workload: str, kind: str, optio
     dataset = xl.open(server.urls(scheme, workload, kind)).shuffle(seed=0).batch(BATCH_ROWS[workload])
     rate(dataset, 1)
     server.requests.value = 0
-    rates: dict[float, list[float]] = {0: [], options.delay / 1000: []}
-    for _ in range(options.rounds):
-        for delay, found in rates.items():
-            server.delay.value = delay
-            found.append(rate(dataset, options.epochs))
-    near, far = map(statistics.median, rates.values())
+
+    def run(delay: float, setting: str) -> dict[str, float]:
+        server.delay.value = delay
+        return {"rate": rate(dataset, options.epochs)}
+
+    delays = dict.fromkeys((0, options.delay / 1000), ("default",))
+    near, far = (runs.median("rate") for runs in run_rounds(delays, run, options.rounds, best_by="rate").values())
     figure = f"{near:>11,.0f} rows/s, with {options.delay:g} ms {far:>11,.0f}: {far / near:.0%} (at least 70%)"
     figure += f", {server.requests.value / (2 * options.rounds * options.epochs):,.0f} requests an epoch"
     report(f"{scheme} {workload} {kind}", figure, far >= 0.7 * near)

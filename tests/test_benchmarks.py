@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from benchmarks import chart, data, reads, sorted_data, syscalls
-from benchmarks.contenders import BY_HAND, TF_DATA, XLOADER
+from benchmarks.contenders.catalog import BY_HAND, TF_DATA, XLOADER
 from benchmarks.contenders.job import Job
 from benchmarks.figures import Figure
 from benchmarks.shuffling import __main__ as shuffling
@@ -55,6 +55,20 @@ def test_every_contender_delivers_the_same_epoch(folder, name):
             epochs.add(tuple(sorted(key for batch in batches for key in batch[workload.columns[0]].numpy().tolist())))
     [keys] = epochs
     assert len(keys) > 1
+
+
+def test_what_runs_in_a_peers_environment_needs_no_xloader():
+    script = """
+import importlib, sys, unittest.mock
+sys.modules["xloader"] = None
+for name in "petastorm petastorm.pytorch petastorm.tf_utils tensorflow torch".split():
+    sys.modules[name] = unittest.mock.MagicMock()
+for name in sys.argv[1:]:
+    importlib.import_module(f"benchmarks.{name}")
+"""
+    modules = "probes.dispatch probes.reading probes.training probes.petastorm_swap shuffling.readers"
+    modules += " contenders.petastorm_tf contenders.petastorm_torch"
+    subprocess.run([sys.executable, "-c", script, *modules.split()], cwd=Path(__file__).parents[1], check=True)
 
 
 def test_the_main_suite_gives_ratios_and_a_chart(folder):

@@ -1,41 +1,5 @@
-"""Who is measured. A contender's module is imported only in the process that measures it."""
+"""The readers that are measured, as `catalog.py` lists them. Each is imported only in the process that measures it.
 
-from dataclasses import dataclass
-
-from benchmarks.workloads import Workload
-
-
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    module: str  # has `pipeline(job)`, and imports its library at the top
-    format: str
-    framework: str
-    settings: tuple[str, ...] = ("default",)  # the fastest counts
-    environment: str | None = None
-
-    def can_read(self, workload: Workload) -> bool:
-        return self.format in workload.formats
-
-    def settings_for(self, workload: Workload) -> tuple[str, ...]:
-        if self.module == "petastorm_torch" and "image" in workload.columns:
-            return ("reader",)  # its loader refuses bytes
-        return self.settings
-
-
-def xloader(kind: str, framework: str) -> Contender:
-    return Contender(f"xloader {kind} to {framework}", "xloader", kind, framework)
-
-
-XLOADER = [xloader(kind, framework) for framework in ("tensorflow", "torch") for kind in ("tfrecord", "parquet")]
-TF_DATA = Contender("tf.data", "tf_data", "tfrecord", "tensorflow", ("parallel", "one reader", "autotune"))
-BY_HAND = Contender("pyarrow by hand", "by_hand", "parquet", "torch")
-TFRECORD_PACKAGE = Contender("tfrecord package", "tfrecord_package", "tfrecord", "torch", environment="peers")
-PEERS = [
-    TF_DATA,
-    Contender("Petastorm to tensorflow", "petastorm_tf", "parquet", "tensorflow", ("rebatch", "unbatch"), "petastorm"),
-    Contender("Petastorm to torch", "petastorm_torch", "parquet", "torch", ("reader", "loader"), "petastorm"),
-    TFRECORD_PACKAGE,
-    Contender("Hugging Face streaming", "hugging_face", "parquet", "torch", ("in process", "workers"), "peers"),
-    BY_HAND,
-]
+Petastorm, the `tfrecord` package and Hugging Face run in environments without xloader, so nothing that their modules
+import may import it.
+"""

@@ -14,6 +14,8 @@ Epochs = Callable[[], Iterable[Batch]]  # each call gives one shuffled epoch
 
 @dataclass(frozen=True)
 class Job:
+    """A workload's files in one format, to be read into one framework with one setting."""
+
     workload: Workload
     folder: Path
     framework: str

@@ -4,7 +4,7 @@ from petastorm.tf_utils import make_petastorm_dataset
 
 from benchmarks.contenders.job import Epochs, Job
 from benchmarks.contenders.petastorm_reader import open_reader
-from benchmarks.contenders.tf_data import augment
+from benchmarks.contenders.tf_images import augment
 
 
 def pipeline(job: Job) -> Epochs:

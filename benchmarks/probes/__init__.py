@@ -1,4 +1,4 @@
-"""The measurements. Each runs in a fresh process, takes a job and a contender's pipeline, and returns numbers."""
+"""The measurements, each of which runs in a fresh process. Most take a job and a contender's pipeline."""
 
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
-"""A process that opens files and reads one rank's shuffled epoch, and nothing else, for others to count its reads."""
+"""One rank's shuffled epoch and nothing else, for a tracer or a server to count its reads."""
 
-import json
-import sys
 from typing import Any
 
 import xloader as xl
@@ -13,7 +11,3 @@ def read(paths: list[str], shuffle: dict[str, Any], shard: tuple[int, int] | Non
     if shard is None:
         return 0
     return sum(len(batch["label"]) for batch in dataset.shuffle(seed=0, **shuffle).shard(*shard).batch(256))
-
-
-if __name__ == "__main__":
-    print(read(*json.loads(sys.argv[1])))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from time import perf_counter
 
-from benchmarks import process
+from benchmarks import resources
 from benchmarks.contenders.job import Epochs, Job
 from benchmarks.probes import Pipeline, Result
 
@@ -19,7 +19,7 @@ def _sizes(job: Job, epochs: Epochs) -> Iterator[int]:
 
 def steady(job: Job, pipeline: Pipeline, seconds: float) -> Result:
     """The rate after a warm-up. Loaders work in bursts, so it is taken over whole epochs where two end in time."""
-    imported, opened = process.resident_mib(), perf_counter()
+    imported, opened = resources.resident_mib(), perf_counter()
     sizes = _sizes(job, pipeline(job))
     next(sizes)
     first = perf_counter()
@@ -36,14 +36,14 @@ def steady(job: Job, pipeline: Pipeline, seconds: float) -> Result:
             break
     if len(ends) > 1:
         rows, elapsed = ends[-1][0] - ends[0][0], ends[-1][1] - ends[0][1]
-    return {"rows_per_s": rows / elapsed, "first_batch_s": first - opened, "peak_mib": process.peak_mib() - imported}
+    return {"rows_per_s": rows / elapsed, "first_batch_s": first - opened, "peak_mib": resources.peak_mib() - imported}
 
 
 def from_start(job: Job, pipeline: Pipeline, epochs: int = 1, cold: bool = False) -> Result:
     """The rate over whole epochs, opening included. With no epochs, it stops at the first batch."""
     if cold:
-        process.evict(job.files)
-    imported, opened = process.resident_mib(), perf_counter()
+        resources.evict(job.files)
+    imported, opened = resources.resident_mib(), perf_counter()
     sizes = _sizes(job, pipeline(job))
     rows, first = next(sizes), perf_counter()
     while epochs:
@@ -53,5 +53,5 @@ def from_start(job: Job, pipeline: Pipeline, epochs: int = 1, cold: bool = False
         "rows": rows,
         "rows_per_s": rows / (perf_counter() - opened),
         "first_batch_s": first - opened,
-        "peak_mib": process.peak_mib() - imported,
+        "peak_mib": resources.peak_mib() - imported,
     }

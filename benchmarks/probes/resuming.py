@@ -3,7 +3,7 @@
 import statistics
 from time import perf_counter
 
-from benchmarks import process
+from benchmarks import resources
 from benchmarks.contenders.job import Job
 from benchmarks.contenders.xloader import dataset
 from benchmarks.probes import Pipeline, Result
@@ -37,7 +37,7 @@ def first_batch(job: Job, pipeline: Pipeline) -> Result:
 
 def planning(job: Job, pipeline: Pipeline, scale: float) -> Result:
     """From row counts alone to the shuffled window that holds one rank's step late in an epoch. Reads no file."""
-    imported, started = process.resident_mib(), perf_counter()
+    imported, started = resources.resident_mib(), perf_counter()
     files = max(100, round(FILES * scale))
     rows, shuffle = files * ROWS_IN_A_FILE, ShuffleSpec.fitted(0, None, DEFAULT_MEMORY, ROW_BYTES)
 
@@ -48,7 +48,7 @@ def planning(job: Job, pipeline: Pipeline, scale: float) -> Result:
     assert lengths_of(lane.blocks(window, window + 1).ranges).sum() == len(lane.shuffle(window))
     return {
         "seconds": perf_counter() - started,
-        "peak_mib": process.peak_mib() - imported,
+        "peak_mib": resources.peak_mib() - imported,
         "rows": rows,
         "files": files,
     }

@@ -4,7 +4,7 @@ import gc
 import time
 import warnings
 
-from benchmarks import process
+from benchmarks import resources
 from benchmarks.contenders.job import Job
 from benchmarks.probes import Pipeline, Result
 
@@ -14,7 +14,7 @@ SETTLE_SECONDS = 0.3  # threads that were told to stop have this long to go
 def _holdings() -> Result:
     gc.collect()
     time.sleep(SETTLE_SECONDS)
-    return {"memory": process.resident_mib(), "threads": process.threads(), "descriptors": process.descriptors()}
+    return {"memory": resources.resident_mib(), "threads": resources.threads(), "descriptors": resources.descriptors()}
 
 
 def growth(job: Job, pipeline: Pipeline, passes: int, abandon: bool) -> Result:

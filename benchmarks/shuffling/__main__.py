@@ -1,11 +1,7 @@
 """Compares shuffles on data that is stored sorted by label: python -m benchmarks.shuffling DATA"""
 
 import argparse
-import json
-import os
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +9,10 @@ import torch
 
 from benchmarks import environments, sorted_data
 from benchmarks.figures import markdown
-from benchmarks.runner import QUIET
 from benchmarks.shuffling import picture
 from benchmarks.shuffling.readers import BATCH, READERS
 from benchmarks.shuffling.scores import Scorer
-
-PROJECT = Path(__file__).parents[2]
+from xloader.tools.bench.process import ProcessError
 
 
 def record(name: str, data: Path, scale: float, target: Path, settings: dict[str, int]) -> None:
@@ -29,12 +23,11 @@ def record(name: str, data: Path, scale: float, target: Path, settings: dict[str
     print(f"Reading with {reader.title}", file=sys.stderr, flush=True)
     target.parent.mkdir(exist_ok=True)
     target.unlink(missing_ok=True)
-    command = [python, "-m", "benchmarks.shuffling.readers", name, str(folder), str(target), json.dumps(settings)]
-    with tempfile.TemporaryDirectory() as empty:
-        variables = os.environ | QUIET | {"XLOADER_CACHE": empty, "HF_HOME": empty}
-        done = subprocess.run(command, cwd=PROJECT, env=variables, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{reader.title} failed with exit status {done.returncode}:\n{done.stderr[-1500:]}")
+    arguments = {"name": name, "folder": str(folder), "target": str(target), "settings": settings}
+    try:
+        environments.call("shuffling.readers:record", arguments, python=python)
+    except ProcessError as error:
+        sys.exit(environments.describe_failure(f"{reader.title} failed", error))
 
 
 def report(saved: dict[str, Path], rows: int, svg: Path) -> None:
@@ -68,7 +61,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of every shuffle")
     parser.add_argument("--peer-buffer", type=int, default=10_000, help="rows in each peer's shuffle buffer")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
-    parser.add_argument("--svg", type=Path, default=PROJECT / "docs/shuffling.svg", help="where the picture goes")
+    parser.add_argument(
+        "--svg", type=Path, default=environments.PROJECT / "docs/shuffling.svg", help="where the picture goes"
+    )
     options = parser.parse_args(arguments)
     data, rows = options.data.resolve(), sorted_data.row_count(options.scale)
     if rows < BATCH:

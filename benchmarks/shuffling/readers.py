@@ -3,7 +3,6 @@
 A reader runs in a process and an environment of its own, so it imports its library when it is called.
 """
 
-import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -93,11 +92,7 @@ READERS = {
 }
 
 
-def record(name: str, folder: Path, target: Path, settings: dict[str, int]) -> None:
+def record(name: str, folder: str | Path, target: str | Path, settings: dict[str, int]) -> None:
     reader = READERS[name]
-    order = np.concatenate(list(reader.read(folder, **settings)))
+    order = np.concatenate(list(reader.read(Path(folder), **settings)))
     np.savez(target, order=order, library=f"{reader.library} {sys.modules[reader.library].__version__}")
-
-
-if __name__ == "__main__":
-    record(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), json.loads(sys.argv[4]))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks.contenders import xloader
+from benchmarks.contenders.catalog import xloader
 from benchmarks.figures import Figure, number
 from benchmarks.runner import Runner, Trial
 from benchmarks.workloads import FORMATS, MAIN, WORKLOADS
@@ -24,8 +24,8 @@ def memory(runner: Runner) -> Iterator[Figure]:
             kind: Trial(xloader(kind, "numpy"), name, "reading:from_start", {"epochs": 2}, indexed=False)
             for kind in WORKLOADS[name].formats
         }
-        for kind, outcome in runner.measure(trials).items():
-            yield Figure(name, f"{kind}, peak over imports", outcome["peak_mib"], "MiB", at_most=MEMORY_BOUND_MIB)
+        for kind, runs in runner.measure(trials).items():
+            yield Figure(name, f"{kind}, peak over imports", runs.median("peak_mib"), "MiB", at_most=MEMORY_BOUND_MIB)
 
 
 def scale(runner: Runner) -> Iterator[Figure]:
@@ -37,16 +37,16 @@ def scale(runner: Runner) -> Iterator[Figure]:
 def _tenfold(runner: Runner, kind: str, memory: str, tenths: dict[str, str]) -> Iterator[Figure]:
     contender = replace(xloader(kind, "numpy"), settings=(memory,))
     names = [name for name in EPOCHS if name in (*tenths, *tenths.values())]
-    outcomes = runner.measure(
+    results = runner.measure(
         {name: Trial(contender, name, "reading:from_start", {"epochs": EPOCHS[name]}) for name in names}
     )
     for name, base in tenths.items():
-        if name in outcomes and base in outcomes:
+        if name in results and base in results:
             # `tabular` fills only part of the default window, and more rows rightly take the rest.
             has_room = (name, memory) == ("tabular-10x-rows", "default")
             bounds = {"rows_per_s": ("rows/s", 0.8, None), "peak_mib": ("MiB", None, None if has_room else 1.2)}
             for measure, (label, least, most) in bounds.items():
-                large, small = outcomes[name][measure], outcomes[base][measure]
+                large, small = results[name].median(measure), results[base].median(measure)
                 note = f"{number(large)} against {number(small)} for {base}"
                 yield Figure(name, f"{kind}, {memory} memory, {label}", large / small, "x", least, most, note)
 
@@ -58,11 +58,11 @@ def cores(runner: Runner) -> Iterator[Figure]:
     for name, kind in (("tabular", "tfrecord"), ("images", "tfrecord"), ("images", "parquet")):
         if runner.wants(name):
             arguments = {"seconds": 2 * runner.seconds}
-            outcomes = runner.measure(
+            results = runner.measure(
                 {n: Trial(xloader(kind, "numpy"), name, "reading:steady", arguments, cores=n) for n in (1, 2)}
             )
-            if len(outcomes) == 2:
-                one, two = (outcome["rows_per_s"] for outcome in outcomes.values())
+            if len(results) == 2:
+                one, two = (runs.median("rows_per_s") for runs in results.values())
                 note = f"{number(two)} against {number(one)} rows/s"
                 yield Figure(name, f"{kind}, two cores over one", two / one, "x", at_least=1.7, note=note)
 
@@ -70,16 +70,16 @@ def cores(runner: Runner) -> Iterator[Figure]:
 def resume(runner: Runner) -> Iterator[Figure]:
     if runner.wants("resume"):
         trials = {kind: Trial(xloader(kind, "numpy"), "tabular-10x-rows", "resuming:first_batch") for kind in FORMATS}
-        for kind, outcome in runner.measure(trials).items():
-            note = f"{outcome['resumed_s']:.2f} against {outcome['fresh_s']:.2f} s"
-            ratio = outcome["resumed_s"] / outcome["fresh_s"]
+        for kind, runs in runner.measure(trials).items():
+            note = f"{runs.median('resumed_s'):.2f} against {runs.median('fresh_s'):.2f} s"
+            ratio = runs.median("resumed_s") / runs.median("fresh_s")
             yield Figure("resume", f"{kind}, first batch at 90% over at 0%", ratio, "x", at_most=2, note=note)
     if runner.wants("planning"):
         trial = Trial(xloader("parquet", "numpy"), "tabular-small", "resuming:planning", {"scale": runner.scale})
-        for subject, outcome in runner.measure({"one rank of 1,024": trial}).items():
-            note = f"{outcome['rows']:,.0f} rows in {outcome['files']:,.0f} files"
-            yield Figure("planning", subject, outcome["seconds"], "s", at_most=2, note=note)
-            yield Figure("planning", subject, outcome["peak_mib"] * 2**20 / 1e6, "MB", at_most=200)
+        for subject, runs in runner.measure({"one rank of 1,024": trial}).items():
+            note = f"{runs.median('rows'):,.0f} rows in {runs.median('files'):,.0f} files"
+            yield Figure("planning", subject, runs.median("seconds"), "s", at_most=2, note=note)
+            yield Figure("planning", subject, runs.median("peak_mib") * 2**20 / 1e6, "MB", at_most=200)
 
 
 def soak(runner: Runner) -> Iterator[Figure]:
@@ -88,7 +88,7 @@ def soak(runner: Runner) -> Iterator[Figure]:
         arguments = {"passes": passes, "abandon": case == "abandoned"}
         contenders = (xloader("tfrecord", "tensorflow"), xloader("parquet", "torch"))
         trials = {each: Trial(each, "tabular-small", "soak:growth", arguments) for each in contenders}
-        for each, outcome in runner.measure(trials).items():
+        for each, runs in runner.measure(trials).items():
             for name, (most, unit) in FLAT.items():
                 subject = f"{each.format} to {each.framework}, {name}"
-                yield Figure(case, subject, outcome[name], unit, at_most=most, note=f"gained in {passes:,} passes")
+                yield Figure(case, subject, runs.median(name), unit, at_most=most, note=f"gained in {passes:,} passes")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from benchmarks.contenders import BY_HAND, PEERS, TF_DATA, XLOADER, Contender, xloader
+from benchmarks.contenders.catalog import BY_HAND, PEERS, TF_DATA, XLOADER, Contender, xloader
 from benchmarks.figures import Figure, number
 from benchmarks.runner import Runner, Trial
 from benchmarks.workloads import FORMATS, MAIN, WORKLOADS
@@ -15,22 +15,22 @@ RIVALS = [xloader("tfrecord", "tensorflow"), xloader("parquet", "torch"), TF_DAT
 
 def main(runner: Runner) -> Iterator[Figure]:
     for name in MAIN:
-        yield from _race(runner, name, name, XLOADER + PEERS)
+        yield from _compare(runner, name, name, XLOADER + PEERS)
 
 
 def cases(runner: Runner) -> Iterator[Figure]:
-    yield from _race(runner, "tabular-gzip", "tabular-gzip", [*XLOADER, TF_DATA], lead=2)
-    yield from _race(runner, "text", "text", RIVALS)
-    yield from _race(runner, "batch-32", "tabular", RIVALS, batch=32)
+    yield from _compare(runner, "tabular-gzip", "tabular-gzip", [*XLOADER, TF_DATA], lead=2)
+    yield from _compare(runner, "text", "text", RIVALS)
+    yield from _compare(runner, "batch-32", "tabular", RIVALS, batch=32)
     # A burst here outlasts a short timing, so these are read for one whole epoch.
     for name in ("small-files", "groups-19kb", "groups-115kb"):
-        yield from _race(runner, name, name, RIVALS, whole_epoch={})
-    yield from _race(runner, "cold-cache", "blobs", RIVALS, whole_epoch={"cold": True})
+        yield from _compare(runner, name, name, RIVALS, whole_epoch={})
+    yield from _compare(runner, "cold-cache", "blobs", RIVALS, whole_epoch={"cold": True})
     if runner.wants("first-batch"):
         yield from _first_batch(runner)
 
 
-def _race(
+def _compare(
     runner: Runner,
     case: str,
     workload: str,
@@ -46,22 +46,23 @@ def _race(
     probe = "reading:steady" if whole_epoch is None else "reading:from_start"
     arguments = {"seconds": runner.seconds} if whole_epoch is None else whole_epoch
     able = [contender for contender in contenders if contender.can_read(WORKLOADS[workload])]
-    outcomes = runner.measure({each: Trial(each, workload, probe, arguments, batch) for each in able})
+    results = runner.measure({each: Trial(each, workload, probe, arguments, batch) for each in able})
 
-    for contender, outcome in outcomes.items():
-        note = f"{outcome['peak_mib']:5.0f} MiB, first batch {outcome['first_batch_s']:5.2f} s"
-        details: dict[str, Any] = {"setting": outcome.setting, "rounds": outcome.rounds}
-        if TF_DATA in outcomes:
-            details["over_tf_data"] = outcome["rows_per_s"] / outcomes[TF_DATA]["rows_per_s"]
+    for contender, runs in results.items():
+        note = f"{runs.median('peak_mib'):5.0f} MiB, first batch {runs.median('first_batch_s'):5.2f} s"
+        details: dict[str, Any] = {"setting": runs.setting, "rounds": runs.rounds}
+        if TF_DATA in results:
+            details["over_tf_data"] = runs.median("rows_per_s") / results[TF_DATA].median("rows_per_s")
             note += f", {number(details['over_tf_data'])}x tf.data"
         if len(contender.settings) > 1:
-            note += f" [{outcome.setting}]"
-        yield Figure(case, contender.name, outcome["rows_per_s"], "rows/s", note=note, details=details)
+            note += f" [{runs.setting}]"
+        yield Figure(case, contender.name, runs.median("rows_per_s"), "rows/s", note=note, details=details)
 
-    for peer, theirs in outcomes.items():
-        ours = outcomes.get(xloader(peer.format, peer.framework))
+    for peer, theirs in results.items():
+        ours = results.get(xloader(peer.format, peer.framework))
         if ours and peer in PEERS:
-            yield Figure(case, f"xloader over {peer.name}", ours["rows_per_s"] / theirs["rows_per_s"], "x", lead)
+            ratio = ours.median("rows_per_s") / theirs.median("rows_per_s")
+            yield Figure(case, f"xloader over {peer.name}", ratio, "x", lead)
 
 
 def _first_batch(runner: Runner) -> Iterator[Figure]:
@@ -73,5 +74,5 @@ def _first_batch(runner: Runner) -> Iterator[Figure]:
                 seen = Trial(xloader(kind, "numpy"), workload, "reading:from_start", {"epochs": 0})
                 trials[f"{workload} {kind}, new files"] = replace(seen, indexed=False)
                 trials[f"{workload} {kind}, seen before"] = seen
-        for subject, outcome in runner.measure(trials).items():
-            yield Figure("first-batch", subject, outcome["first_batch_s"], "s")
+        for subject, runs in runner.measure(trials).items():
+            yield Figure("first-batch", subject, runs.median("first_batch_s"), "s")

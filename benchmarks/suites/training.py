@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks.contenders import BY_HAND, TF_DATA, TFRECORD_PACKAGE, xloader
+from benchmarks.contenders.catalog import BY_HAND, TF_DATA, TFRECORD_PACKAGE, xloader
 from benchmarks.figures import Figure, number
 from benchmarks.runner import Runner, Trial
 from benchmarks.workloads import FORMATS
@@ -17,13 +17,14 @@ def training(runner: Runner) -> Iterator[Figure]:
             ceiling = replace(xloader("parquet", framework), name=f"no input, {framework}", settings=("synthetic",))
             contenders = [ceiling, *(xloader(kind, framework) for kind in FORMATS), *peers]
             arguments = {"seconds": runner.seconds}
-            outcomes = runner.measure({each: Trial(each, workload, "training:train", arguments) for each in contenders})
+            results = runner.measure({each: Trial(each, workload, "training:train", arguments) for each in contenders})
             for case, prefix in ((workload, ""), (f"{workload} + Python", "heavy_")):
-                for contender, outcome in outcomes.items():
-                    rate = outcome[f"{prefix}rows_per_s"]
+                for contender, runs in results.items():
+                    rate = runs.median(f"{prefix}rows_per_s")
                     note = f"{number(rate):>9} rows/s"
-                    if ceiling in outcomes:
-                        note += f", {rate / outcomes[ceiling][f'{prefix}rows_per_s']:.0%} of the rate with no input"
-                    details = {"setting": outcome.setting, "rounds": outcome.rounds}
-                    waiting = 100 * outcome[f"{prefix}waiting"]
+                    if ceiling in results:
+                        share = rate / results[ceiling].median(f"{prefix}rows_per_s")
+                        note += f", {share:.0%} of the rate with no input"
+                    details = {"setting": runs.setting, "rounds": runs.rounds}
+                    waiting = 100 * runs.median(f"{prefix}waiting")
                     yield Figure(case, contender.name, waiting, "% idle", note=note, details=details)

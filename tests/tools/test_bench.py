@@ -1,6 +1,5 @@
 """That each contender does the whole work, and that the figures reach the page. No speed is asserted."""
 
-import importlib
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -11,8 +10,11 @@ from support.commands import HOSTILE_NAMES, encoded_image, run, run_json, write_
 from support.servers import http_server
 
 from xloader import tools
-from xloader.tools.bench.planning import plan_job, settings_for
-from xloader.tools.bench.trial import rows_per_second
+from xloader.tools.bench.contenders import import_reader, settings_for
+from xloader.tools.bench.job import plan_job
+from xloader.tools.bench.process import ProcessError, call_in_process
+from xloader.tools.bench.rounds import run_rounds
+from xloader.tools.bench.timing import rows_per_second
 from xloader.tools.common.dataset import open_dataset
 
 
@@ -86,6 +88,35 @@ def test_a_slow_start_counts_but_does_not_swamp_a_short_run(batches, expected):
     assert rows_per_second(one_pass, 3, lambda: now[0]) == pytest.approx(expected, abs=1)
 
 
+def test_contenders_take_turns_with_their_best_settings_until_they_fail():
+    calls = []
+
+    def run(name, setting):
+        calls.append(name + setting)
+        if setting == "!" or (calls.count("b1") == 2 and name == "b"):
+            raise ProcessError(f"{name} broke")
+        return {"rate": int(setting) * len(calls)}
+
+    results = run_rounds({"a": ["2", "!", "0"], "b": ["1"], "c": ["!"]}, run, 3, best_by="rate")
+    assert calls == ["a2", "a!", "a0", "b1", "c!", "a2", "b1", "a2"]
+    assert (results["a"].setting, list(results["a"].tried), results["a"].median("rate")) == ("2", ["2", "0"], 12)
+    assert [runs.failure for runs in results.values()] == [None, "b broke", "c broke"]
+
+
+def test_a_fresh_process_gives_its_result_or_says_why_not(tmp_path, monkeypatch):
+    def call(function, **arguments):
+        return call_in_process(function, arguments, import_path=[], variables={"WORD": "yes"})
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "json.py").write_text("raise SystemExit('A folder of data is no place to import from.')")
+    assert call("os:getenv", key="WORD") == "yes"
+    with pytest.raises(ProcessError, match=r"^JSONDecodeError: Expecting") as raised:
+        call("json:loads", s="?")
+    assert "Traceback" in raised.value.stderr
+    with pytest.raises(ProcessError, match="ended with status 3"):
+        call("os:_exit", status=3)
+
+
 def arrays_in(batch):
     import tensorflow as tf
 
@@ -109,9 +140,8 @@ def test_every_setting_delivers_every_value(tmp_path, to, native, framework):
     tools.convert(write_table(tmp_path / "a.parquet", columns), paths[0], to=to, shard_size=2000)
     plan = plan_job(open_dataset(paths, None, None), paths, None, "image", batch=8, seconds=1)
     for reader in ("xloader", native):
-        module = importlib.import_module(f"xloader.tools.bench.with_{reader.replace('.', '_')}")
         for setting in settings_for(reader, framework):
-            passes = module.passes(replace(plan, reader=reader, framework=framework, setting=setting))
+            passes = import_reader(reader)(replace(plan, reader=reader, framework=framework, setting=setting))
             for _ in range(2):
                 batches, counts = zip(*passes(), strict=True)
                 arrays = [array for batch in batches for array in arrays_in(batch)]

@@ -1,12 +1,14 @@
-"""`xloader bench`: checks the options, chooses the contenders, and sums up their race."""
+"""The function behind `xloader bench`: it chooses the contenders, has them timed, and sums up."""
 
 import os
 import platform
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -14,17 +16,21 @@ import xloader
 from xloader.errors import MissingExtraError, UsageError
 from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.storage import Paths, origin
-from xloader.tools.bench.page import render_page
-from xloader.tools.bench.planning import plan_job, reasons_to_leave_out, settings_for
-from xloader.tools.bench.race import race
-from xloader.tools.bench.results import TITLES, Benchmark
+from xloader.tools.bench.contenders import NATIVE_READERS, settings_for
+from xloader.tools.bench.html_report import render_report
+from xloader.tools.bench.job import Job, plan_job
+from xloader.tools.bench.process import call_in_process
+from xloader.tools.bench.results import METRICS, TITLES, Benchmark, Contender, Spread
+from xloader.tools.bench.rounds import Figures, Runs, run_rounds
 from xloader.tools.common.columns import image_columns
-from xloader.tools.common.dataset import main_split, open_dataset, path_texts, split_names
+from xloader.tools.common.dataset import Opened, main_split, open_dataset, path_texts, split_names
 from xloader.tools.common.outputs import output_file
 from xloader.utils.arguments import whole_number
 
 _SHORT_PASS_SECONDS = 0.25
-_NOISY = 1.5
+_NOISY_RATIO = 1.5
+_TIME_JOB = "xloader.tools.bench.timing:time_job"
+_VARIABLES = {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
 
 
 def bench(
@@ -50,27 +56,26 @@ def bench(
     if not 0 < seconds <= 3600:
         raise UsageError(f"seconds must be above 0 and at most 3,600, not {seconds!r}.")
     page = None if report is None else output_file(report, ".html", "report")
-    frameworks = _choose(frameworks)
+    frameworks = _choose_frameworks(frameworks)
     texts = path_texts(paths)
     split = split or main_split(split_names(texts, format, config))
     opened = open_dataset(texts, split, format, columns, config=config)
     image = next(iter(image_columns(opened.layout, opened.table([(0, 32)]))), None) if images else None
     if images and image is None:
         raise UsageError("These files have no column of JPEG, PNG, GIF or WebP images to decode.")
-    job = replace(plan_job(opened, texts, split, image, batch, seconds), config=config)
+    job = plan_job(opened, texts, split, image, batch, seconds, config)
 
-    native = "pyarrow" if job.format == "parquet" else "tf.data"
-    notes = list(reasons_to_leave_out(native, opened))
+    native = NATIVE_READERS.get(job.format, "")
+    notes = list(_reasons_to_leave_out(native, opened))
     readers = ["xloader"] if notes else ["xloader", native]
-    entries = [replace(job, reader=reader, framework=framework) for framework in frameworks for reader in readers]
-    trials = sum(len(settings_for(one.reader, one.framework)) + repeats - 1 for one in entries)
-    contenders = race(entries, repeats, opened.stored_bytes / opened.rows, progress_counter(trials, progress))
+    settings = {(reader, framework): settings_for(reader, framework) for framework in frameworks for reader in readers}
+    contenders = _time_contenders(job, settings, repeats, opened.stored_bytes / opened.rows, progress)
 
     rates = {(one.reader, one.framework): one.figures["rows_per_second"].median for one in contenders if one.figures}
     if rates and opened.rows / max(rates.values()) < _SHORT_PASS_SECONDS:
         notes.append("A pass takes under a quarter of a second, so the figures mostly show how fast one starts.")
     spreads = [one.figures["rows_per_second"] for one in contenders if one.figures]
-    if any(spread.highest > _NOISY * spread.lowest for spread in spreads):
+    if any(spread.highest > _NOISY_RATIO * spread.lowest for spread in spreads):
         notes.append("Runs of one reader differ by more than half. Try a quieter machine, or longer runs.")
     result = Benchmark(
         path=origin(opened.reader.files),
@@ -95,17 +100,64 @@ def bench(
         notes=notes,
     )
     if page:
-        page.write_text(render_page(result), "utf-8")
+        page.write_text(render_report(result), "utf-8")
     return result
 
 
-def _choose(frameworks: Sequence[str]) -> list[str]:
+def _choose_frameworks(frameworks: Sequence[str]) -> list[str]:
     for name in frameworks:
         if name not in TITLES:
             raise UsageError(f"A framework is one of {', '.join(TITLES)}, not {name!r}.")
         if not find_spec(name):
             raise MissingExtraError(f'{name} is not installed. Run: pip install "xloader[{name}]"')
     return list(dict.fromkeys(frameworks)) or list(filter(find_spec, ("torch", "tensorflow"))) or ["numpy"]
+
+
+def _reasons_to_leave_out(native: str, opened: Opened) -> Iterator[str]:
+    if not native:
+        yield "There is no native reader of this format to compare with."
+        return
+    if native == "tf.data" and not find_spec("tensorflow"):
+        yield "TensorFlow is not installed, so there is no tf.data to compare with."
+    # Without its options, as without `endpoint_override`, a URL can mean another store.
+    addresses = [getattr(store, "address", None) for store in {file.store for file in opened.reader.files}]
+    if any(address and (address.query or address.user) for address in addresses):
+        yield f"{native} is left out, since it is not given a URL's options or credentials. Time a local copy for that."
+
+
+def _time_contenders(
+    job: Job,
+    settings: dict[tuple[str, str], tuple[str, ...]],
+    repeats: int,
+    row_bytes: float,
+    progress: ProgressCallback | None,
+) -> list[Contender]:
+    """`settings` has those of each pair of a reader and a framework."""
+    advance = progress_counter(sum(len(own) + repeats - 1 for own in settings.values()), progress)
+    # The very xloader that is running is the one to time.
+    import_path = [*filter(None, sys.path), str(Path(xloader.__file__).parents[1])]
+
+    def run(key: tuple[str, str], setting: str) -> Figures:
+        fields = asdict(replace(job, reader=key[0], framework=key[1], setting=setting))
+        try:
+            figures = call_in_process(_TIME_JOB, fields, import_path=import_path, variables=_VARIABLES)
+        finally:
+            advance(1)
+        return figures | {"megabytes_per_second": figures["rows_per_second"] * row_bytes / 1e6}
+
+    advance(0)
+    results = run_rounds(settings, run, repeats, best_by="rows_per_second")
+    return [_summary(reader, framework, runs) for (reader, framework), runs in results.items()]
+
+
+def _summary(reader: str, framework: str, runs: Runs) -> Contender:
+    def spread(name: str) -> Spread:
+        values = [figures[name] for figures in runs.rounds]
+        return Spread(runs.median(name), min(values), max(values))
+
+    rates = {setting: figures["rows_per_second"] for setting, figures in runs.tried.items()}
+    spreads = {} if runs.failure else {name: spread(name) for name in METRICS}
+    return Contender(reader, framework, runs.setting, rates, spreads, runs.failure)
 
 
 def _versions(frameworks: Sequence[str]) -> dict[str, str]:

@@ -1,7 +1,5 @@
 """What a benchmark finds, and the words and figures that the terminal and the page share."""
 
-import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "numpy": "NumPy"}
@@ -9,18 +7,19 @@ TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "numpy": "NumPy"}
 
 @dataclass(frozen=True)
 class Spread:
+    """One figure over a contender's runs."""
+
     median: float
     lowest: float
     highest: float
 
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread":
-        return cls(statistics.median(values), min(values), max(values))
-
 
 @dataclass(frozen=True)
 class Contender:
-    """`figures` has each of `METRICS`, unless there is a `failure`. `tried` has each setting's rows a second."""
+    """How one reader did, into one framework, with the best of its settings.
+
+    `figures` has each of `METRICS`, unless there is a `failure`. `tried` has each setting's rows a second.
+    """
 
     reader: str
     framework: str
@@ -32,7 +31,7 @@ class Contender:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`speedups` has xloader's median rows/s over the native reader's, by framework."""
+    """The result of `bench`. `speedups` has xloader's median rows/s over the native reader's, by framework."""
 
     path: str
     format: str
@@ -54,9 +53,11 @@ class Benchmark:
 
 @dataclass(frozen=True)
 class Metric:
+    """The words for a figure: the `heading` of a column, and the `title` and `hint` of a chart."""
+
     heading: str
     title: str
-    reading: str
+    hint: str
 
 
 METRICS = {

@@ -11,7 +11,7 @@ from xloader.utils.text import byte_size, counted
 _MAX_COLUMNS = 60
 
 
-def render_page(result: Benchmark) -> str:
+def render_report(result: Benchmark) -> str:
     failures = [f"{_name(one)} failed. {one.failure}" for one in result.contenders if one.failure]
     files = counted(result.files, f"{FORMATS[result.format].title} file")
     facts = f"{counted(result.rows, 'row')} in {files}, {byte_size(result.bytes)}"
@@ -22,7 +22,7 @@ def render_page(result: Benchmark) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>xloader bench: {_text(result.path)}</title>
-<style>{resources.files(__package__).joinpath("page.css").read_text("utf-8")}</style>
+<style>{resources.files(__package__).joinpath("html_report.css").read_text("utf-8")}</style>
 <main>
 <h1>xloader bench</h1>
 <p class="quiet"><code>{_text(result.path)}</code><br>{_text(facts)}</p>
@@ -69,7 +69,7 @@ def _chart(result: Benchmark, name: str) -> str:
             )
     metric = METRICS[name]
     return (
-        f'<section><h2>{metric.title} <span class="quiet">{metric.reading}</span></h2>'
+        f'<section><h2>{metric.title} <span class="quiet">{metric.hint}</span></h2>'
         f'<div class="chart">{"".join(rows)}</div></section>'
     )
 

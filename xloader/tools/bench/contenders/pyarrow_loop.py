@@ -2,43 +2,64 @@
 
 import io
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xloader.storage.parallel import map_in_threads
-from xloader.tools.bench.job import IMAGE_SIZE, Job, Passes, receiver
+from xloader.tools.bench.contenders import WITHOUT_TF_DATA, from_numpy
+from xloader.tools.bench.job import IMAGE_SIZE, Job, Passes
 
+Batch = TypeVar("Batch")
 # A column's arrays, each with the offsets that lead to it from the rows, outermost first.
 Leaf = tuple[list[Any], Any]
 
 
-def passes(job: Job) -> Passes:
-    own_threads = job.setting == "Arrow's threads"
-    footers = {path: pq.read_metadata(path) for path in job.files}
+def shuffled_batches(
+    files: Sequence[str],
+    columns: Sequence[str],
+    to_batches: Callable[[pa.Table], Iterable[Batch]],
+    *,
+    setting: str,
+    cores: int,
+) -> Callable[[], Iterator[Batch]]:
+    """A function that starts a pass. `to_batches` gets each shuffled row group, on the thread that read it."""
+    arrow_threads = setting == "Arrow's threads"
+    footers = {path: pq.read_metadata(path) for path in files}
     groups = [(path, group) for path, footer in footers.items() for group in range(footer.num_row_groups)]
-    columns = sorted(job.stored_columns, key=lambda name: name != job.image)  # The images come first.
 
-    def read(place: tuple[str, int]) -> list[list[Any]]:
+    def read(place: tuple[str, int]) -> Iterable[Batch]:
         path, group = place
-        table = pq.ParquetFile(path, metadata=footers[path]).read_row_group(group, columns, use_threads=own_threads)
+        table = pq.ParquetFile(path, metadata=footers[path]).read_row_group(group, columns, use_threads=arrow_threads)
         table = table.take(np.random.default_rng().permutation(table.num_rows))
+        return to_batches(table)
+
+    def one_pass() -> Iterator[Batch]:
+        shuffled = random.sample(groups, len(groups))
+        return chain.from_iterable(map_in_threads(read, shuffled, 1 if arrow_threads else cores))
+
+    return one_pass
+
+
+def passes(job: Job) -> Passes:
+    def to_batches(table: pa.Table) -> list[list[Any]]:
         leaves = [leaf for column in table.columns for leaf in _leaves(column.combine_chunks(), [])]
         starts = range(0, table.num_rows, job.batch)
         return [_cut(leaves, start, min(start + job.batch, table.num_rows)) for start in starts]
 
+    columns = sorted(job.stored_columns, key=lambda name: name != job.image)  # The images come first.
+    batches = shuffled_batches(job.files, columns, to_batches, setting=job.setting, cores=job.cores)
+
     def arrays() -> Iterator[list[Any]]:
-        shuffled = random.sample(groups, len(groups))
-        batches = chain.from_iterable(map_in_threads(read, shuffled, 1 if own_threads else job.cores))
-        return map_in_threads(_decode, batches, job.cores) if job.image else batches
+        return map_in_threads(_decode, batches(), job.cores) if job.image else batches()
 
     if job.framework == "tensorflow":
         return _into_tensorflow(arrays, job)
-    hand_over = receiver(job.framework)
+    hand_over = from_numpy(job.framework)
     return lambda: ((list(map(hand_over, batch[:-1])), int(batch[-1])) for batch in arrays())
 
 
@@ -53,7 +74,7 @@ def _into_tensorflow(arrays: Callable[[], Iterator[list[Any]]], job: Job) -> Pas
     def generate() -> Iterator[tuple[Any, ...]]:
         return map(tuple, waiting.pop() if waiting else arrays())
 
-    if job.setting == "tensors without tf.data":
+    if job.setting == WITHOUT_TF_DATA:
         return lambda: ((list(map(tf.constant, batch[:-1])), int(batch[-1])) for batch in generate())
     dataset = tf.data.Dataset.from_generator(generate, output_signature=specs).prefetch(4)
     return lambda: ((batch, int(batch[-1])) for batch in dataset)

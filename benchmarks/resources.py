@@ -1,4 +1,4 @@
-"""What a process can tell of itself, on Linux."""
+"""The memory, threads and descriptors that this process holds, and the page cache, on Linux."""
 
 import multiprocessing
 import os

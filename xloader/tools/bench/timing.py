@@ -1,26 +1,28 @@
-"""A fresh process that runs one job, given as JSON on standard input, and prints its figures as JSON."""
+"""Times one job. It runs in a fresh process."""
 
 import importlib
-import json
-import os
 import re
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from xloader.tools.bench.job import Feature, Job, Passes
+from xloader.tools.bench.contenders import import_reader
+from xloader.tools.bench.job import FeatureSpec, Job, Passes
+from xloader.tools.bench.rounds import Figures
 
-_MODULES = {"xloader": "with_xloader", "tf.data": "with_tf_data", "pyarrow": "with_pyarrow"}
 _WARMING_SHARE = 0.2
 _STARTING_SHARE = 0.1
 
 
-def measure(job: Job) -> dict[str, float]:
-    importlib.import_module(job.framework)
-    module = importlib.import_module(f"xloader.tools.bench.{_MODULES[job.reader]}")
+def time_job(features: list[dict[str, Any]], **fields: Any) -> Figures:
+    """Takes the fields of a `Job`, as JSON carries them."""
+    job = Job(features=[FeatureSpec(**feature) for feature in features], **fields)
+    importlib.import_module(job.framework)  # Imports are not timed.
+    open_reader = import_reader(job.reader)
     started = time.perf_counter()
-    passes = module.passes(job)
+    passes = open_reader(job)
     warming = iter(passes())
     next(warming)
     first = time.perf_counter()
@@ -60,18 +62,3 @@ def _peak_bytes() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
-def main() -> None:
-    fields = json.load(sys.stdin)
-    job = Job(**fields | {"features": [Feature(**feature) for feature in fields["features"]]})
-    try:
-        result: object = measure(job)
-    except Exception as error:
-        result = {"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"}
-    print(json.dumps(result), flush=True)
-    os._exit(0)  # Threads that read ahead need not be waited for.
-
-
-if __name__ == "__main__":
-    main()

@@ -1,25 +1,55 @@
 """A tf.data pipeline as its performance guide has it: interleaved files, one parse for a whole batch, prefetch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from xloader.tools.bench.job import IMAGE_SIZE, Feature, Job, Passes, receiver
+from xloader.tools.bench.contenders import from_numpy
+from xloader.tools.bench.job import IMAGE_SIZE, FeatureSpec, Job, Passes
+
+
+def shuffled_batches(
+    files: Sequence[str],
+    *,
+    compression: str,
+    buffer_rows: int,
+    batch: int,
+    record_maps: Sequence[Callable[[Any], Any]] = (),
+    batch_maps: Sequence[Callable[[Any], Any]] = (),
+    setting: str,
+    cores: int,
+) -> tf.data.Dataset:
+    """Batches of records, through `record_maps` before they are batched and `batch_maps` after."""
+    readers, mappers = {
+        "parallel readers": (cores, cores),
+        "one reader": (None, 2 * cores),
+        "AUTOTUNE": (tf.data.AUTOTUNE, tf.data.AUTOTUNE),
+    }[setting]
+
+    def read(path: Any) -> Any:
+        return tf.data.TFRecordDataset(path, compression, buffer_size=256 << 10)
+
+    dataset = (
+        tf.data.Dataset.from_tensor_slices(files)
+        .shuffle(len(files))
+        .interleave(read, cycle_length=max(4, cores), block_length=16, num_parallel_calls=readers)
+        .shuffle(buffer_rows)
+    )
+    for function in record_maps:
+        dataset = dataset.map(function, mappers)
+    dataset = dataset.batch(batch)
+    for function in batch_maps:
+        dataset = dataset.map(function, mappers)
+    options = tf.data.Options()
+    options.autotune.enabled = setting == "AUTOTUNE"
+    return dataset.prefetch(tf.data.AUTOTUNE if options.autotune.enabled else 4).with_options(options)
 
 
 def passes(job: Job) -> Passes:
-    readers, parsers = {
-        "parallel readers": (job.cores, job.cores),
-        "one reader": (None, 2 * job.cores),
-        "AUTOTUNE": (tf.data.AUTOTUNE, tf.data.AUTOTUNE),
-    }[job.setting]
     context = {feature.key: _spec(feature) for feature in job.features if not feature.is_sequence}
     sequences = {feature.key: _spec(feature) for feature in job.features if feature.is_sequence}
-
-    def read(path: Any) -> Any:
-        return tf.data.TFRecordDataset(path, job.compression, buffer_size=256 << 10)
 
     def parse(records: Any) -> Any:
         if job.format == "records":
@@ -36,21 +66,16 @@ def passes(job: Job) -> Passes:
 
         return batch | {job.image: tf.map_fn(pixels, batch[job.image], fn_output_signature=tf.uint8)}
 
-    batches = (
-        tf.data.Dataset.from_tensor_slices(job.files)
-        .shuffle(len(job.files))
-        .interleave(read, cycle_length=max(4, job.cores), block_length=16, num_parallel_calls=readers)
-        .shuffle(job.buffer_rows)
-        .batch(job.batch)
-        .map(parse, parsers)
+    batches = shuffled_batches(
+        job.files,
+        compression=job.compression,
+        buffer_rows=job.buffer_rows,
+        batch=job.batch,
+        batch_maps=[parse, decode] if job.image else [parse],
+        setting=job.setting,
+        cores=job.cores,
     )
-    if job.image:
-        batches = batches.map(decode, parsers)
-    options = tf.data.Options()
-    options.autotune.enabled = job.setting == "AUTOTUNE"
-    batches = batches.prefetch(tf.data.AUTOTUNE if options.autotune.enabled else 4).with_options(options)
-
-    hand_over = receiver(job.framework)
+    hand_over = from_numpy(job.framework)
 
     def one_pass() -> Iterator[tuple[Any, int]]:
         for batch in batches:
@@ -60,7 +85,7 @@ def passes(job: Job) -> Passes:
     return one_pass
 
 
-def _spec(feature: Feature) -> Any:
+def _spec(feature: FeatureSpec) -> Any:
     dtype = tf.as_dtype(feature.dtype)
     if feature.size is None or feature.is_sequence:
         return tf.io.RaggedFeature(dtype)

@@ -1,0 +1,55 @@
+"""Measures contenders in turn, round after round, which spreads a busy machine's noise over all of them."""
+
+import statistics
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from xloader.tools.bench.process import ProcessError
+
+Key = TypeVar("Key", bound=Hashable)
+Figures = dict[str, float]
+
+
+@dataclass
+class Runs:
+    """One contender's figures, with the best of its settings. A `failure` ends its rounds."""
+
+    setting: str
+    rounds: list[Figures]
+    tried: dict[str, Figures]  # The first round of each setting that worked.
+    failure: str | None = None
+
+    def median(self, name: str) -> float:
+        return statistics.median(figures[name] for figures in self.rounds)
+
+
+def run_rounds(
+    settings: Mapping[Key, Sequence[str]], run: Callable[[Key, str], Figures], rounds: int, *, best_by: str
+) -> dict[Key, Runs]:
+    """The first round tries each of a contender's `settings`, and the others repeat that with the highest `best_by`.
+
+    `run` measures one contender with one setting, or raises `ProcessError`.
+    """
+    results = {key: _first_round(key, own, run, best_by) for key, own in settings.items()}
+    for _ in range(rounds - 1):
+        for key, runs in results.items():
+            if runs.failure is None:
+                try:
+                    runs.rounds.append(run(key, runs.setting))
+                except ProcessError as error:
+                    runs.failure = str(error)
+    return results
+
+
+def _first_round(key: Key, settings: Sequence[str], run: Callable[[Key, str], Figures], best_by: str) -> Runs:
+    tried, failures = {}, []
+    for setting in settings:
+        try:
+            tried[setting] = run(key, setting)
+        except ProcessError as error:
+            failures.append(str(error))
+    if not tried:
+        return Runs(settings[0], [], {}, failures[0])
+    best = max(tried, key=lambda setting: tried[setting].get(best_by, 0))
+    return Runs(best, [tried[best]], tried)
