@@ -10,7 +10,7 @@ from benchmarks.contenders.catalog import Contender, xloader
 from benchmarks.probes import Result
 from benchmarks.workloads import WORKLOADS
 from xloader.tools.bench.process import ProcessError
-from xloader.tools.bench.rounds import Key, Runs, run_rounds
+from xloader.tools.bench.rounds import ContenderRuns, Key, run_rounds
 
 TIMEOUT_SECONDS = 600
 
@@ -45,7 +45,7 @@ class Runner:
     def wants(self, case: str) -> bool:
         return not self.cases or case in self.cases
 
-    def measure(self, trials: Mapping[Key, Trial]) -> dict[Key, Runs]:
+    def measure(self, trials: Mapping[Key, Trial]) -> dict[Key, ContenderRuns]:
         """The runs of those trials that are wanted, and that gave figures."""
         settings = {
             key: trial.contender.settings_for(WORKLOADS[trial.workload])

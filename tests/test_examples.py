@@ -53,3 +53,12 @@ def test_the_detectors_targets_lie_on_their_rectangles(tmp_path):
     rows, y, x = np.nonzero((batch["sizes"] > 0.05).all(axis=-1))
     assert len(rows) > 50
     assert (brightest[rows, y, x, batch["classes"][rows, y, x] - 1] == 255).all()
+
+
+def test_the_losses_of_two_frameworks_fall_and_agree_step_for_step(capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(EXAMPLES / "two_frameworks.py", run_name="__main__")
+    _, in_torch, in_tensorflow = np.loadtxt(capsys.readouterr().out.splitlines()[1:-1]).T
+    assert len(in_torch) == 48
+    assert in_torch[-1] < in_torch[0] / 2
+    assert np.abs(in_torch - in_tensorflow).max() < 1e-5

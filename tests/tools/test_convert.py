@@ -161,3 +161,11 @@ def test_tfx_sets_survive_parquet_and_back(corpus, tmp_path):
         for copy in (middle, back):
             result = tools.parity(folder, copy)
             assert (result.same, result.rows, result.notes) == (True, xl.open(folder).num_rows, [])
+
+
+@pytest.mark.parametrize("to", ["parquet", "tfrecord"])
+def test_a_dataset_without_rows_converts(tmp_path, to):
+    source = write_table(tmp_path / "a.parquet", numbered(0))
+    assert tools.convert(source, tmp_path / "out", to=to).files == 1
+    assert tools.parity(source, tmp_path / "out").same
+    assert tools.head(tmp_path / "out").rows == []

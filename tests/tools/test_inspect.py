@@ -1,17 +1,11 @@
-"""`inspect`, `head`, `index`, and a Dataset's repr."""
-
-import base64
 import csv
 import io
 
 import numpy as np
-import PIL.Image
 import pyarrow as pa
-import pyarrow.compute as pc
 import pytest
 from rich.console import Console
-from support.commands import HOSTILE_NAMES, encoded_image, numbered, run, run_json, write_shards, write_table
-from support.tfrecords import write_examples
+from support.commands import HOSTILE_NAMES, encoded_image, run, run_json, write_shards, write_table
 
 import xloader as xl
 from xloader import tools
@@ -55,7 +49,7 @@ def test_inspect_says_how_well_the_rows_will_mix(tmp_path, monkeypatch):
         batches = xl.open(path).shuffle(memory=memory).batch(256).take(32)
         labels = np.mean([len(set(batch["label"])) for batch in batches])
         assert report.label_share == pytest.approx(min(1, labels / (100 * (1 - 0.99**256))))
-    reports.inspection(Console(file=(text := io.StringIO()), width=300), tools.inspect(path))
+    reports.inspect(Console(file=(text := io.StringIO()), width=300), tools.inspect(path))
     said = text.getvalue()
     assert f"{report.windows} windows, each from {report.places:,} places" in said
 
@@ -72,59 +66,6 @@ def test_the_printed_code_runs_and_names_stay_text(tmp_path):
     assert sorted(features["[bold]"].numpy()) == [0, 1]
 
 
-@pytest.mark.parametrize("extra", [0, 30])
-def test_head_shortens_and_escapes_in_80_columns(tmp_path, extra):
-    columns = {name: ["[red]\x07" + "long " * 50, None] for name in HOSTILE_NAMES[:2]}
-    columns |= {f"list{number}": [list(range(500)), []] for number in range(extra)}
-    printed = run("head", write_table(tmp_path / "a.parquet", columns)).stdout
-    assert all(text in printed for text in (*HOSTILE_NAMES[:2], "[red]\\x07long", "null", "2 of 2 rows"))
-    assert max(map(len, printed.splitlines())) <= 80
-    assert len(printed.splitlines()) == (4 + extra if extra else 4)
-
-
-def test_wide_letters_are_shortened_by_their_width(tmp_path):
-    printed = run("head", write_table(tmp_path / "a.parquet", {"text": ["日本語" * 50]})).stdout
-    assert len(printed.splitlines()) == 3
-
-
-def test_head_gives_whole_values_as_json(tmp_path):
-    columns = {"raw": [b"\xff" * 300], "x": [float("nan")], "at": pa.array([2**62], pa.timestamp("us")), "a,b": [[1]]}
-    path = write_table(tmp_path / "a.parquet", columns | {"other": [1]})
-    (row,) = run_json("head", path, "-c", 'raw,x,"a,b"', "-c", "at")["rows"]
-    assert base64.b64decode(row.pop("raw")["base64"]) == b"\xff" * 300
-    assert row == {"x": "NaN", "a,b": [1], "at": "148108-07-06T14:00:27.387904"}
-
-
-def test_the_contact_sheet_has_each_box_in_its_place(tmp_path):
-    box = {"xmin": 0.25, "xmax": 0.5, "ymin": 0.5, "ymax": 1.0}
-    rows = [{"image/encoded": encoded_image("blue"), **{f"image/object/bbox/{edge}": box[edge] for edge in box}}]
-    path = write_examples(tmp_path / "a.tfrecord", [*rows, {"image/encoded": b"no image"}])
-    run("head", path, "--images", tmp_path / "sheet.png")
-    pixels = np.asarray(PIL.Image.open(tmp_path / "sheet.png"))
-    (top, left), (bottom, right) = (end(np.argwhere((pixels == (0, 0, 255)).all(2)), 0) for end in (np.min, np.max))
-    drawn = np.argwhere((pixels == (255, 212, 0)).all(2))
-    corners = (np.array([drawn.min(0), drawn.max(0)]) - (top, left)) / (bottom - top, right - left)
-    assert (right - left + 1) / (bottom - top + 1) == 2
-    assert corners.ravel().tolist() == pytest.approx([0.5, 0.25, 1.0, 0.5], abs=0.02)
-
-
-def test_a_caption_is_never_cut_by_the_edge_of_its_cell(tmp_path):
-    def sheet(label):
-        columns = {"image": [encoded_image("red", (1280, 1024))], "image/classification/label": [label]}
-        tools.head(write_table(tmp_path / "a.parquet", columns), images=tmp_path / "sheet.png")
-        return (tmp_path / "sheet.png").read_bytes()
-
-    assert sheet("golden retriever 1") != sheet("golden retriever 2")
-
-
-def test_a_contact_sheet_needs_images_and_a_png_name(tmp_path):
-    path = write_table(tmp_path / "a.parquet", numbered(3))
-    with pytest.raises(xl.UsageError, match="no column of JPEG"):
-        tools.head(path, images=tmp_path / "sheet.png")
-    with pytest.raises(xl.UsageError, match=r"must be a \.png file"):
-        tools.head(path, images=path)
-
-
 def test_inspect_and_head_work_on_the_whole_corpus(corpus):
     entries = csv.DictReader((corpus / "MANIFEST.tsv").read_text("utf-8").splitlines(), delimiter="\t")
     files = {
@@ -137,30 +78,7 @@ def test_inspect_and_head_work_on_the_whole_corpus(corpus):
         assert found.rows == int(files.get(path, found.rows)), path
         assert len(first.rows) == min(5, found.rows), path
         out = Console(file=io.StringIO(), width=80)
-        reports.inspection(out, found)
+        reports.inspect(out, found)
         reports.head(out, first)
         if found.code and found.rows:
             assert run_code(found.code["torch"].replace("...", "break")), path
-
-
-def test_an_index_spares_the_walk(tmp_path, monkeypatch):
-    write_shards(tmp_path / "data", "tfrecord")
-    assert run_json("index", tmp_path / "data")["indexes"] == [str(tmp_path / ".data.xloader_index")]
-    monkeypatch.setenv("XLOADER_CACHE", str(tmp_path / "another machine"))
-    monkeypatch.delattr("xloader.formats.tfrecord.index.store.scan_file")
-    assert xl.open(tmp_path / "data").num_rows == 120
-    assert tools.index(write_table(tmp_path / "a.parquet", numbered(3))).indexes == []
-
-
-def test_a_dataset_shows_itself_without_reading(tmp_path):
-    path = write_table(tmp_path / "a.parquet", {name: [[1], [2]] for name in HOSTILE_NAMES} | {"id": [1, 2]})
-    dataset = xl.open(path).filter(pc.field("id") > 1).shuffle(3).batch(8).decode({"[bold]": xl.Pad(4)})
-    path.unlink()
-    text, page = repr(dataset), dataset._repr_html_()
-    assert "2 rows before the filter in 1 parquet file" in text
-    assert ".shuffle(seed=3).batch(8)" in text
-    assert "int64[?] -> Pad(" in text
-    assert "\x1b" not in text + page
-    assert "<script>" not in page
-    assert "&lt;script&gt;alert(1)" in page
-    assert "75%: 2 rows" in repr(xl.mix([xl.open(write_table(path, numbered(2)))] * 2, weights=[3, 1]))

@@ -13,8 +13,9 @@ import xloader
 from xloader import tools
 from xloader.cli import reports
 from xloader.cli.terminal import FINDING, console, plain_errors, print_json, progress_bar
-from xloader.formats.registry import FORMATS, writable_formats
-from xloader.tools.bench.results import TITLES
+from xloader.formats.base import Format
+from xloader.formats.registry import FORMATS, detectable_formats, writable_formats
+from xloader.tools.bench.results import FRAMEWORK_TITLES
 from xloader.tools.convert.command import SHARD_SIZE
 
 _paths = click.argument("paths", nargs=-1, required=True, metavar="PATH...")
@@ -24,23 +25,29 @@ _format = click.option(
     "--format",
     type=click.Choice(list(FORMATS)),
     metavar="KIND",
-    help="parquet, tfrecord, or records for unparsed payloads.",
+    help=f"{', '.join(one.name for one in detectable_formats())}, or records for unparsed payloads.",
 )
 _columns = click.option(
     "-c",
     "--columns",
     metavar="A,B",
     multiple=True,
-    callback=lambda _, __, given: _names(given),
+    callback=lambda _, __, given: _column_names(given),
     help="Only these columns. May be given several times.",
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def _names(given: tuple[str, ...]) -> list[str] | None:
-    """As lines of CSV, so that a name with a comma can be quoted."""
+def _column_names(given: tuple[str, ...]) -> list[str] | None:
+    """The names in `--columns`, read as lines of CSV so that a name with a comma can be quoted."""
     lines = [line for text in given for line in text.splitlines(keepends=True)]
     return [name for line in csv.reader(lines, skipinitialspace=True) for name in line] or None
+
+
+def _compressions_help(format: Format) -> str:
+    default, *others = format.written_extensions()
+    *most, last = f"{default} (default)", *others
+    return f"{format.title}: {' or '.join(filter(None, (', '.join(most), last)))}."
 
 
 def _show(result: Any, as_json: bool, report: Callable[..., None], *, ok: bool = True) -> None:
@@ -52,6 +59,8 @@ def _show(result: Any, as_json: bool, report: Callable[..., None], *, ok: bool =
 
 
 class _Commands(click.Group):
+    """The group of commands. It lists them as they are written here, and prints errors without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         with plain_errors():
             return super().invoke(ctx)
@@ -81,7 +90,7 @@ def main() -> None:
 @_json
 def inspect(as_json: bool, **options: Any) -> None:
     """Describe a dataset, and print code that reads it."""
-    _show(tools.inspect(**options), as_json, reports.inspection)
+    _show(tools.inspect(**options), as_json, reports.inspect)
 
 
 @main.command()
@@ -120,7 +129,7 @@ def check(as_json: bool, **options: Any) -> None:
 @click.option(
     "--compression",
     metavar="NAME",
-    help="Parquet: snappy (default), zstd, gzip or none. TFRecord: none (default) or gzip.",
+    help=" ".join(map(_compressions_help, writable_formats().values())),
 )
 @click.option("--shard-size", metavar="SIZE", default=SHARD_SIZE, help="A file's rows, as they are in memory.")
 @click.option("--float32", is_flag=True, help="Round float64 to float32.")
@@ -136,7 +145,7 @@ def convert(as_json: bool, **options: Any) -> None:
         raise click.UsageError("Missing argument 'DST', the folder to write.")
     with progress_bar("Converting") as progress:
         result = tools.convert(**options, progress=progress)
-    _show(result, as_json, reports.conversion)
+    _show(result, as_json, reports.convert)
 
 
 @main.command(short_help="Prove that two datasets, or two frameworks, agree.")
@@ -163,7 +172,7 @@ def parity(as_json: bool, **options: Any) -> None:
 @click.option(
     "--framework",
     "frameworks",
-    type=click.Choice(list(TITLES)),
+    type=click.Choice(list(FRAMEWORK_TITLES)),
     metavar="NAME",
     multiple=True,
     help="torch, tensorflow or numpy.  [default: the installed frameworks]",
@@ -181,7 +190,7 @@ def bench(as_json: bool, **options: Any) -> None:
     """Time xloader beside tf.data or a pyarrow loop, on your files."""
     with progress_bar("Timing") as progress:
         result = tools.bench(**options, progress=progress)
-    _show(result, as_json, reports.benchmark, ok=not any(one.failure for one in result.contenders))
+    _show(result, as_json, reports.bench, ok=not any(one.failure for one in result.contenders))
 
 
 @main.command()
@@ -192,4 +201,4 @@ def index(as_json: bool, **options: Any) -> None:
     """Store TFRecord files' row counts, so that they open at once."""
     with progress_bar("Indexing") as progress:
         result = tools.index(**options, progress=progress)
-    _show(result, as_json, reports.indexing)
+    _show(result, as_json, reports.index)

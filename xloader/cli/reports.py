@@ -1,4 +1,4 @@
-"""Each command's result, as people read it."""
+"""Each command's result as people read it, in a function named for the command."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
@@ -13,19 +13,19 @@ from xloader.cli.terminal import reworded, say
 from xloader.columns.type_names import shape_text
 from xloader.errors import printable
 from xloader.formats.registry import FORMATS
-from xloader.tools.bench.results import METRICS, TITLES, Benchmark, figure, verdicts
-from xloader.tools.check.command import Check
-from xloader.tools.check.faults import KINDS
+from xloader.tools.bench.results import FRAMEWORK_TITLES, METRICS, BenchResult, figure, verdicts
+from xloader.tools.check.command import CheckResult
+from xloader.tools.check.faults import FAULT_KINDS
 from xloader.tools.common.values import shorten
-from xloader.tools.convert.command import Conversion
-from xloader.tools.head.command import Head
-from xloader.tools.index import Indexing
-from xloader.tools.inspect.command import ColumnReport, Inspection
-from xloader.tools.inspect.shuffle_quality import BATCH_ROWS, MixingReport
-from xloader.tools.parity.command import Parity
+from xloader.tools.convert.command import ConvertResult
+from xloader.tools.head.command import HeadResult
+from xloader.tools.index import IndexResult
+from xloader.tools.inspect.command import ColumnReport, InspectResult
+from xloader.tools.inspect.shuffle_quality import BATCH_ROWS, ShuffleReport
+from xloader.tools.parity.command import ParityResult
 from xloader.utils.text import byte_size, counted
 
-_LAYOUTS = {
+_LAYOUT_TITLES = {
     "tfds": "TensorFlow Datasets",
     "huggingface": "Hugging Face",
     "spark": "Spark",
@@ -33,7 +33,7 @@ _LAYOUTS = {
     "xloader": "xloader convert",
 }
 _GAP = 2
-_NARROWEST_CELL, _WIDEST_CELL = 20, 60
+_MIN_CELL_WIDTH, _MAX_CELL_WIDTH = 20, 60
 _MAX_NOTES = 10
 
 
@@ -60,7 +60,7 @@ def _percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def _mixing(mixing: MixingReport) -> str | None:
+def _shuffle_sentence(mixing: ShuffleReport) -> str | None:
     if mixing.windows <= 1:
         return "A uniform permutation, since the rows fit in one window" if mixing.windows else None
     return (
@@ -70,15 +70,15 @@ def _mixing(mixing: MixingReport) -> str | None:
     ) + (f" Up to about {byte_size(mixing.scratch_bytes)} wait in scratch space." if mixing.scratch_bytes else "")
 
 
-def inspection(out: Console, result: Inspection) -> None:
-    layout = f", written by {_LAYOUTS.get(result.layout, result.layout)}" if result.layout else ""
+def inspect(out: Console, result: InspectResult) -> None:
+    layout = f", written by {_LAYOUT_TITLES.get(result.layout, result.layout)}" if result.layout else ""
     facts = {
         "Format": FORMATS[result.format].title + layout,
         "Splits": ", ".join(f"{name} ({counted(rows, 'row')})" for name, rows in result.splits.items()),
         "Showing": result.split,
         "Files": f"{result.files:,} ({byte_size(result.bytes)})",
         "Rows": f"{result.rows:,}",
-        "Shuffle": _mixing(result.mixing),
+        "Shuffle": _shuffle_sentence(result.mixing),
     }
     out.print(_table(("", ""), ((name, fact) for name, fact in facts.items() if fact)))
     if result.columns:
@@ -92,10 +92,10 @@ def inspection(out: Console, result: Inspection) -> None:
         out.print()
         _remarks(out, "Warning:", result.warnings)
     if result.code:
-        out.print(f"\n{_joined(result.code)}", soft_wrap=True, end="")
+        out.print(f"\n{_one_program(result.code)}", soft_wrap=True, end="")
 
 
-def _joined(programs: Mapping[str, str]) -> str:
+def _one_program(programs: Mapping[str, str]) -> str:
     """One program that runs as pasted: where only one framework is installed, the other's loop is a comment."""
     live = list(filter(find_spec, programs)) or list(programs)
     start = programs["torch"].rpartition("\n\n")[0]
@@ -108,7 +108,7 @@ def _notes(column: ColumnReport) -> str:
     return ", ".join(filter(None, (column.holds, classes, f"{_percent(column.nulls)} null" if column.nulls else None)))
 
 
-def head(out: Console, result: Head) -> None:
+def head(out: Console, result: HeadResult) -> None:
     if result.rows and not result.images:
         out.print(*_rows_across(result, out.width) or _rows_down(result, out.width))
     split = f" in the split {result.split!r}" if result.split else ""
@@ -116,9 +116,9 @@ def head(out: Console, result: Head) -> None:
     say(out, "", f"Drew {shown} in {result.images}" if result.images else shown, "")
 
 
-def _rows_across(result: Head, room: int) -> list[Table]:
+def _rows_across(result: HeadResult, room: int) -> list[Table]:
     """The usual table, if it fits with cells that are not too narrow to read."""
-    for width in range(_WIDEST_CELL, _NARROWEST_CELL - 1, -2):
+    for width in range(_MAX_CELL_WIDTH, _MIN_CELL_WIDTH - 1, -2):
         headings = ["", *result.columns]
         rows = [
             [str(number), *(shorten(cell, width) for cell in row.values())] for number, row in enumerate(result.rows)
@@ -129,13 +129,13 @@ def _rows_across(result: Head, room: int) -> list[Table]:
     return []
 
 
-def _rows_down(result: Head, room: int) -> list[Table | Text]:
+def _rows_down(result: HeadResult, room: int) -> list[Table | Text]:
     """A line for each column, and as many rows side by side as fit."""
     name_width = min(room // 2, max(cell_len(printable(name)) for name in result.columns))
     room -= name_width
-    needed = max(cell_len(shorten(cell, _NARROWEST_CELL)) for row in result.rows for cell in row.values())
+    needed = max(cell_len(shorten(cell, _MIN_CELL_WIDTH)) for row in result.rows for cell in row.values())
     across = max(1, min(len(result.rows), room // (max(needed, 8) + _GAP)))
-    width = min(_WIDEST_CELL, room // across - _GAP)
+    width = min(_MAX_CELL_WIDTH, room // across - _GAP)
     tables: list[Table | Text] = []
     for first in range(0, len(result.rows), across):
         some = result.rows[first : first + across]
@@ -145,7 +145,7 @@ def _rows_down(result: Head, room: int) -> list[Table | Text]:
     return tables[:-1]
 
 
-def check(out: Console, result: Check) -> None:
+def check(out: Console, result: CheckResult) -> None:
     for fault in result.faults:
         say(out, f"{fault.kind}: ", reworded(fault.problem), "red")
     if result.unlisted:
@@ -154,20 +154,20 @@ def check(out: Console, result: Check) -> None:
     if result.ok:
         say(out, "Sound: ", f"{counted(result.rows, 'row')} in {read}.", "bold green")
         return
-    files = {kind: len({fault.file for fault in result.faults if fault.kind == kind}) for kind in KINDS}
+    files = {kind: len({fault.file for fault in result.faults if fault.kind == kind}) for kind in FAULT_KINDS}
     counts = ", ".join(f"{count:,} {kind}" for kind, count in files.items() if count)
     summary = f"{counts}. Rows that can be read: {result.rows:,}, from {read}."
     out.print()
     say(out, "Faulty: ", summary, "bold red")
 
 
-def conversion(out: Console, result: Conversion) -> None:
+def convert(out: Console, result: ConvertResult) -> None:
     files = counted(result.files, f"{FORMATS[result.format].title} file")
     say(out, "", f"Wrote {counted(result.rows, 'row')} in {files} ({byte_size(result.bytes)}) to {result.folder}", "")
     _remarks(out, "Note:", result.notes)
 
 
-def parity(out: Console, result: Parity) -> None:
+def parity(out: Console, result: ParityResult) -> None:
     difference, (one, other) = result.difference, result.sides
     if difference is None:
         extent = f"{counted(result.rows, 'row')} of {counted(result.columns, 'column')}"
@@ -188,7 +188,7 @@ def parity(out: Console, result: Parity) -> None:
     _remarks(out, "Note:", result.notes[:_MAX_NOTES] + [f"{more:,} more columns differ in type."] * (more > 0))
 
 
-def benchmark(out: Console, result: Benchmark) -> None:
+def bench(out: Console, result: BenchResult) -> None:
     files = counted(result.files, f"{FORMATS[result.format].title} file")
     out.print(f"{counted(result.rows, 'row')} in {files} ({byte_size(result.bytes)}), in batches of {result.batch:,}")
     runs = f"The median of {result.repeats} runs, with their range below," if result.repeats > 1 else "One run"
@@ -198,7 +198,7 @@ def benchmark(out: Console, result: Benchmark) -> None:
     for one in (one for one in result.contenders if one.figures):
         spreads = [one.figures[name] for name in METRICS]
         if one.framework != framework:
-            table.add_row(TITLES[framework := one.framework], style="bold")
+            table.add_row(FRAMEWORK_TITLES[framework := one.framework], style="bold")
         table.add_row(f"  {one.reader}", *(figure(spread.median) for spread in spreads))
         if result.repeats > 1:
             table.add_row("", *(f"{figure(each.lowest)}-{figure(each.highest)}" for each in spreads), style="dim")
@@ -206,13 +206,18 @@ def benchmark(out: Console, result: Benchmark) -> None:
     out.print()
     for sentence in verdicts(result):
         out.print(sentence, style="bold")
-    failed = [f"{one.reader} into {TITLES[one.framework]}. {one.failure}" for one in result.contenders if one.failure]
+    failed = [
+        f"{one.reader} into {FRAMEWORK_TITLES[one.framework]}. {one.failure}"
+        for one in result.contenders
+        if one.failure
+    ]
     _remarks(out, "Failed:", failed, "red")
     _remarks(out, "Note:", result.notes)
 
 
-def indexing(out: Console, result: Indexing) -> None:
+def index(out: Console, result: IndexResult) -> None:
     if not result.indexes:
-        out.print("Parquet files need no index: their footers hold the row counts.")
+        reason = ": their footers hold the row counts" if result.format == "parquet" else ""
+        out.print(f"{FORMATS[result.format].title} files need no index{reason}.")
     for url in result.indexes:
         say(out, "", f"Wrote {url}", "")

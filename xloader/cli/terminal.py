@@ -23,7 +23,6 @@ from xloader.runtime.progress import ProgressCallback
 FINDING, USAGE, INTERRUPTED = 1, 2, 130
 
 _QUIET_SECONDS = 0.5
-# The library's messages name its arguments. Here, they are options.
 _AS_OPTIONS = [
     (re.compile(pattern), option)
     for pattern, option in (
@@ -37,11 +36,12 @@ _AS_OPTIONS = [
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Takes nothing in a string for markup, since any string may come from the data."""
+    """A console that takes nothing in a string for markup, since any string may come from the data."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def reworded(message: object) -> str:
+    """A message of the library, with the command's options in place of its arguments."""
     text = printable(message)
     for pattern, option in _AS_OPTIONS:
         text = pattern.sub(option, text)
@@ -49,7 +49,7 @@ def reworded(message: object) -> str:
 
 
 def say(out: Console, label: str, message: object, style: str) -> None:
-    """One line in a pipe, for grep. A terminal gets breaks at spaces only, so that a long path can be copied whole."""
+    """Prints a message: as one line in a pipe, for grep, and on a terminal with no break within a path."""
     line = label + printable(message)
     if out.is_terminal:
         line = textwrap.fill(line, out.width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
@@ -60,6 +60,7 @@ def say(out: Console, label: str, message: object, style: str) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Prints warnings and errors as plain lines, and exits with the status that fits an error."""
     errors = console(stderr=True)
     warnings.showwarning = lambda message, *_: say(errors, "Warning: ", reworded(message), "yellow")
     try:
@@ -77,7 +78,7 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[ProgressCallback | None]:
-    """Appears on a terminal only, and only once the work has taken a moment."""
+    """A callback that moves a bar. That appears on a terminal only, and only once the work has taken a moment."""
     errors = console(stderr=True)
     columns = bars.TextColumn(title), bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
     bar = bars.Progress(*columns, console=errors, transient=True, refresh_per_second=2, redirect_stdout=False)

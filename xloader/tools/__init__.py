@@ -1,4 +1,8 @@
-"""What the `xloader` commands do. Each function returns a dataclass, which is also the command's `--json`."""
+"""What the `xloader` commands do. Each function returns a dataclass, which is also the command's `--json`.
+
+Each command has a package or module of its name. As an attribute, `tools.check` is the function, so the package's
+modules are reached by `from xloader.tools.check.faults import ...`.
+"""
 
 from xloader.tools.bench.command import bench
 from xloader.tools.check.command import check

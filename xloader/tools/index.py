@@ -10,23 +10,23 @@ from xloader.storage.context import ReadContext
 
 
 @dataclass(frozen=True)
-class Indexing:
-    """`indexes` has one file for each folder, or none for Parquet, whose footers say it all."""
+class IndexResult:
+    """The result of `index`. `indexes` has one file for each folder, or none if the format needs no index."""
 
     format: str
     files: int
     indexes: list[str]
 
 
-def index(paths: Paths, *, format: str | None = None, progress: ProgressCallback | None = None) -> Indexing:
+def index(paths: Paths, *, format: str | None = None, progress: ProgressCallback | None = None) -> IndexResult:
     """Indexes the files of every split."""
     context = ReadContext()
     kind, files = detect(resolve(paths), format, context)
     check_file_sets(files)
     if not kind.write_index:
-        return Indexing(kind.name, len(files), [])
+        return IndexResult(kind.name, len(files), [])
     try:
-        return Indexing(kind.name, len(files), kind.write_index(files, context, progress))
+        return IndexResult(kind.name, len(files), kind.write_index(files, context, progress))
     except PayloadError:
         if format:
             raise

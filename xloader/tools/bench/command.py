@@ -18,13 +18,13 @@ from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.storage import Paths, origin
 from xloader.tools.bench.contenders import NATIVE_READERS, settings_for
 from xloader.tools.bench.html_report import render_report
-from xloader.tools.bench.job import Job, plan_job
+from xloader.tools.bench.job import TimingJob, plan_job
 from xloader.tools.bench.process import call_in_process
-from xloader.tools.bench.results import METRICS, TITLES, Benchmark, Contender, Spread
-from xloader.tools.bench.rounds import Figures, Runs, run_rounds
+from xloader.tools.bench.results import FRAMEWORK_TITLES, METRICS, BenchResult, Contender, Spread
+from xloader.tools.bench.rounds import ContenderRuns, Figures, run_rounds
 from xloader.tools.common.columns import image_columns
-from xloader.tools.common.dataset import Opened, main_split, open_dataset, path_texts, split_names
-from xloader.tools.common.outputs import output_file
+from xloader.tools.common.dataset import OpenedDataset, main_split, open_dataset, split_names
+from xloader.tools.common.paths import output_file, path_texts
 from xloader.utils.arguments import whole_number
 
 _SHORT_PASS_SECONDS = 0.25
@@ -47,7 +47,7 @@ def bench(
     repeats: int = 3,
     report: str | os.PathLike[str] | None = None,
     progress: ProgressCallback | None = None,
-) -> Benchmark:
+) -> BenchResult:
     """Times shuffled batches into `frameworks`, by default those installed. `report` is an HTML file to write.
 
     With `images`, the first column of images is decoded and resized. Otherwise all stay as they are stored.
@@ -77,7 +77,7 @@ def bench(
     spreads = [one.figures["rows_per_second"] for one in contenders if one.figures]
     if any(spread.highest > _NOISY_RATIO * spread.lowest for spread in spreads):
         notes.append("Runs of one reader differ by more than half. Try a quieter machine, or longer runs.")
-    result = Benchmark(
+    result = BenchResult(
         path=origin(opened.reader.files),
         format=job.format,
         files=len(opened.reader.files),
@@ -106,14 +106,14 @@ def bench(
 
 def _choose_frameworks(frameworks: Sequence[str]) -> list[str]:
     for name in frameworks:
-        if name not in TITLES:
-            raise UsageError(f"A framework is one of {', '.join(TITLES)}, not {name!r}.")
+        if name not in FRAMEWORK_TITLES:
+            raise UsageError(f"A framework is one of {', '.join(FRAMEWORK_TITLES)}, not {name!r}.")
         if not find_spec(name):
             raise MissingExtraError(f'{name} is not installed. Run: pip install "xloader[{name}]"')
     return list(dict.fromkeys(frameworks)) or list(filter(find_spec, ("torch", "tensorflow"))) or ["numpy"]
 
 
-def _reasons_to_leave_out(native: str, opened: Opened) -> Iterator[str]:
+def _reasons_to_leave_out(native: str, opened: OpenedDataset) -> Iterator[str]:
     if not native:
         yield "There is no native reader of this format to compare with."
         return
@@ -126,7 +126,7 @@ def _reasons_to_leave_out(native: str, opened: Opened) -> Iterator[str]:
 
 
 def _time_contenders(
-    job: Job,
+    job: TimingJob,
     settings: dict[tuple[str, str], tuple[str, ...]],
     repeats: int,
     row_bytes: float,
@@ -150,7 +150,7 @@ def _time_contenders(
     return [_summary(reader, framework, runs) for (reader, framework), runs in results.items()]
 
 
-def _summary(reader: str, framework: str, runs: Runs) -> Contender:
+def _summary(reader: str, framework: str, runs: ContenderRuns) -> Contender:
     def spread(name: str) -> Spread:
         values = [figures[name] for figures in runs.rounds]
         return Spread(runs.median(name), min(values), max(values))

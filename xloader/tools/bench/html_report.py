@@ -5,13 +5,13 @@ from importlib import resources
 
 from xloader.errors import printable
 from xloader.formats.registry import FORMATS
-from xloader.tools.bench.results import METRICS, TITLES, Benchmark, Contender, figure, verdicts
+from xloader.tools.bench.results import FRAMEWORK_TITLES, METRICS, BenchResult, Contender, figure, verdicts
 from xloader.utils.text import byte_size, counted
 
 _MAX_COLUMNS = 60
 
 
-def render_report(result: Benchmark) -> str:
+def render_report(result: BenchResult) -> str:
     failures = [f"{_name(one)} failed. {one.failure}" for one in result.contenders if one.failure]
     files = counted(result.files, f"{FORMATS[result.format].title} file")
     facts = f"{counted(result.rows, 'row')} in {files}, {byte_size(result.bytes)}"
@@ -43,19 +43,19 @@ def _text(value: object) -> str:
 
 
 def _name(contender: Contender) -> str:
-    return f"{contender.reader} into {TITLES[contender.framework]}"
+    return f"{contender.reader} into {FRAMEWORK_TITLES[contender.framework]}"
 
 
 def _paragraphs(sentences: list[str], style: str) -> str:
     return "".join(f'<p class="{style}">{_text(sentence)}</p>' for sentence in sentences)
 
 
-def _chart(result: Benchmark, name: str) -> str:
+def _chart(result: BenchResult, name: str) -> str:
     measured = [one for one in result.contenders if one.figures]
     scale = 100 / (max((one.figures[name].highest for one in measured), default=0) or 1)
     rows = []
     for framework in dict.fromkeys(one.framework for one in measured):
-        rows.append(f"<h3>into {TITLES[framework]}</h3>")
+        rows.append(f"<h3>into {FRAMEWORK_TITLES[framework]}</h3>")
         for one in (one for one in measured if one.framework == framework):
             spread = one.figures[name]
             extent = f"{figure(spread.lowest)} to {figure(spread.highest)}"
@@ -74,7 +74,7 @@ def _chart(result: Benchmark, name: str) -> str:
     )
 
 
-def _settings(result: Benchmark) -> str:
+def _settings(result: BenchResult) -> str:
     rows = [
         f"<tr><td>{_name(one)}</td><td>{_text(setting)}{' <b>(best)</b>' * (setting == one.setting)}</td>"
         f"<td>{figure(rate)}</td></tr>"
@@ -91,7 +91,7 @@ def _settings(result: Benchmark) -> str:
     )
 
 
-def _method(result: Benchmark) -> str:
+def _method(result: BenchResult) -> str:
     more = len(result.columns) - _MAX_COLUMNS
     columns = " ".join(f"<code>{_text(name)}</code>" for name in result.columns[:_MAX_COLUMNS])
     images = f"<code>{_text(result.image)}</code> is decoded and resized" if result.image else "Nothing is decoded"

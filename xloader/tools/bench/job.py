@@ -16,7 +16,7 @@ from xloader.formats.tfrecord.reader import TFRecordReader
 from xloader.layouts.reader import LayoutReader
 from xloader.runtime.ranks import default_threads
 from xloader.storage.context import ReadContext
-from xloader.tools.common.dataset import Opened
+from xloader.tools.common.dataset import OpenedDataset
 
 IMAGE_SIZE = (224, 224)
 _BUFFER_ROWS = 10_000
@@ -27,7 +27,7 @@ Passes = Callable[[], Iterable[tuple[Any, int]]]
 
 
 @dataclass(frozen=True)
-class FeatureSpec:
+class ParsedFeature:
     """How tf.data parses one feature. `size` is 0 for a scalar, and `None` for a length that varies."""
 
     key: str
@@ -37,7 +37,7 @@ class FeatureSpec:
 
 
 @dataclass(frozen=True)
-class Job:
+class TimingJob:
     """One timing of one reader, into one framework, with one setting."""
 
     reader: str
@@ -56,20 +56,20 @@ class Job:
     # For a native reader: what a person would have typed in.
     files: list[str]
     stored_columns: list[str]
-    features: list[FeatureSpec]
+    features: list[ParsedFeature]
     compression: str
     buffer_rows: int
 
 
 def plan_job(
-    opened: Opened,
+    opened: OpenedDataset,
     paths: list[str],
     split: str | None,
     image: str | None,
     batch: int,
     seconds: float,
     config: str | None = None,
-) -> Job:
+) -> TimingJob:
     """What the jobs of all contenders share. The reader, the framework and the setting are left empty."""
     reader, names = opened.reader, opened.schema.names
     while isinstance(reader, LayoutReader):
@@ -81,7 +81,7 @@ def plan_job(
     is_tfrecord = isinstance(reader, TFRecordReader)
     compression = compression_of(files[0].read(ReadContext(), 0, HEAD_BYTES)) if is_tfrecord else "none"
     record_bytes = max(opened.row_bytes, opened.stored_bytes // opened.rows)
-    return Job(
+    return TimingJob(
         reader="",
         framework="",
         setting="",
@@ -96,17 +96,17 @@ def plan_job(
         columns=opened.schema.names,
         files=[file.url if file.remote else file.path for file in files],
         stored_columns=list(names),
-        features=[_feature_spec(reader.schema.field(name), opened) for name in names] if is_tfrecord else [],
+        features=[_parsed_feature(reader.schema.field(name), opened) for name in names] if is_tfrecord else [],
         compression="" if compression == "none" else compression.upper(),
         buffer_rows=max(1, min(_BUFFER_ROWS, _BUFFER_BYTES // record_bytes)),
     )
 
 
-def _feature_spec(stored: pa.Field, opened: Opened) -> FeatureSpec:
+def _parsed_feature(stored: pa.Field, opened: OpenedDataset) -> ParsedFeature:
     *lists, item = parts_of(stored.type)
     dtype = "string" if is_bytes(item) else "float32" if pa.types.is_floating(item) else "int64"
     # A fixed length parses faster, and the dataset's metadata may know of one.
     restored = opened.reader.schema
     shape = item_and_shape((restored.field(stored.name) if stored.name in restored.names else stored).type)[1]
     size = 0 if not lists else math.prod(filter(None, shape)) if shape and None not in shape else None
-    return FeatureSpec(stored.name, dtype, size, len(lists) > 1)
+    return ParsedFeature(stored.name, dtype, size, len(lists) > 1)

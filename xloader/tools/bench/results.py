@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "numpy": "NumPy"}
+FRAMEWORK_TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "numpy": "NumPy"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class BenchResult:
     """The result of `bench`. `speedups` has xloader's median rows/s over the native reader's, by framework."""
 
     path: str
@@ -77,14 +77,14 @@ def figure(value: float) -> str:
     return f"{rounded:,.0f}" if rounded >= 100 else f"{round(rounded, 3):g}"
 
 
-def verdicts(result: Benchmark) -> list[str]:
+def verdicts(result: BenchResult) -> list[str]:
     sentences = []
     for framework, ratio in result.speedups.items():
         ours, native = (one for one in result.contenders if one.framework == framework)
         mine, theirs = ours.figures["rows_per_second"], native.figures["rows_per_second"]
         overlap = mine.lowest <= theirs.highest and theirs.lowest <= mine.highest
         sentences.append(
-            f"Into {TITLES[framework]}, xloader reads {ratio:.2f} times as fast as {native.reader}"
+            f"Into {FRAMEWORK_TITLES[framework]}, xloader reads {ratio:.2f} times as fast as {native.reader}"
             f"{', but their runs overlap' if overlap else ''}."
         )
     return sentences

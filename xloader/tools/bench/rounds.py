@@ -12,7 +12,7 @@ Figures = dict[str, float]
 
 
 @dataclass
-class Runs:
+class ContenderRuns:
     """One contender's figures, with the best of its settings. A `failure` ends its rounds."""
 
     setting: str
@@ -26,7 +26,7 @@ class Runs:
 
 def run_rounds(
     settings: Mapping[Key, Sequence[str]], run: Callable[[Key, str], Figures], rounds: int, *, best_by: str
-) -> dict[Key, Runs]:
+) -> dict[Key, ContenderRuns]:
     """The first round tries each of a contender's `settings`, and the others repeat that with the highest `best_by`.
 
     `run` measures one contender with one setting, or raises `ProcessError`.
@@ -42,7 +42,7 @@ def run_rounds(
     return results
 
 
-def _first_round(key: Key, settings: Sequence[str], run: Callable[[Key, str], Figures], best_by: str) -> Runs:
+def _first_round(key: Key, settings: Sequence[str], run: Callable[[Key, str], Figures], best_by: str) -> ContenderRuns:
     tried, failures = {}, []
     for setting in settings:
         try:
@@ -50,6 +50,6 @@ def _first_round(key: Key, settings: Sequence[str], run: Callable[[Key, str], Fi
         except ProcessError as error:
             failures.append(str(error))
     if not tried:
-        return Runs(settings[0], [], {}, failures[0])
+        return ContenderRuns(settings[0], [], {}, failures[0])
     best = max(tried, key=lambda setting: tried[setting].get(best_by, 0))
-    return Runs(best, [tried[best]], tried)
+    return ContenderRuns(best, [tried[best]], tried)

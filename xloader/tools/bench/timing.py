@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from xloader.tools.bench.contenders import import_reader
-from xloader.tools.bench.job import FeatureSpec, Job, Passes
+from xloader.tools.bench.job import ParsedFeature, Passes, TimingJob
 from xloader.tools.bench.rounds import Figures
 
 _WARMING_SHARE = 0.2
@@ -17,8 +17,8 @@ _STARTING_SHARE = 0.1
 
 
 def time_job(features: list[dict[str, Any]], **fields: Any) -> Figures:
-    """Takes the fields of a `Job`, as JSON carries them."""
-    job = Job(features=[FeatureSpec(**feature) for feature in features], **fields)
+    """Takes the fields of a `TimingJob`, as JSON carries them."""
+    job = TimingJob(features=[ParsedFeature(**feature) for feature in features], **fields)
     importlib.import_module(job.framework)  # Imports are not timed.
     open_reader = import_reader(job.reader)
     started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""`xloader check`: reads every row, and lists all that is damaged or missing."""
+"""The function behind `xloader check`: it finds the files, opens what can be opened, and reads every row."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
@@ -17,21 +17,22 @@ from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.runtime.ranks import default_threads
 from xloader.storage import Paths
 from xloader.storage.parallel import map_in_threads
-from xloader.tools.check.faults import Fault, Findings, Noting
+from xloader.tools.check.faults import FaultLog, FaultLoggingContext, FileFault
 from xloader.tools.check.files import list_files, note_missing
-from xloader.tools.check.layouts import group_files, open_what_opens
+from xloader.tools.check.groups import group_files
+from xloader.tools.check.layouts import open_readable
 from xloader.tools.common.columns import image_columns
 
 
 @dataclass(frozen=True)
-class Check:
-    """`rows` counts those that are sound. `unlisted` counts the faults beyond a file's first hundred."""
+class CheckResult:
+    """The result of `check`. `rows` counts the sound ones, and `unlisted` the faults beyond a file's first hundred."""
 
     ok: bool
     files: int
     bytes: int
     rows: int
-    faults: list[Fault]
+    faults: list[FileFault]
     unlisted: int
 
 
@@ -43,29 +44,29 @@ def check(
     format: str | None = None,
     images: bool = False,
     progress: ProgressCallback | None = None,
-) -> Check:
+) -> CheckResult:
     """Checks every configuration and split unless one is named. With `images`, every encoded image is decoded too."""
-    findings = Findings()
-    listed = list_files(paths, findings)
-    groups = group_files(listed, format, split, config, findings) if listed else []
+    log = FaultLog()
+    listed = list_files(paths, log)
+    groups = group_files(listed, format, split, config, log) if listed else []
     files = [file for group in groups for file in group.files]
     whole = not (split or config)
-    note_missing(files + [file for file in listed if file.url in findings and whole], findings, whole=whole)
+    note_missing(files + [file for file in listed if file.url in log and whole], log, whole=whole)
     size = sum(file.size for file in files)
     advance = progress_counter(size, progress)
-    layouts = (layout for group in groups for layout in open_what_opens(group, format, findings))
-    rows = sum(_read(layout, images, findings, advance) for layout in layouts)
-    return Check(not findings, len(files), size, rows, findings.faults, findings.unlisted)
+    layouts = (layout for group in groups for layout in open_readable(group, format, log))
+    rows = sum(_count_sound_rows(layout, images, log, advance) for layout in layouts)
+    return CheckResult(not log, len(files), size, rows, log.faults, log.unlisted)
 
 
-def _read(layout: Layout, images: bool, findings: Findings, advance: Callable[[int], None]) -> int:
+def _count_sound_rows(layout: Layout, images: bool, log: FaultLog, advance: Callable[[int], None]) -> int:
     reader = layout.reader
     file_rows = np.bincount(reader.units.file, reader.units.rows, len(reader.files))
 
     def read_unit(unit: int) -> int:
         number, rows = reader.units.file[unit], int(reader.units.rows[unit])
         file, row, sound = reader.files[number], 0, 0
-        context = Noting(findings, [file])
+        context = FaultLoggingContext(log, [file])
         try:
             with closing(reader.read(unit, 0, rows, reader.schema.names, context)) as chunks:
                 for chunk in chunks:
@@ -75,14 +76,14 @@ def _read(layout: Layout, images: bool, findings: Findings, advance: Callable[[i
                         for at, problem in _bad_values(chunk, _decoders(layout, chunk, images)):
                             bad.add(at)
                             place = reader.place(unit, row + at)
-                            findings.add(file.url, f"{place}, {problem}", place=place)
+                            log.add(file.url, f"{place}, {problem}", place=place)
                         sound += chunk.num_rows - len(bad)
                     row += chunk.num_rows
                     advance(int(file.size * chunk.num_rows / file_rows[number]))
         except MissingExtraError:
             raise
         except Error as error:
-            findings.add_error(file.url, error)
+            log.add_error(file.url, error)
         return sound
 
     return sum(map_in_threads(read_unit, range(len(reader.units.rows)), default_threads()))

@@ -1,4 +1,4 @@
-"""The faults that `xloader check` has met so far."""
+"""The faults that `xloader check` finds, and the log that gathers them."""
 
 import posixpath
 import threading
@@ -13,26 +13,26 @@ from xloader.storage import File
 from xloader.storage.context import ReadContext
 from xloader.storage.filenames import natural_key
 
-KINDS = ("damaged", "unreadable", "mismatched", "missing")
+FAULT_KINDS = ("damaged", "unreadable", "mismatched", "missing")
 
-_LISTED_FOR_A_FILE = 100
+_MAX_LISTED_PER_FILE = 100
 _METADATA_NAMES = ("dataset_info.json", "features.json", "_common_metadata", MANIFEST_NAME)
 
 
 @dataclass(frozen=True)
-class Fault:
-    """`kind` is one of `KINDS`. `problem` names the file and the place."""
+class FileFault:
+    """Something wrong with a file. `kind` is one of `FAULT_KINDS`. `problem` names the file and the place."""
 
     file: str
     kind: str
     problem: str
 
 
-class Findings:
-    """Takes faults from any thread, and counts each place in a file once."""
+class FaultLog:
+    """The faults met so far, from any thread. Each place in a file counts once."""
 
     def __init__(self) -> None:
-        self._listed: list[Fault] = []
+        self._listed: list[FileFault] = []
         self._places: dict[str, set[str]] = defaultdict(set)
         self._lock = threading.Lock()
 
@@ -43,7 +43,7 @@ class Findings:
         return len(self._listed)
 
     @property
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[FileFault]:
         return sorted(self._listed, key=lambda fault: natural_key(fault.file))
 
     @property
@@ -53,8 +53,8 @@ class Findings:
     def add(self, url: str, problem: object, kind: str = "damaged", place: str | None = None) -> None:
         with self._lock:
             places, place = self._places[url], place or str(problem)
-            if place not in places and len(places) < _LISTED_FOR_A_FILE:
-                self._listed.append(Fault(url, kind, str(problem)))
+            if place not in places and len(places) < _MAX_LISTED_PER_FILE:
+                self._listed.append(FileFault(url, kind, str(problem)))
             places.add(place)
 
     def add_error(self, url: str, error: Error) -> None:
@@ -78,15 +78,15 @@ class Findings:
         return False
 
 
-class Noting(ReadContext):
-    """Notes every fault, and lets the read go on."""
+class FaultLoggingContext(ReadContext):
+    """A context that logs every fault, and lets the read go on."""
 
-    def __init__(self, findings: Findings, files: Sequence[File]) -> None:
+    def __init__(self, log: FaultLog, files: Sequence[File]) -> None:
         super().__init__(max_errors=1 << 62)
-        self._findings, self._urls = findings, {file.url for file in files}
+        self._log, self._urls = log, {file.url for file in files}
 
     def tolerate(self, error: DataError, place: str) -> None:
         url = place
         while url not in self._urls and ", " in url:  # A place is a file, and then what narrows it down.
             url = url.rpartition(", ")[0]
-        self._findings.add(url, error, place=place)
+        self._log.add(url, error, place=place)

@@ -10,35 +10,35 @@ from xloader.storage.context import ReadContext
 from xloader.storage.paths.file_sets import missing_matches
 from xloader.storage.paths.resolver import resolve_path
 from xloader.storage.schemes import locate
-from xloader.tools.check.faults import Findings
-from xloader.tools.common.dataset import path_texts
+from xloader.tools.check.faults import FaultLog
+from xloader.tools.common.paths import path_texts
 
 
-def list_files(paths: Paths, findings: Findings) -> list[File]:
-    """Raises `PathError` if none of the paths leads anywhere, since then it is they that are wrong."""
+def list_files(paths: Paths, log: FaultLog) -> list[File]:
+    """The files that are there. If no path leads anywhere, it is they that are wrong, and `PathError` is raised."""
     listed: list[File] = []
     unmatched: dict[str, Error] = {}
     for text in path_texts(paths):
         store, path = locate(text, None)
-        noted = len(findings)
+        noted = len(log)
         try:
-            listed += resolve_path(store, path, findings.add_once)
+            listed += resolve_path(store, path, log.add_once)
         except PathError as error:
-            if len(findings) == noted:
+            if len(log) == noted:
                 unmatched[store.url(path)] = error
         except StorageError as error:
-            findings.add_error(store.url(path), error)
-    if not listed and not findings:
+            log.add_error(store.url(path), error)
+    if not listed and not log:
         raise next(iter(unmatched.values()))
     for url, problem in unmatched.items():
-        findings.add(url, problem, "missing")
+        log.add(url, problem, "missing")
     return listed
 
 
-def note_missing(files: Sequence[File], findings: Findings, *, whole: bool) -> None:
-    """The gaps in the sets that a folder holds, and if the files are the `whole` of it, what its metadata lists."""
+def note_missing(files: Sequence[File], log: FaultLog, *, whole: bool) -> None:
+    """Logs the gaps in a folder's sets and, if `files` are the `whole` of it, what its metadata lists in vain."""
     for gap, shard in missing_matches((file for file in files if not file.named and not file.globbed), "", ["**"]):
-        findings.add_once(gap.store.url(shard), gap.missing_error(shard))
+        log.add_once(gap.store.url(shard), gap.missing_error(shard))
     if not whole:
         return
     present = {(file.store, file.path) for file in files}
@@ -46,12 +46,12 @@ def note_missing(files: Sequence[File], findings: Findings, *, whole: bool) -> N
         try:
             listed = _declared(file, folder) if folder else {}
         except Error as error:
-            if not findings.add_if_in_metadata(error, [file]):
+            if not log.add_if_in_metadata(error, [file]):
                 raise
             continue
         for path, side in listed.items():
-            if (store, path) not in present and (url := store.url(path)) not in findings:
-                findings.add(url, f"{url} is missing, though {side} lists it.", "missing")
+            if (store, path) not in present and (url := store.url(path)) not in log:
+                log.add(url, f"{url} is missing, though {side} lists it.", "missing")
 
 
 def _declared(file: File, folder: str) -> dict[str, str]:

@@ -14,14 +14,14 @@ _DETECTION_BOX = [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax
 
 
 def label_column(layout: Layout, schema: pa.Schema) -> str | None:
-    """One with a single value in each row."""
+    """The likeliest label among the columns with a single value in each row."""
     names = [field.name for field in schema if not field.type.num_fields and field.name not in layout.images]
     guesses = [name for name in names if name in layout.class_names] + list(filter(_LABEL.fullmatch, names))
     return next(iter(sorted(guesses, key=lambda name: name.lower() != "label")), None)
 
 
 def image_columns(layout: Layout, sample: pa.Table) -> list[str]:
-    """Those with a single encoded image in each row."""
+    """The columns with a single encoded image in each row."""
 
     def holds_images(field: pa.Field) -> bool:
         column = sample[field.name]
@@ -35,7 +35,7 @@ def image_columns(layout: Layout, sample: pa.Table) -> list[str]:
 
 
 def box_columns(schema: pa.Schema) -> list[str]:
-    """One of TFDS's, or the Object Detection API's four. Either gives ymin, xmin, ymax and xmax, from 0 to 1."""
+    """TFDS's one column of boxes, or the Object Detection API's four: ymin, xmin, ymax and xmax, from 0 to 1."""
     if set(_DETECTION_BOX) <= set(schema.names):
         return _DETECTION_BOX
     box = pa.list_(pa.float32(), 4)

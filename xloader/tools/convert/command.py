@@ -1,4 +1,4 @@
-"""`xloader convert`: the same rows in the same order, as shards of Parquet or TFRecord."""
+"""The function behind `xloader convert`: it cuts the rows into shards, and writes those on threads."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -22,17 +22,17 @@ from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.runtime.ranks import default_threads
 from xloader.storage import Paths
 from xloader.storage.parallel import map_in_threads
-from xloader.tools.common.dataset import Opened, open_dataset, path_texts
-from xloader.tools.common.outputs import check_apart, local_folder
-from xloader.tools.convert.destination import staged, unfinished
+from xloader.tools.common.dataset import OpenedDataset, open_dataset
+from xloader.tools.common.paths import path_texts
+from xloader.tools.convert.destination import check_apart, local_folder, staged, unfinished
 from xloader.utils.arguments import parse_size
 
 SHARD_SIZE = "128MiB"
 
 
 @dataclass(frozen=True)
-class Conversion:
-    """`notes` say what was changed on request, and what other readers of the files should know."""
+class ConvertResult:
+    """The result of `convert`. `notes` say what was changed, and what other readers of the files should know."""
 
     folder: str
     format: str
@@ -57,7 +57,7 @@ def convert(
     float32: bool = False,
     overwrite: bool = False,
     progress: ProgressCallback | None = None,
-) -> Conversion:
+) -> ConvertResult:
     """Writes a local `folder`, which appears only once it is whole. `shard_size` counts rows as they are in memory."""
     formats = writable_formats()
     if not (output := formats.get(to)) or not output.writer:
@@ -87,13 +87,14 @@ def convert(
         manifest = Manifest(schema, rows, dict(sorted(writer.features.items())), _declaration(opened, bool(columns)))
         with unfinished(stage, MANIFEST_NAME).open("wb") as file:
             file.write(manifest.encode())
-            _settle(file)
+            _sync(file)
     size = sum((target / name).stat().st_size for name in names)
-    notes = [*_changes(opened, schema), *writer.notes()]
-    return Conversion(str(target), to, count, size, opened.rows, len(schema), notes)
+    notes = [*_notes_on_changes(opened, schema), *writer.notes()]
+    return ConvertResult(str(target), to, count, size, opened.rows, len(schema), notes)
 
 
 def _rounded(kind: pa.DataType) -> pa.DataType:
+    """`kind` with float32 in place of each float64."""
     if pa.float64() not in list(parts_of(kind)):
         return kind
     if isinstance(kind, pa.FixedShapeTensorType):
@@ -104,7 +105,11 @@ def _rounded(kind: pa.DataType) -> pa.DataType:
 
 
 def _write_shards(
-    opened: Opened, writer: FormatWriter, shards: dict[str, range], stage: Path, progress: ProgressCallback | None
+    opened: OpenedDataset,
+    writer: FormatWriter,
+    shards: dict[str, range],
+    stage: Path,
+    progress: ProgressCallback | None,
 ) -> None:
     advance = progress_counter(opened.rows, progress)
 
@@ -124,30 +129,35 @@ def _write_shards(
             for name in run:
                 with unfinished(stage, name).open("wb") as file:
                     writer.write(file, take(len(shards[name])))
-                    _settle(file)
+                    _sync(file)
 
-    list(map_in_threads(write, _runs(opened, shards), default_threads()))
+    list(map_in_threads(write, _shards_by_thread(opened, shards), default_threads()))
 
 
-def _runs(opened: Opened, shards: dict[str, range]) -> list[list[str]]:
+def _shards_by_thread(opened: OpenedDataset, shards: dict[str, range]) -> list[list[str]]:
     """The shards of each thread. One that begins far into a unit that cannot seek goes with the one before it."""
+
+    def is_costly_to_reach(rows: range) -> bool:
+        unit, skipped = opened.locate(rows.start)
+        return skipped > len(rows) and not opened.reader.units.seekable[unit]
+
     runs: list[list[str]] = []
     for name, rows in shards.items():
-        unit, skipped = opened.locate(rows.start)
-        if runs and skipped > len(rows) and not opened.reader.units.seekable[unit]:
+        if runs and is_costly_to_reach(rows):
             runs[-1].append(name)
         else:
             runs.append([name])
     return runs
 
 
-def _settle(file: BinaryIO) -> None:
+def _sync(file: BinaryIO) -> None:
     """The folder's new name must not reach the disk before its files do."""
     file.flush()
     os.fsync(file.fileno())
 
 
-def _declaration(opened: Opened, all_chosen: bool) -> Declaration:
+def _declaration(opened: OpenedDataset, all_chosen: bool) -> Declaration:
+    """What the source's layout says of the columns that are written, for the manifest to carry on."""
     layout, names = opened.layout, opened.schema.names
     return Declaration(
         codecs={name: codec for name, codec in layout.codecs.items() if name in names},
@@ -159,7 +169,7 @@ def _declaration(opened: Opened, all_chosen: bool) -> Declaration:
     )
 
 
-def _changes(opened: Opened, written: pa.Schema) -> Iterator[str]:
+def _notes_on_changes(opened: OpenedDataset, written: pa.Schema) -> Iterator[str]:
     rounded = [field.name for field in written if field.type != opened.schema.field(field.name).type]
     if rounded:
         yield f"Rounded from float64 to float32: {', '.join(map(repr, rounded))}."

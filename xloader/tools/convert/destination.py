@@ -1,14 +1,20 @@
-"""Makes a converted folder appear whole or not at all, and removes nothing but what `convert` wrote."""
+"""The folder that `convert` writes. It appears whole or not at all, and only what `convert` wrote is ever removed."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from xloader.errors import StorageError, UsageError
 from xloader.formats.tfrecord.index.store import INDEX_NAME
 from xloader.layouts.metadata.manifest import MANIFEST_NAME, is_shard_name, read_manifest
+from xloader.storage import File
 from xloader.storage.context import ReadContext
+from xloader.storage.filenames import is_hidden_name
 from xloader.storage.local import LOCAL
+from xloader.storage.paths.globs import matches, split_pattern
+from xloader.storage.schemes import locate
+from xloader.storage.urls import split_url
 
 
 def unfinished(folder: Path, name: str) -> Path:
@@ -89,3 +95,29 @@ def _remove(folder: Path) -> None:
             if name == MANIFEST_NAME or path.name == INDEX_NAME or is_shard_name(name):
                 path.unlink()
         folder.rmdir()
+
+
+def local_folder(folder: str | os.PathLike[str]) -> Path:
+    """The absolute path of `folder`, which may be a `file://` URL, but no other."""
+    text = os.fsdecode(folder)
+    if not text or ((url := split_url(text)) and url[0].scheme != "file"):
+        raise UsageError("convert writes to a local folder. Name one, and copy it to the store afterwards.")
+    return Path(locate(text, None)[1]).resolve()
+
+
+def check_apart(paths: Sequence[str], files: Sequence[File], shard: Path) -> None:
+    """Refuses to replace the `files` that are being read, or to write a `shard` that their `paths` would match."""
+    target = shard.parent
+    local = [file for file in files if not file.remote]
+    for file in local:
+        if Path(file.path).resolve().is_relative_to(target):
+            raise UsageError(f"{target} holds {file.url}, which is being read. Name another folder.")
+    for store, path in (locate(text, None) for text in paths if local):
+        if store.remote:
+            continue
+        root, patterns = (path, []) if store.stat_if_allowed(path) else split_pattern(store, path)
+        if shard.is_relative_to(real := Path(root).resolve()):
+            names = shard.relative_to(real).parts
+            ends = (end for end in range(len(names) + 1) if not any(map(is_hidden_name, names[end:])))
+            if any(matches(names[:end], patterns) for end in ends):
+                raise UsageError(f"{target} lies inside {path}, which would then hold each row twice. Name another.")

@@ -1,4 +1,4 @@
-"""`xloader head`: a dataset's first rows, and a contact sheet of their images."""
+"""The function behind `xloader head`: it reads the first rows."""
 
 import os
 from collections.abc import Sequence
@@ -7,15 +7,15 @@ from typing import Any
 
 from xloader.storage import Paths
 from xloader.tools.common.dataset import main_split, open_dataset, split_names
-from xloader.tools.common.outputs import output_file
+from xloader.tools.common.paths import output_file
 from xloader.tools.common.values import python_values
-from xloader.tools.head import contact_sheet
+from xloader.tools.head.contact_sheet import draw_contact_sheet
 from xloader.utils.arguments import whole_number
 
 
 @dataclass(frozen=True)
-class Head:
-    """`rows` hold what is stored, with times and decimals as text."""
+class HeadResult:
+    """The result of `head`. `rows` hold what is stored, with times and decimals as text."""
 
     split: str | None
     total_rows: int
@@ -33,7 +33,7 @@ def head(
     config: str | None = None,
     format: str | None = None,
     images: str | os.PathLike[str] | None = None,
-) -> Head:
+) -> HeadResult:
     """The first `rows` rows. `images` is a PNG file to draw their images in."""
     sheet = None if images is None else output_file(images, ".png", "contact sheet")
     split = split or main_split(split_names(paths, format, config))
@@ -42,5 +42,5 @@ def head(
     values = [[value for chunk in column.chunks for value in python_values(chunk)] for column in table.columns]
     records = [dict(zip(table.column_names, row, strict=True)) for row in zip(*values, strict=True)]
     if sheet:
-        contact_sheet.draw(opened.layout, table, records).save(sheet)
-    return Head(split, opened.rows, table.column_names, records, None if images is None else os.fspath(images))
+        draw_contact_sheet(opened.layout, table, records).save(sheet)
+    return HeadResult(split, opened.rows, table.column_names, records, None if images is None else os.fspath(images))

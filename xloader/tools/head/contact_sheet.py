@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 Row = Mapping[str, Any]
 
 _MAX_IMAGES = 400
-_SIDE, _GAP, _CAPTION, _FONT = 256, 12, 22, 13
-_PAPER, _EMPTY, _INK = "#ffffff", "#eceef1", "#1c2128"
+_SIDE, _GAP, _CAPTION_HEIGHT, _FONT_SIZE = 256, 12, 22, 13
+_BACKGROUND, _CELL_COLOUR, _TEXT_COLOUR = "#ffffff", "#eceef1", "#1c2128"
 _BOX_COLOURS = ("#ffd400", "#00e5ff", "#ff7ac8", "#7dff6b", "#ffa057")
 
 
-def draw(layout: Layout, table: pa.Table, rows: Sequence[Row]) -> "Image":
-    """Of the first column that holds images."""
+def draw_contact_sheet(layout: Layout, table: pa.Table, rows: Sequence[Row]) -> "Image":
+    """A grid of the images in the first column that holds any."""
     names = image_columns(layout, table)
     if not names or not rows:
         raise UsageError("These rows have no column of JPEG, PNG, GIF or WebP images to draw.")
@@ -38,21 +38,21 @@ def draw(layout: Layout, table: pa.Table, rows: Sequence[Row]) -> "Image":
     from PIL import Image, ImageDraw, ImageFont
 
     across = math.ceil(math.sqrt(len(rows)))
-    width, height = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
-    sheet = Image.new("RGB", (across * width + _GAP, math.ceil(len(rows) / across) * height + _GAP), _PAPER)
-    font = ImageFont.load_default(_FONT)
+    width, height = _SIDE + _GAP, _SIDE + _CAPTION_HEIGHT + _GAP
+    sheet = Image.new("RGB", (across * width + _GAP, math.ceil(len(rows) / across) * height + _GAP), _BACKGROUND)
+    font = ImageFont.load_default(_FONT_SIZE)
     label, boxes = label_column(layout, table.schema), box_columns(table.schema)
     colours: dict[str | None, str] = defaultdict(cycle(_BOX_COLOURS).__next__)
     for number, row in enumerate(rows):
-        cell = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), _PAPER)
+        cell = Image.new("RGB", (_SIDE, _SIDE + _CAPTION_HEIGHT), _BACKGROUND)
         pen = ImageDraw.Draw(cell)
         pen.font = font
-        pen.rectangle((0, 0, _SIDE, _SIDE - 1), _EMPTY)
+        pen.rectangle((0, 0, _SIDE, _SIDE - 1), _CELL_COLOUR)
         caption = [f"row {number}"]
         try:
             image, size = _thumbnail(row[names[0]])
         except BadRowError:
-            pen.text((_SIDE / 2, _SIDE / 2), "no readable image", _INK, anchor="mm")
+            pen.text((_SIDE / 2, _SIDE / 2), "no readable image", _TEXT_COLOUR, anchor="mm")
         else:
             marker = ImageDraw.Draw(image)
             marker.font = font
@@ -62,7 +62,7 @@ def draw(layout: Layout, table: pa.Table, rows: Sequence[Row]) -> "Image":
         text = "   ".join(caption)
         if label is not None:
             text = _with_label(pen, text, _text(label), _class_name(layout, label, row[label]))
-        pen.text((0, _SIDE + 4), text, _INK)
+        pen.text((0, _SIDE + 4), text, _TEXT_COLOUR)
         sheet.paste(cell, (_GAP + number % across * width, _GAP + number // across * height))
     return sheet
 
@@ -122,9 +122,9 @@ def _draw_boxes(
         pen.rectangle(corners.ravel().tolist(), outline=colour, width=2)
         if name:
             length = pen.textlength(name) + 6
-            left, top = max(0, min(corners[0, 0], size[0] - length)), max(0, corners[0, 1] - _FONT - 4)
-            pen.rectangle((left, top, left + length, top + _FONT + 4), colour)
-            pen.text((left + 3, top), name, _INK)
+            left, top = max(0, min(corners[0, 0], size[0] - length)), max(0, corners[0, 1] - _FONT_SIZE - 4)
+            pen.rectangle((left, top, left + length, top + _FONT_SIZE + 4), colour)
+            pen.text((left + 3, top), name, _TEXT_COLOUR)
 
 
 def _class_name(layout: Layout, column: str, value: Any) -> str:

@@ -1,4 +1,4 @@
-"""`xloader inspect`: what a dataset is, what to mind when training on it, and code that reads it."""
+"""The function behind `xloader inspect`: it samples the rows, and describes the columns and what to mind."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,15 +14,16 @@ from xloader.errors import SchemaError
 from xloader.formats.arrow_types import storage
 from xloader.storage import Paths
 from xloader.tools.common.columns import image_columns, label_column
-from xloader.tools.common.dataset import Opened, main_split, open_dataset, path_texts, split_names
+from xloader.tools.common.dataset import OpenedDataset, main_split, open_dataset, split_names
+from xloader.tools.common.paths import path_texts
 from xloader.tools.common.values import image_format
-from xloader.tools.inspect import snippets
-from xloader.tools.inspect.shuffle_quality import MixingReport, mixing_of
+from xloader.tools.inspect.shuffle_quality import ShuffleReport, shuffle_report
+from xloader.tools.inspect.snippets import SnippetSpec, snippets_for
 from xloader.utils.text import byte_size, counted
 
-_WINDOWS = 16
-_WINDOW_ROWS = 256
-_WINDOW_BYTES = 2 << 20
+_SAMPLED_RANGES = 16
+_RANGE_ROWS = 256
+_RANGE_BYTES = 2 << 20
 _MAX_SKIPPED_BYTES = 16 << 20
 _SMALL_FILE_BYTES = 1 << 20
 _MANY_FILES = 1000
@@ -30,7 +31,10 @@ _MANY_FILES = 1000
 
 @dataclass(frozen=True)
 class ColumnReport:
-    """`share` of the bytes in memory, and `nulls`, are those of the sample. `holds` is "label", "image" or "array"."""
+    """One column of an `InspectResult`.
+
+    Its `share` of the bytes in memory, and of `nulls`, are those of the sample. `holds` is "label", "image" or "array".
+    """
 
     name: str
     type: str
@@ -42,8 +46,8 @@ class ColumnReport:
 
 
 @dataclass(frozen=True)
-class Inspection:
-    """Of one `split`, where the folder has several. `splits` has the rows of each, and `code` is by framework."""
+class InspectResult:
+    """The result of `inspect`, for one `split`. `splits` has the rows of each, and `code` is by framework."""
 
     format: str
     layout: str | None
@@ -54,19 +58,19 @@ class Inspection:
     rows: int
     sampled_rows: int
     columns: list[ColumnReport]
-    mixing: MixingReport
+    mixing: ShuffleReport
     warnings: list[str]
     code: dict[str, str]
 
 
 def inspect(
     paths: Paths, *, split: str | None = None, config: str | None = None, format: str | None = None
-) -> Inspection:
+) -> InspectResult:
     """Describes a dataset from its metadata and a spread sample of its rows."""
     names = split_names(paths, format, config)
     split = split or main_split(names)
     opened = open_dataset(paths, split, format, config=config)
-    layout, sample = opened.layout, opened.table(_windows(opened))
+    layout, sample = opened.layout, opened.table(_sampled_ranges(opened))
     label, images = label_column(layout, opened.schema), image_columns(layout, sample)
     holds = dict.fromkeys(layout.codecs, "array") | dict.fromkeys([*layout.images, *images], "image")
     sizes = [column.nbytes for column in sample.columns]
@@ -84,11 +88,13 @@ def inspect(
 
     unfit = [field.name for field in opened.schema if not _fits_a_tensor(field)]
     usable = [name for name in opened.schema.names if name not in unfit]
-    gappy = [name for name in usable if name in layout.missing_columns or any(map(_needs_filling, sample[name].chunks))]
+    with_nulls = [
+        name for name in usable if name in layout.missing_columns or any(map(_needs_filling, sample[name].chunks))
+    ]
     encoded = [name for name in images if name not in layout.codecs]
-    whole = [name for name in encoded if all(map(image_format, sample[name].to_pylist()))]
+    decodable = [name for name in encoded if all(map(image_format, sample[name].to_pylist()))]
     records = opened.reader.format == "records"
-    reading = snippets.Reading(
+    snippet = SnippetSpec(
         paths=path_texts(paths),
         options={
             "config": config,
@@ -96,45 +102,44 @@ def inspect(
             "format": "records" if records else format,
             "columns": usable if unfit else None,
         },
-        fills=bool(gappy),
-        images=whole,
+        fill_nulls=bool(with_nulls),
+        images=decodable,
         label=label if label in usable and len(usable) > 1 else None,
     )
     warnings = [*_order_warnings(sample, label), *_file_warnings(opened)]
     for listed, problem in (
-        (gappy, "Nulls in {}: a tensor cannot hold them, so the code below fills them."),
+        (with_nulls, "Nulls in {}: a tensor cannot hold them, so the code below fills them."),
         (unfit, "No tensor can hold {}, which only to_arrow() gives."),
-        ([name for name in encoded if name not in whole], "Some values of {} are no images, so they stay encoded."),
+        ([name for name in encoded if name not in decodable], "Some values of {} are no images, so they stay encoded."),
     ):
-        warnings += [problem.format(_some(listed))] if listed else []
+        warnings += [problem.format(_first_names(listed))] if listed else []
     if records and not format:
         warnings.append("The records are not tf.train.Example or SequenceExample, so they come unparsed.")
-    return Inspection(
+    split_rows = {name: open_dataset(paths, name, format, config=config).rows for name in names if len(names) > 1}
+    return InspectResult(
         format=opened.reader.format,
         layout=layout.name,
         split=split,
-        splits={name: open_dataset(paths, name, format, config=config).rows for name in names}
-        if len(names) > 1
-        else {},
+        splits=split_rows,
         files=len(opened.reader.files),
         bytes=opened.stored_bytes,
         rows=opened.rows,
         sampled_rows=sample.num_rows,
         columns=columns,
-        mixing=mixing_of(opened, len(layout.class_names.get(label or "", ()))),
+        mixing=shuffle_report(opened, len(layout.class_names.get(label or "", ()))),
         warnings=warnings,
-        code=snippets.for_frameworks(reading) if usable else {},
+        code=snippets_for(snippet) if usable else {},
     )
 
 
-def _windows(opened: Opened) -> Iterator[tuple[int, int]]:
-    """Runs of rows spread over the dataset, but none where it costs much to get to."""
-    size = max(1, min(_WINDOW_ROWS, _WINDOW_BYTES // opened.row_bytes))
-    if opened.rows <= size * _WINDOWS:
+def _sampled_ranges(opened: OpenedDataset) -> Iterator[tuple[int, int]]:
+    """Ranges of rows spread over the dataset, but none where it costs much to get to."""
+    size = max(1, min(_RANGE_ROWS, _RANGE_BYTES // opened.row_bytes))
+    if opened.rows <= size * _SAMPLED_RANGES:
         yield 0, opened.rows
         return
     done, seek_rows = 0, opened.reader.seek_rows(opened.schema.names)
-    for start in np.linspace(0, opened.rows - size, _WINDOWS, dtype=np.int64).tolist():
+    for start in np.linspace(0, opened.rows - size, _SAMPLED_RANGES, dtype=np.int64).tolist():
         _, skipped = opened.locate(start)
         if min(skipped, seek_rows) * opened.row_bytes > _MAX_SKIPPED_BYTES:
             start -= skipped
@@ -171,7 +176,7 @@ def _order_warnings(sample: pa.Table, label: str | None) -> Iterator[str]:
         yield f"Every sampled row has the same {label!r}."
 
 
-def _file_warnings(opened: Opened) -> Iterator[str]:
+def _file_warnings(opened: OpenedDataset) -> Iterator[str]:
     files, units = opened.reader.files, opened.reader.units
     rows_by_file = np.bincount(units.file, units.rows, len(files))
     if len(empty := np.flatnonzero(rows_by_file == 0)):
@@ -180,5 +185,5 @@ def _file_warnings(opened: Opened) -> Iterator[str]:
         yield f"The files average {byte_size(average)}, and each costs a request. `xloader convert` joins them."
 
 
-def _some(names: Sequence[str]) -> str:
+def _first_names(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:4])) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

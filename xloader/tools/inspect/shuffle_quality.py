@@ -7,8 +7,7 @@ import numpy as np
 
 from xloader.engine.read.shuffled import choose_depth
 from xloader.plan.shuffle import DEFAULT_MEMORY, ShuffleSpec, SpreadLane
-from xloader.rows.selection import Selection
-from xloader.tools.common.dataset import Opened
+from xloader.tools.common.dataset import OpenedDataset
 from xloader.utils.ranges import bounds_of, lengths_of
 
 BATCH_ROWS = 256
@@ -17,11 +16,11 @@ _USUAL_CLASSES = 100
 
 
 @dataclass(frozen=True)
-class MixingReport:
-    """For one rank that reads every column. Each of an epoch's `windows` has rows from `places` places.
+class ShuffleReport:
+    """How well the default shuffle mixes, for one rank that reads every column.
 
-    Were the rows sorted by `classes` labels, a batch would hold `label_share` of the labels that a uniform permutation
-    gives it. About `scratch_bytes` would wait on disk.
+    Each of an epoch's `windows` has rows from `places` places. Were the rows sorted by `classes` labels, a batch would
+    hold `label_share` of the labels that a uniform permutation gives it. About `scratch_bytes` would wait on disk.
     """
 
     windows: int
@@ -31,18 +30,18 @@ class MixingReport:
     scratch_bytes: int
 
 
-def mixing_of(opened: Opened, classes: int | None) -> MixingReport:
-    selection, columns = Selection.everything(opened.reader), tuple(opened.schema.names)
+def shuffle_report(opened: OpenedDataset, classes: int | None) -> ShuffleReport:
+    selection, columns = opened.selection, tuple(opened.schema.names)
     row_bytes, classes = max(1, selection.footprint(columns).row_bytes), classes or _USUAL_CLASSES
     lane = ShuffleSpec.fitted(0, None, DEFAULT_MEMORY, row_bytes).lane(opened.rows, 0, 0, 1)
     if lane.windows <= 1:
-        return MixingReport(lane.windows, opened.rows, classes, 1.0, 0)
+        return ShuffleReport(lane.windows, opened.rows, classes, 1.0, 0)
     is_remote = any(file.remote for file in opened.reader.files)
     seek_rows, units = partial(selection.seek_rows, columns), len(opened.reader.units.rows)
     depth = choose_depth(lane, seek_rows, units, is_remote, lambda: lane.rows)
     waiting = depth.windows - 1 if depth.together else depth.windows // 2
     scratch_bytes = waiting * lane.rows // lane.windows * row_bytes
-    return MixingReport(lane.windows, lane.streams, classes, _label_share(lane, classes), scratch_bytes)
+    return ShuffleReport(lane.windows, lane.streams, classes, _label_share(lane, classes), scratch_bytes)
 
 
 def _label_share(lane: SpreadLane, classes: int) -> float:

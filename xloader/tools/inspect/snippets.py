@@ -8,27 +8,29 @@ _WIDTH = 79
 
 
 @dataclass(frozen=True)
-class Reading:
+class SnippetSpec:
+    """What the code should open, fill, decode and take as the label."""
+
     paths: list[str]
     options: Mapping[str, object]  # For `xl.open`. A `None` is left out.
-    fills: bool
+    fill_nulls: bool
     images: Sequence[str]
     label: str | None
 
 
-def for_frameworks(reading: Reading) -> dict[str, str]:
-    """Two programs, which differ only in their last paragraph."""
-    options = [f"{name}={value!r}" for name, value in reading.options.items() if value]
-    paths = reading.paths[0] if len(reading.paths) == 1 else reading.paths
+def snippets_for(spec: SnippetSpec) -> dict[str, str]:
+    """A program for each framework. They differ only in their last paragraph."""
+    options = [f"{name}={value!r}" for name, value in spec.options.items() if value]
+    paths = spec.paths[0] if len(spec.paths) == 1 else spec.paths
     stages = [_call("xl.open", [repr(paths), *options]), ".shuffle(seed=0)", ".batch(32)"]
-    if reading.fills:
+    if spec.fill_nulls:
         stages.append(".fill_nulls()")
-    for name in reading.images:
+    for name in spec.images:
         image = "xl.Image(size=(224, 224), crop='center')"
         is_word = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
         stages.append(_call(".decode", [f"{name}={image}" if is_word else f"{{{name!r}: {image}}}"]))
     start = "import xloader as xl\n\ndataset = (\n" + "".join(f"    {stage}\n" for stage in stages) + ")\n\n"
-    names, label = ("batch", "") if reading.label is None else ("features, labels", f"label={reading.label!r}")
+    names, label = ("batch", "") if spec.label is None else ("features, labels", f"label={spec.label!r}")
     return {
         "torch": f"{start}for {names} in dataset.to_torch({label}):  # PyTorch\n    ...\n",
         "tensorflow": f"{start}for {names} in dataset.to_tf({label}):  # TensorFlow\n    ...\n",

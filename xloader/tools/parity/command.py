@@ -1,39 +1,34 @@
-"""`xloader parity`: whether two datasets, or one through both frameworks, give the same values in the same order."""
+"""The function behind `xloader parity`: it reads both sides in step, up to the first difference."""
 
-import functools
-import operator
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from xloader.columns import batches
 from xloader.columns.type_names import type_text
-from xloader.columns.values import Ragged
-from xloader.formats.casts import common_type, convert
 from xloader.layouts.metadata.dataset_card import config_names
 from xloader.runtime.progress import ProgressCallback, progress_counter
 from xloader.storage import Paths, resolve
 from xloader.storage.context import ReadContext
-from xloader.tools.common.dataset import Opened, open_dataset, split_names
-from xloader.tools.common.values import python_values, shorten
-from xloader.tools.parity.differences import differing
-from xloader.utils.ranges import bounds_of
+from xloader.tools.common.dataset import OpenedDataset, open_dataset, split_names
+from xloader.tools.common.values import python_values
+from xloader.tools.parity.differences import differing, innermost_difference
+from xloader.tools.parity.tensors import from_tensorflow, from_torch
 
 Batches = Generator[pa.RecordBatch, None, None]
 
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 8192
-_SHOWN = 60
 
 
 @dataclass(frozen=True)
 class Difference:
-    """`kind` is "columns", "value" or "rows". `within` leads into the value, as in "[3]". Pairs follow `sides`."""
+    """Where two sides first differ, and what is `found` in each.
+
+    `kind` is "columns", "value" or "rows". `within` leads into the value, as in "[3]".
+    """
 
     kind: str
     found: tuple[str, str]
@@ -44,8 +39,8 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Parity:
-    """`rows` were found equal. `notes` name what differs without changing a value, such as a column's type."""
+class ParityResult:
+    """The result of `parity`. `rows` were found equal. `notes` name the columns whose types differ."""
 
     same: bool
     sides: tuple[str, str]
@@ -64,13 +59,13 @@ def parity(
     config: str | None = None,
     format: str | None = None,
     progress: ProgressCallback | None = None,
-) -> Parity:
+) -> ParityResult:
     """Compares columns by name and rows by position. Without `b`, compares `to_torch()` with `to_tf()`.
 
     Of two datasets, `split` and `config` are asked only of those that have splits or configurations.
     """
     if b is None:
-        return _of_frameworks(open_dataset(a, split, format, columns, config=config), progress)
+        return _compare_frameworks(open_dataset(a, split, format, columns, config=config), progress)
     has_configs = [bool(config and config_names(resolve(paths), ReadContext())) for paths in (a, b)]
     configs = [config if asked or not any(has_configs) else None for asked in has_configs]
     has_splits = [bool(split and split_names(paths, format, own)) for paths, own in zip((a, b), configs, strict=True)]
@@ -80,12 +75,12 @@ def parity(
     )
     sides, names = ("A", "B"), one.schema.names
     if set(names) != set(other.schema.names):
-        only = _only(one, other), _only(other, one)
-        return Parity(False, sides, 0, 0, Difference("columns", only), [])
+        only = _columns_only_in(one, other), _columns_only_in(other, one)
+        return ParityResult(False, sides, 0, 0, Difference("columns", only), [])
     notes = [
         f"{name!r} is {left} in A and {right} in B."
         for name in names
-        if (left := _form(one, name)) != (right := _form(other, name))
+        if (left := _type_text(one, name)) != (right := _type_text(other, name))
     ]
     shared = min(one.rows, other.rows)
     difference = _first_difference(
@@ -93,25 +88,27 @@ def parity(
     )
     if difference is None and one.rows != other.rows:
         difference = Difference("rows", (f"{one.rows:,}", f"{other.rows:,}"), shared)
-    return _verdict(sides, one, difference, notes)
+    return _result(sides, one, difference, notes)
 
 
-def _verdict(sides: tuple[str, str], opened: Opened, difference: Difference | None, notes: list[str]) -> Parity:
+def _result(
+    sides: tuple[str, str], opened: OpenedDataset, difference: Difference | None, notes: list[str]
+) -> ParityResult:
     rows = opened.rows if difference is None else difference.row or 0
-    return Parity(difference is None, sides, rows, len(opened.schema), difference, notes)
+    return ParityResult(difference is None, sides, rows, len(opened.schema), difference, notes)
 
 
-def _only(one: Opened, other: Opened) -> str:
+def _columns_only_in(one: OpenedDataset, other: OpenedDataset) -> str:
     return ", ".join(repr(name) for name in one.schema.names if name not in other.schema.names)
 
 
-def _form(opened: Opened, name: str) -> str:
+def _type_text(opened: OpenedDataset, name: str) -> str:
     decoded = " (decoded on reading)" if name in opened.layout.codecs else ""
     return type_text(opened.schema.field(name).type) + decoded
 
 
 def _first_difference(
-    ones: Batches, others: Batches, sources: tuple[Opened, Opened], advance: Callable[[int], None]
+    ones: Batches, others: Batches, sources: tuple[OpenedDataset, OpenedDataset], advance: Callable[[int], None]
 ) -> Difference | None:
     row = 0
     with closing(ones), closing(others):
@@ -120,9 +117,10 @@ def _first_difference(
             if firsts := {name: int(mask.argmax()) for name, mask in masks.items() if mask.any()}:
                 name = min(firsts, key=firsts.__getitem__)
                 at = firsts[name]
-                within, found = _narrow(*(python_values(side[name][at : at + 1])[0] for side in (one, other)))
-                places = sources[0].place(row + at), sources[1].place(row + at)
-                return Difference("value", found, row + at, name, within, places)
+                values = (python_values(side[name][at : at + 1])[0] for side in (one, other))
+                within, found = innermost_difference(*values)
+                left, right = (source.selection.place(row + at, ReadContext()) for source in sources)
+                return Difference("value", found, row + at, name, within, (left, right))
             row += one.num_rows
             advance(one.num_rows)
     return None
@@ -142,76 +140,19 @@ def _aligned(ones: Batches, others: Batches) -> Iterator[tuple[pa.RecordBatch, p
     next(others, None)  # So that whoever counts its rows sees if it has more.
 
 
-def _narrow(one: Any, other: Any, within: str = "") -> tuple[str, tuple[str, str]]:
-    """The innermost parts of two values that differ, so that the difference survives shortening."""
-    keys: Any = ()
-    if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
-        keys = one
-    elif isinstance(one, list | tuple) and isinstance(other, list | tuple) and len(one) == len(other):
-        keys = range(len(one))
-    elif isinstance(one, bytes | str) and type(one) is type(other) and max(len(one), len(other)) > _SHOWN // 3:
-        start = sum(1 for _ in takewhile(bool, map(operator.eq, one, other)))
-        one, other = (repr(side[start : start + _SHOWN // 4]) for side in (one, other))
-        return f"{within}[{start}:]", (one, other)
-    for key in keys:
-        if _comparable(one[key]) != _comparable(other[key]):
-            return _narrow(one[key], other[key], f"{within}[{key!r}]")
-    return within, (_shown(one), _shown(other))
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, str | bytes):
-        return shorten(repr(value[:_SHOWN]), _SHOWN)
-    return shorten(value, _SHOWN, exact=True)
-
-
-def _comparable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _comparable(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_comparable, value))
-    return value.encode() if isinstance(value, str) else "NaN" if value != value else value
-
-
-def _of_frameworks(opened: Opened, progress: ProgressCallback | None) -> Parity:
+def _compare_frameworks(opened: OpenedDataset, progress: ProgressCallback | None) -> ParityResult:
     rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // opened.row_bytes))
     dataset = opened.dataset.batch(rows).fill_nulls()
     in_torch, in_tensorflow = dataset.to_torch(), dataset.to_tf()
     counts = [0, 0]
 
-    def as_arrow(side: int, loader: Any, read: Callable[[Any], pa.Array]) -> Batches:
-        for batch in loader:
-            arrow = pa.record_batch({name: _column(value, read) for name, value in batch.items()})
+    def as_arrow(side: int, loader: Any, read: Callable[[Any], pa.RecordBatch]) -> Batches:
+        for arrow in map(read, loader):
             counts[side] += arrow.num_rows
             yield arrow
 
-    streams = as_arrow(0, in_torch, _from_torch), as_arrow(1, in_tensorflow, _from_tensorflow)
+    streams = as_arrow(0, in_torch, from_torch), as_arrow(1, in_tensorflow, from_tensorflow)
     difference = _first_difference(*streams, (opened, opened), progress_counter(opened.rows, progress))
     if difference is None and counts != [opened.rows] * 2:
         difference = Difference("rows", (f"{counts[0]:,}", f"{counts[1]:,}"), min(counts))
-    return _verdict(("torch", "TensorFlow"), opened, difference, [])
-
-
-def _column(value: Any, read: Callable[[Any], pa.Array]) -> pa.Array:
-    if isinstance(value, Mapping):
-        return pa.StructArray.from_arrays([_column(part, read) for part in value.values()], list(value))
-    return read(value)
-
-
-def _from_torch(value: Any) -> pa.Array:
-    """Text, and whatever is ragged twice over, comes as a list with an item for each row."""
-    if not isinstance(value, list):
-        is_jagged = value.is_nested
-        return batches.to_arrow(Ragged(value.values().numpy(), value.offsets().numpy()) if is_jagged else value.numpy())
-    if not value or isinstance(value[0], str | bytes):
-        return pa.array(value)
-    rows = [_from_torch(row) for row in value]
-    kind = functools.reduce(common_type, (row.type for row in rows))
-    items = pa.concat_arrays([convert(row, kind) for row in rows])
-    return pa.LargeListArray.from_arrays(bounds_of(np.array([len(row) for row in rows])), items)
-
-
-def _from_tensorflow(value: Any) -> pa.Array:
-    if hasattr(value, "row_splits"):
-        return pa.LargeListArray.from_arrays(value.row_splits.numpy(), _from_tensorflow(value.values))
-    return batches.to_arrow(value.numpy())
+    return _result(("torch", "TensorFlow"), opened, difference, [])

@@ -1,5 +1,9 @@
 """Finds the rows in which two columns differ. Values count, not how they are stored, and NaN equals NaN."""
 
+import operator
+from itertools import takewhile
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,12 +12,15 @@ from numpy.typing import NDArray
 from xloader.columns.nested import fixed_list_items, is_any_list, is_ragged, list_parts, null_mask
 from xloader.formats.arrow_types import storage
 from xloader.formats.casts import common_type
+from xloader.tools.common.values import shorten
 
 Mask = NDArray[np.bool_]
 
+_SHOWN_WIDTH = 60
+
 
 def differing(one: pa.Array, other: pa.Array) -> Mask:
-    """For arrays of plain types and one length."""
+    """A mask of the rows that differ, in arrays of plain types and one length."""
     one, other = storage(one), storage(other)
     if one.type == other.type and one.equals(other):
         return np.zeros(len(one), np.bool_)
@@ -70,3 +77,34 @@ def _is_number(kind: pa.DataType) -> bool:
     return any(
         test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     )
+
+
+def innermost_difference(one: Any, other: Any, within: str = "") -> tuple[str, tuple[str, str]]:
+    """The way into two values, as in "[3]", and the parts that differ there, shortened for a terminal."""
+    keys: Any = ()
+    if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
+        keys = one
+    elif isinstance(one, list | tuple) and isinstance(other, list | tuple) and len(one) == len(other):
+        keys = range(len(one))
+    elif isinstance(one, bytes | str) and type(one) is type(other) and max(len(one), len(other)) > _SHOWN_WIDTH // 3:
+        start = sum(1 for _ in takewhile(bool, map(operator.eq, one, other)))
+        one, other = (repr(side[start : start + _SHOWN_WIDTH // 4]) for side in (one, other))
+        return f"{within}[{start}:]", (one, other)
+    for key in keys:
+        if _comparable(one[key]) != _comparable(other[key]):
+            return innermost_difference(one[key], other[key], f"{within}[{key!r}]")
+    return within, (_shown(one), _shown(other))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, str | bytes):
+        return shorten(repr(value[:_SHOWN_WIDTH]), _SHOWN_WIDTH)
+    return shorten(value, _SHOWN_WIDTH, exact=True)
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _comparable(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_comparable, value))
+    return value.encode() if isinstance(value, str) else "NaN" if value != value else value

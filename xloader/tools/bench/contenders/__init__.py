@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from xloader.tools.bench.job import Job, Passes
+from xloader.tools.bench.job import Passes, TimingJob
 
 # The usual reader of each format, for those who have no xloader.
 NATIVE_READERS = {"parquet": "pyarrow", "tfrecord": "tf.data", "records": "tf.data"}
@@ -22,7 +22,7 @@ def settings_for(reader: str, framework: str) -> tuple[str, ...]:
     return TF_DATA_SETTINGS if reader == "tf.data" else ("defaults",)
 
 
-def import_reader(reader: str) -> Callable[[Job], Passes]:
+def import_reader(reader: str) -> Callable[[TimingJob], Passes]:
     return importlib.import_module(f"{__name__}.{_MODULES[reader]}").passes
 
 

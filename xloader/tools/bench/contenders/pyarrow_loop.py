@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from xloader.storage.parallel import map_in_threads
 from xloader.tools.bench.contenders import WITHOUT_TF_DATA, from_numpy
-from xloader.tools.bench.job import IMAGE_SIZE, Job, Passes
+from xloader.tools.bench.job import IMAGE_SIZE, Passes, TimingJob
 
 Batch = TypeVar("Batch")
 # A column's arrays, each with the offsets that lead to it from the rows, outermost first.
@@ -45,7 +45,7 @@ def shuffled_batches(
     return one_pass
 
 
-def passes(job: Job) -> Passes:
+def passes(job: TimingJob) -> Passes:
     def to_batches(table: pa.Table) -> list[list[Any]]:
         leaves = [leaf for column in table.columns for leaf in _leaves(column.combine_chunks(), [])]
         starts = range(0, table.num_rows, job.batch)
@@ -63,7 +63,7 @@ def passes(job: Job) -> Passes:
     return lambda: ((list(map(hand_over, batch[:-1])), int(batch[-1])) for batch in arrays())
 
 
-def _into_tensorflow(arrays: Callable[[], Iterator[list[Any]]], job: Job) -> Passes:
+def _into_tensorflow(arrays: Callable[[], Iterator[list[Any]]], job: TimingJob) -> Passes:
     import tensorflow as tf
 
     started = arrays()

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from xloader.tools.bench.contenders import from_numpy
-from xloader.tools.bench.job import IMAGE_SIZE, FeatureSpec, Job, Passes
+from xloader.tools.bench.job import IMAGE_SIZE, ParsedFeature, Passes, TimingJob
 
 
 def shuffled_batches(
@@ -47,7 +47,7 @@ def shuffled_batches(
     return dataset.prefetch(tf.data.AUTOTUNE if options.autotune.enabled else 4).with_options(options)
 
 
-def passes(job: Job) -> Passes:
+def passes(job: TimingJob) -> Passes:
     context = {feature.key: _spec(feature) for feature in job.features if not feature.is_sequence}
     sequences = {feature.key: _spec(feature) for feature in job.features if feature.is_sequence}
 
@@ -85,7 +85,7 @@ def passes(job: Job) -> Passes:
     return one_pass
 
 
-def _spec(feature: FeatureSpec) -> Any:
+def _spec(feature: ParsedFeature) -> Any:
     dtype = tf.as_dtype(feature.dtype)
     if feature.size is None or feature.is_sequence:
         return tf.io.RaggedFeature(dtype)

@@ -4,10 +4,10 @@ from typing import Any
 
 from xloader.api import open
 from xloader.codecs import Image
-from xloader.tools.bench.job import IMAGE_SIZE, Job, Passes
+from xloader.tools.bench.job import IMAGE_SIZE, Passes, TimingJob
 
 
-def passes(job: Job) -> Passes:
+def passes(job: TimingJob) -> Passes:
     dataset = open.open(job.paths, columns=job.columns, split=job.split, config=job.config, format=job.format)
     codecs: dict[str, Any] = dict.fromkeys(job.columns) | ({job.image: Image(size=IMAGE_SIZE)} if job.image else {})
     dataset = dataset.shuffle().batch(job.batch).fill_nulls().decode(codecs)
