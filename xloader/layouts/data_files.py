@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from xloader.formats.base import Format
 from xloader.formats.detection import detect
 from xloader.layouts.metadata import dataset_card, huggingface, tfds
-from xloader.layouts.split_names import is_training, splits_by_name
+from xloader.layouts.split_names import splits_by_name
+from xloader.layouts.split_words import is_training
 from xloader.layouts.table_formats import refuse_table_formats
 from xloader.storage import File
 from xloader.storage.context import ReadContext

@@ -9,30 +9,29 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from xloader.layouts.partitions import is_partition
+from xloader.layouts.split_abbreviations import with_abbreviations
+from xloader.layouts.split_words import (
+    ALL_WORDS,
+    ANY_WORD,
+    COMMON_WORD,
+    COMMON_WORDS,
+    is_training,
+    snake_case,
+    synonyms_of,
+)
 from xloader.storage import File
 
 Labels = list[str | None]
 Names = Sequence[str]  # A file's folders below the one that was opened, then its own name.
 
-_COMMON = "train training validation valid dev val test testing eval evaluation".split()  # noqa: SIM905
-_SYNONYMS = (
-    ("train", "training", "trn"),
-    ("validation", "valid", "dev", "val", "validate", "devel", "vld"),
-    ("test", "testing", "eval", "evaluation", "tst"),
-    ("holdout", "heldout"),
-    ("trainval",),
-)
-_ALL = [word for words in _SYNONYMS for word in words]
-_COMMON_WORD, _WORD = (
-    re.compile(rf"(?<![^-._ 0-9])({'|'.join(words)})(?:set|data|dataset)?(?![^-._ 0-9])") for words in (_COMMON, _ALL)
-)
-_GLUED_WORD = re.compile("|".join(sorted(_COMMON, key=len, reverse=True)))
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_GLUED_WORD = re.compile("|".join(sorted(COMMON_WORDS, key=len, reverse=True)))
 _HUB_SHARD = re.compile(r"(\w+(?:\.\w+)*)-[0-9]{5}-of-[0-9]{5}[^/]*\.parquet")
 _EXTENSION = re.compile(r"\.[a-z]+$")
 _SEPARATOR = re.compile(r"[-._ ()]")
 _IN_A_SET = re.compile(r"[0-9]-of-[0-9]")
-_FLAG = re.compile(rf"(?:(?:is|in|for)_?)?({'|'.join(_ALL)})(?:_?(?:set|data|split|flag))?=(true|false|yes|no|0|1)")
+_FLAG = re.compile(
+    rf"(?:(?:is|in|for)_?)?({'|'.join(ALL_WORDS)})(?:_?(?:set|data|split|flag))?=(true|false|yes|no|0|1)"
+)
 _SPLIT_KEY = re.compile(r"(?:data|dataset|ml|cv)?_?split(?:_(?:name|type|id))?")
 _COUNTER = re.compile(r"(part|shard|chunk|batch|file|c)?[0-9]*")
 # After a split's word, these tell its parts apart and do not name another split: letters, hashes and random names.
@@ -40,20 +39,15 @@ _PART = re.compile(r".*[0-9].*|a?[a-z]|[a-f]+")
 _FILLER = re.compile(r"(data)?(set)?|split|examples|(tf)?rec(ords?)?|parquet|snappy|gz(ip)?|zstd?|zlib")
 
 
-def synonyms_of(name: str) -> tuple[str, ...]:
-    """The words that mean the same as "val" or "TrainSet". None, if `name` is no such word."""
-    match = _WORD.fullmatch(name.lower())
-    return next(words for words in _SYNONYMS if match[1] in words) if match else ()
-
-
-def is_training(name: str | None) -> bool:
-    return "train" in synonyms_of(name or "")
-
-
 def splits_by_name(files: Sequence[File], is_from_hub: Callable[[], bool]) -> Labels:
-    """By the first sort of name that tells splits apart, or else by the first that names one at all."""
+    """The split of each file, or None where its path names none."""
     below = [file.path[len(file.root) :].split("/") if file.root else [file.name] for file in files]
-    fallback: Labels = [None] * len(files)
+    return with_abbreviations(_first_labelling(below, is_from_hub), below)
+
+
+def _first_labelling(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Labels:
+    """By the first sort of name that tells splits apart, or else by the first that names one at all."""
+    fallback: Labels = [None] * len(below)
     for labels, is_certain in _labellings(below, is_from_hub):
         if len(set(labels)) > 1 or (is_certain and any(labels)):
             return labels
@@ -64,17 +58,17 @@ def splits_by_name(files: Sequence[File], is_from_hub: Callable[[], bool]) -> La
 def _labellings(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Iterator[tuple[Labels, bool]]:
     shards: Labels = [match[1] if (match := _HUB_SHARD.fullmatch(names[-1])) else None for names in below]
     stems = set(map(str, shards))
-    are_shards = all(shards) and (any(map(_COMMON_WORD.match, stems)) or is_from_hub())
-    if are_shards and any(map(_COMMON_WORD.search, stems)):
+    are_shards = all(shards) and (any(map(COMMON_WORD.match, stems)) or is_from_hub())
+    if are_shards and any(map(COMMON_WORD.search, stems)):
         yield shards, False
     text = "/".join({name for names in below for name in names}).lower()
-    if not any(word in text for word in (*_ALL, "split", "hold", "held")):  # As in most tables of many files.
+    if not any(word in text for word in (*ALL_WORDS, "split", "hold", "held")):  # As in most tables of many files.
         yield shards if are_shards else [None] * len(below), False
         return
     partitions = _partitions(below)
     of_words = [values for values in partitions.values() if all(synonyms_of(value or "") for value in set(values))]
     yield from ((values, True) for key, values in partitions.items() if key.lower() == "split")
-    yield from ((values, False) for key, values in partitions.items() if _SPLIT_KEY.fullmatch(_snake_case(key)))
+    yield from ((values, False) for key, values in partitions.items() if _SPLIT_KEY.fullmatch(snake_case(key)))
     yield from ((values, False) for values in partitions.values() if any(map(is_training, set(values))))
     yield _by_flags(below), False
     yield _by_words(below), False
@@ -106,7 +100,7 @@ def _by_flags(below: Sequence[Names]) -> Labels:
     """By partitions such as "is_train=true"."""
 
     def label(folders: Names) -> str | None:
-        matches = (_FLAG.fullmatch(_snake_case(folder)) for folder in filter(is_partition, folders))
+        matches = (_FLAG.fullmatch(snake_case(folder)) for folder in filter(is_partition, folders))
         flags = {match[1]: match[2] in ("true", "yes", "1") for match in matches if match}
         unflagged = "test" if any(map(is_training, flags)) else "train"
         return next(filter(flags.get, flags), unflagged) if flags else None
@@ -144,16 +138,12 @@ class _SplitWord(NamedTuple):
         return any(map(_COUNTER.fullmatch, self.tokens))
 
 
-def _snake_case(name: str) -> str:
-    return re.sub(r"(hold|held)[-_ ]out", r"\1out", _CAMEL_HUMP.sub("_", name).lower())
-
-
 def _by_words(below: Sequence[Names]) -> Labels:
     """Rarer words and camel case count only where the common words leave the matter open."""
-    common = _labels(_find_words(below, _COMMON_WORD, str.lower))
+    common = _labels(_find_words(below, COMMON_WORD, str.lower))
     if all(common) and len(set(common)) > 1:
         return common
-    rare = _labels(_find_words(below, _WORD, _snake_case))
+    rare = _labels(_find_words(below, ANY_WORD, snake_case))
     return [one or other for one, other in zip(common, rare, strict=True)] if len(set(common) - {None}) > 1 else rare
 
 
@@ -226,7 +216,7 @@ def _words_of_several_splits(split_words: Sequence[_SplitWord]) -> set[str]:
         named = [one for group in groups.values() for one in group if one.is_named]
         if not named:
             return False
-        if any(one.in_folder or _IN_A_SET.search(one.rest) or _WORD.search(one.qualifier) for one in named):
+        if any(one.in_folder or _IN_A_SET.search(one.rest) or ANY_WORD.search(one.qualifier) for one in named):
             return True
         if "" in groups:  # "train_final" is the last part after "train_1" and "train_2".
             return any(one.is_numbered for one in named) or not all(one.is_numbered for one in groups[""])

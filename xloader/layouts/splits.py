@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from xloader.errors import MissingShardError, UsageError, did_you_mean
-from xloader.layouts.split_names import is_training, synonyms_of
+from xloader.layouts.split_abbreviations import meanings
+from xloader.layouts.split_words import is_training, synonyms_of
 from xloader.storage import File
 
 Split = str | Sequence[str] | None
@@ -61,8 +62,9 @@ def _refuse_several(files: Sequence[File], splits: Sequence[str | None]) -> None
             held = f"several splits: {', '.join(map(repr, names))}"
             if len(names) == 1:
                 held = f"{examples[names[0]].url}, of the split {names[0]!r}, but also {examples[None].url}, of none"
+            training = (name for name in names if is_training(name) or name.rpartition("/")[2] == "tr")
             raise UsageError(
-                f"{folder} holds {held}. Choose one, as in split={next(filter(is_training, names), names[0])!r}, "
+                f"{folder} holds {held}. Choose one, as in split={next(training, names[0])!r}, "
                 "or pass split='all' to read them all."
             )
 
@@ -72,7 +74,8 @@ def _match(name: str, known: Sequence[str], example: File) -> set[str]:
         return {name}
     if "*" in name and (matched := {split for split in known if fnmatchcase(split, name)}):
         return matched
-    alike = {split for split in known if synonyms_of(name) and synonyms_of(split) == synonyms_of(name)}
+    meant, group = meanings(known), synonyms_of(name)
+    alike = {split for split in known if group and synonyms_of(meant.get(split, split)) == group}
     if len(alike) == 1:
         return alike
     hint = did_you_mean(name, known)
