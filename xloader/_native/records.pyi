@@ -14,6 +14,8 @@ class Element(enum.Enum):
     INT64 = ...
 
 class Fault:
+    """What is wrong with one record. `formats/tfrecord/errors.py` words it."""
+
     reason: str
     number: int
     column: int
@@ -41,7 +43,7 @@ class Inflater:
 class Framer:
     """Gives the records of some ranges, from a descriptor, a `read_at(target, offset)` or an inflater.
 
-    `seek_table` has six int64 for each: its start and stop, then the row and offset of a mark before and of one after.
+    `seek_table` has six int64 for each: its start and stop, then the row and offset of a known record on each side.
     """
 
     offset: int
@@ -61,8 +63,10 @@ class Framer:
     def at_end(self) -> bool: ...
 
 class Parser:
+    """Parses Examples into Arrow columns."""
+
     def __init__(self, columns: Sequence[tuple[bytes, bool, int, Element, int, int]], whole_payloads: bool, /) -> None:
-        """A column is its key, whether it is a feature list, its cell, its element, and its range of integers."""
+        """A column is its key, whether it is a feature list, its length, its element, and its range of integers."""
 
     def read(
         self, framer: Framer, rows: int, chunk_bytes: int, verify: bool, nesting: int, /
@@ -70,6 +74,8 @@ class Parser:
         """A batch for `import_batch`, its decoded and stored bytes, and the fault of the record that ended it."""
 
 class FeatureCollector:
+    """Learns which features a file's records have."""
+
     examples: int
     non_examples: int
     def __init__(self, feature_limit: int, nesting: int, /) -> None: ...
@@ -77,6 +83,8 @@ class FeatureCollector:
         """Key, whether a feature list, kinds with values and without, fewest and most values, records."""
 
 class Scanner:
+    """Counts a file's records, and notes the offset of every `stride`-th."""
+
     rows: int
     stride: int
     offsets: bytes

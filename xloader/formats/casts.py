@@ -1,4 +1,4 @@
-"""One type for a column that files store in different ways, and values converted to it."""
+"""Type promotion and casts: one type for a column that files store in different ways, and its values in that type."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Tells data files from side files, and their format, by content."""
+"""Format detection: which of the listed files are data, and in which format, by their content."""
 
 import posixpath
 import re
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xloader.errors import DataError, PathError
 from xloader.formats.base import HEAD_BYTES, Format
-from xloader.formats.other_formats import refuse_compressed, refuse_foreign
+from xloader.formats.other_formats import refuse_compressed, refuse_other_format
 from xloader.formats.registry import detectable_formats, format_named, recognise
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
@@ -32,7 +32,7 @@ def detect(files: Sequence[File], format: str | None, context: ReadContext) -> t
     chosen = (wanted.view_of or wanted) if wanted else _choose(files, found, context)
     names = [file.name for file, kind in zip(files, found, strict=True) if kind is chosen]
     patterns, extensions = set(map(_pattern, names)), set(map(_extension, names)) - {""}
-    series = {_lettered(name) for name in names if "." not in name}
+    series = {_lettered_series(name) for name in names if "." not in name}
 
     def belongs(file: File, kind: Format | None) -> bool:
         if kind is not None:
@@ -40,7 +40,7 @@ def detect(files: Sequence[File], format: str | None, context: ReadContext) -> t
                 raise DataError(f"{file.url} is a {kind.title} file, but format={format!r}. Leave out format=.")
             return kind is chosen
         alike = _extension(file.name) in extensions or _pattern(file.name) in patterns
-        is_like_data = alike or _lettered(file.name) in series or _by_name(file) is chosen
+        is_like_data = alike or _lettered_series(file.name) in series or _by_name(file) is chosen
         return file.named or (is_like_data and not _is_text_index(file, context))
 
     kept = [file for file, kind in zip(files, found, strict=True) if belongs(file, kind)]
@@ -67,6 +67,8 @@ def _seems_compressed_whole(file: File) -> bool:
 
 
 def _sniff_all(files: Sequence[File], context: ReadContext) -> list[Format | None]:
+    """The format that each file's first bytes show, if any."""
+
     def sniff(file: File) -> Format | None:
         return recognise(file.read(context, 0, HEAD_BYTES))
 
@@ -89,11 +91,12 @@ def _in_index_folder(file: File) -> bool:
 
 
 def _is_text_index(file: File, context: ReadContext) -> bool:
-    """DALI's index of a TFRecord file, often named just like it, has a line with each record's offset and size."""
+    """Whether this is DALI's index of a TFRecord file, which is often named just like it."""
     return bool(_TEXT_INDEX.fullmatch(file.read(context, 0, HEAD_BYTES))) if file.size else _in_index_folder(file)
 
 
 def _choose(files: Sequence[File], found: Sequence[Format | None], context: ReadContext) -> Format:
+    """The one format of the files: by content, or else by name."""
     formats = detectable_formats()
     present = set(found)
     examples = [(format, files[found.index(format)]) for format in formats if format in present]
@@ -110,10 +113,10 @@ def _choose(files: Sequence[File], found: Sequence[Format | None], context: Read
         return _format_of_empty_files()
     titles = [format.title for format in formats]
     if named:
-        junk = next(file for file in named if file.size)
-        refuse_foreign(junk.url, junk.read(context, 0, HEAD_BYTES))
+        unknown = next(file for file in named if file.size)
+        refuse_other_format(unknown.url, unknown.read(context, 0, HEAD_BYTES))
         titles = [format.title + " (plain, gzip or zlib)" * format.is_record_stream for format in formats]
-        raise DataError(f"{junk.url} is neither {' nor '.join(titles)}, or its first bytes are damaged.")
+        raise DataError(f"{unknown.url} is neither {' nor '.join(titles)}, or its first bytes are damaged.")
     for file in files:
         if match := _TFDS_SHARD.search(file.name):
             raise DataError(
@@ -124,10 +127,10 @@ def _choose(files: Sequence[File], found: Sequence[Format | None], context: Read
 
 
 def _check_each_entry(files: Sequence[File], kept: Sequence[File], title: str) -> None:
-    """A folder or glob that gives only side files has matched nothing."""
-    fruitful = {(file.store, file.root) for file in kept}
+    """Refuses a folder or glob that gives only side files."""
+    with_data = {(file.store, file.root) for file in kept}
     for file in files:
-        if (file.store, file.root) not in fruitful:
+        if (file.store, file.root) not in with_data:
             raise _nothing_in(file, title)
 
 
@@ -137,6 +140,7 @@ def _nothing_in(example: File, title: str) -> PathError:
 
 
 def _by_name(file: File) -> Format | None:
+    """The format that a file's name suggests."""
     extension = _COMPRESSION.sub("", _extension(file.name))[1:]
     for format in detectable_formats():
         if extension in format.extensions:
@@ -149,7 +153,7 @@ def _format_of_empty_files() -> Format:
 
 
 def _extension(name: str) -> str:
-    """Such as ".parquet" or ".tfrecord.gz", whatever shard number stands in it."""
+    """A name's extension, such as ".parquet" or ".tfrecord.gz", whatever shard number stands in it."""
     name = name.lower()
     compression = match[0] if (match := _COMPRESSION.search(name)) else ""
     _, dot, last = _SHARD.sub("", name.removesuffix(compression)).rpartition(".")
@@ -160,6 +164,6 @@ def _pattern(name: str) -> str:
     return _SERIAL.sub("#", name)
 
 
-def _lettered(name: str) -> tuple[str, int]:
+def _lettered_series(name: str) -> tuple[str, int]:
     """What "shard_aa" and "shard_ab" have in common."""
     return name[:-2], len(name)

@@ -1,4 +1,4 @@
-"""Names the format of a sound file that xloader does not read, so that it is not taken for a damaged one."""
+"""Formats that xloader does not read, recognised so that a sound file is not taken for a damaged one."""
 
 import re
 import zlib
@@ -27,7 +27,7 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 def refuse_compressed(url: str, head: bytes) -> None:
-    """`head` is the start of a file that no format recognises."""
+    """Raises if `head`, which no format recognises, starts a file that is compressed as a whole."""
     title = next((title for magic, title in _COMPRESSIONS.items() if head.startswith(magic)), None)
     with suppress(zlib.error):
         title = "gzip" if recognise(zlib.decompressobj(wbits=31).decompress(head, _MAGIC_BYTES)) else title
@@ -39,7 +39,8 @@ def refuse_compressed(url: str, head: bytes) -> None:
         )
 
 
-def refuse_foreign(url: str, head: bytes) -> None:
+def refuse_other_format(url: str, head: bytes) -> None:
+    """Raises if `head`, which no format recognises, starts text or a well-known kind of file."""
     refuse_compressed(url, head)
     title = next((title for magic, title in _FORMATS.items() if head.startswith(magic)), None)
     if title or not _CONTROL.search(head):

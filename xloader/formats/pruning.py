@@ -1,4 +1,4 @@
-"""Rules out stretches of rows that a filter cannot match, from what is known of their values."""
+"""Predicate pushdown: rules out units that a filter cannot match, from their statistics or partitions."""
 
 import operator
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A dataset's files, with what their writer declared about them."""
+"""The types that describe a layout."""
 
 import json
 import warnings
@@ -31,7 +31,7 @@ class DeclaredField:
 
 @dataclass(frozen=True)
 class MissingColumn:
-    """The numbers of the files that lack a column, in groups, and the column or field that each group lacks."""
+    """The files that lack a column: their numbers, in groups, and the column or field that each group lacks."""
 
     files: tuple[tuple[int, ...], ...]
     names: tuple[str, ...]
@@ -39,7 +39,7 @@ class MissingColumn:
 
 @dataclass(frozen=True)
 class Layout:
-    """Picklable, and holds nothing open."""
+    """An opened dataset: the reader of its files, with all that their folder declares. Picklable."""
 
     name: str | None  # "tfds", "huggingface", "spark", "petastorm", "pandas", "ray" or "xloader".
     reader: FormatReader  # Its schema has every column that can be selected, with the types that the writer meant.
@@ -55,7 +55,7 @@ class Layout:
     )  # Of the columns that `schema=` does not name.
 
     def refuse_missing(self, column: str, units: NDArray[np.int64]) -> None:
-        """A tensor cannot tell a column that a file lacks from one that is NaN or empty in each of its rows."""
+        """Raises if one of `units` lacks `column`. A tensor could not tell that from NaN or empty values."""
         missing, read = self.missing_columns[column], self.reader.units.file[units]
         for files, name in zip(missing.files, missing.names, strict=True):
             for number in np.intersect1d(files, read)[:1]:
@@ -69,7 +69,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class DeclaredColumn:
-    """How to make a column from stored ones: `rebuild` them, if there is one, and convert the result to the type."""
+    """A column as it is declared, made from `stored` ones: by `rebuild` if that is set, and then by a cast."""
 
     field: pa.Field
     stored: tuple[str, ...]
@@ -79,7 +79,7 @@ class DeclaredColumn:
 
 @dataclass
 class Declaration:
-    """What one writer's metadata says. A stored column that none of `columns` uses stays as it is."""
+    """What one tool's metadata says about the columns. A stored one that none of `columns` uses stays as it is."""
 
     name: str | None = None
     columns: list[DeclaredColumn] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""From a listing to the data files, each with its split."""
+"""The data files in a listing, each with its split."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class DataFiles:
     files: Sequence[File]
     splits: Sequence[str | None]
     shards: Sequence[tfds.TfdsShard | None] | None
-    incomplete: Mapping[str, str] = field(default_factory=dict)  # For a split, what its metadata lists in vain.
+    incomplete: Mapping[str, str] = field(default_factory=dict)  # For a split that lacks a file, the message.
 
     def only(self, places: Sequence[int]) -> "DataFiles":
         shards = [self.shards[place] for place in places] if self.shards else None
@@ -47,6 +47,7 @@ class DataFiles:
 def find_data_files(
     listed: Sequence[File], format: str | None, context: ReadContext, config: str | None = None
 ) -> DataFiles:
+    """Picks the data files of one configuration and one format from a listing."""
     refuse_table_formats(listed, context)
     configured = dataset_card.configure(listed if format else tfds.without_second_format(listed), config, context)
     return with_splits(*detect(configured.files, format, context), configured, context)
@@ -55,6 +56,8 @@ def find_data_files(
 def with_splits(
     format: Format, files: Sequence[File], configured: dataset_card.CardSelection, context: ReadContext
 ) -> DataFiles:
+    """Gives each file its split: from a dataset card, from TFDS's metadata, or else from its path."""
+
     def is_from_hub() -> bool:
         return huggingface.wrote(files[0], format, context)
 

@@ -35,6 +35,7 @@ def open_layout(
     filesystem: object = None,
     context: ReadContext,
 ) -> Layout:
+    """Opens the files of one split. The arguments are those of `xl.open`."""
     found = find_data_files(resolve(paths, filesystem), format, context, config)
     chosen = found.only(choose_split(found.files, found.splits, split, found.incomplete))
     check_file_sets(chosen.files)
@@ -52,6 +53,11 @@ def open_data_files(
     other_splits: Sequence[Sequence[File]] = (),
     training: File | None = None,
 ) -> Layout:
+    """Opens chosen files, with their partitions and their declared columns.
+
+    `overrides` is the user's `schema=`. Types are chosen to suit `other_splits` too, and class names are checked
+    against those of a `training` file.
+    """
     files, others = found.files, list(chain.from_iterable(other_splits))
     texts = partition_texts(files, wanted or ())
 

@@ -1,4 +1,4 @@
-"""Columns that live in the names of `key=value` folders."""
+"""Hive partitions: columns whose values are in the names of `key=value` folders."""
 
 import posixpath
 import re
@@ -78,7 +78,7 @@ def partition_columns(
 
 
 def _means_null(texts: Sequence[str | None], files: Sequence[File], kind: pa.DataType | None) -> bool:
-    """Among text, "NULL" may be a name. But before version 1.5, DuckDB wrote it for a null."""
+    """Whether a folder's "NULL" is a null. Among text it may be a name, but DuckDB wrote it for a null before 1.5."""
     if kind is None:
         kind = typed_partitions({"": [text for text in texts if text != _SQL_NULL]}, {})[""].type
     if not is_bytes(kind.value_type if pa.types.is_dictionary(kind) else kind):
@@ -134,7 +134,7 @@ def _infer_type(column: pa.Array) -> pa.Array:
 
 
 class PartitionDefaults:
-    """Partitions that are stored as columns too. A file without the column takes its folder's value."""
+    """The folders' values for partitions that are stored as columns too. A file without the column takes them."""
 
     def __init__(self, reader: FormatReader, texts: Mapping[str, Sequence[str | None]]) -> None:
         self._files, self._stores_nulls, self.texts = reader.files, reader.stores_nulls, texts

@@ -1,4 +1,4 @@
-"""A `FormatReader` whose columns are made from another's, and from its folders' names."""
+"""The reader that gives a layout's columns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -19,10 +19,12 @@ from xloader.utils.ranges import Ranges, bounds_of, lengths_of
 
 
 class _ConversionError(Exception):
-    """Holds the column, and why a value of it cannot be restored."""
+    """A value does not fit its declared column. Holds the field and the reason."""
 
 
 class LayoutReader(FormatReader):
+    """A `FormatReader` over another, which turns `stored` columns into declared ones and adds the partitions."""
+
     def __init__(
         self,
         stored: FormatReader,
@@ -109,6 +111,7 @@ class LayoutReader(FormatReader):
         return bool(column and not column.rebuild and column.field.type == self.stored.schema.field(name).type)
 
     def stored_names(self, columns: Sequence[str]) -> list[str]:
+        """The stored columns that `columns` are made from."""
         made = (self._columns[name] for name in columns if name in self._columns)
         return list(dict.fromkeys(name for column in made for name in column.stored))
 
@@ -124,13 +127,13 @@ class LayoutReader(FormatReader):
         place: Callable[[int], str],
         context: ReadContext,
     ) -> Iterator[pa.RecordBatch | LostRows]:
-        """Restores a chunk, halving it until each row that does not fit stands alone."""
+        """Converts a chunk, halving it until each row that does not fit stands alone."""
         try:
-            restored = self._convert(chunk, schema, unit)
-        except _ConversionError as unfit:
-            field, reason = unfit.args
+            converted = self._convert(chunk, schema, unit)
+        except _ConversionError as failure:
+            field, reason = failure.args
         else:
-            yield restored
+            yield converted
             return
         if half := chunk.num_rows // 2:
             yield from self._convert_or_skip(chunk[:half], schema, unit, row, place, context)

@@ -1,4 +1,4 @@
-"""Refuses files that are not parts of one table, and notes the columns that only some of them have."""
+"""Files whose schemas differ: those of another table are refused, and columns that only some have are noted."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -10,7 +10,7 @@ from xloader.formats.base import FormatReader
 from xloader.layouts.base import MissingColumn
 from xloader.storage import File
 
-Path = tuple[str, ...]  # A column's name, then those of the struct fields inside it.
+FieldPath = tuple[str, ...]  # A column's name, then those of the struct fields inside it.
 
 
 def find_missing_columns(
@@ -23,8 +23,8 @@ def find_missing_columns(
     if len(reader.variants) < 2:
         return {}
     numbers = {reader.files[number]: number for number in np.unique(reader.units.file).tolist()}
-    tables: dict[frozenset[Path], list[File]] = {}
-    holders: dict[Path, File] = {}
+    tables: dict[frozenset[FieldPath], list[File]] = {}
+    holders: dict[FieldPath, File] = {}
     for variant in reader.variants:
         fields = [field for field in variant.schema if field.name not in supplied]
         paths = frozenset((field.name, *path) for field in fields for path in [(), *field_paths(field.type)])
@@ -32,13 +32,13 @@ def find_missing_columns(
         if with_rows := [file for file in variant.files if file in numbers]:
             tables.setdefault(paths, []).extend(with_rows)
 
-    lacking: dict[str, dict[frozenset[Path], Path]] = {}
+    lacking: dict[str, dict[frozenset[FieldPath], FieldPath]] = {}
     for paths in tables:
         for path in sorted(holders.keys() - paths):
             if path[0] not in accepted and not _is_untyped(path, paths):
                 lacking.setdefault(path[0], {}).setdefault(paths, path)
     if unexplained := [name for name in selected if name in lacking]:
-        _refuse_other_spellings(tables, holders, {name: lacking[name] for name in unexplained})
+        _refuse_renamed(tables, holders, {name: lacking[name] for name in unexplained})
         _refuse_other_tables(tables, unexplained)
     return {
         name: MissingColumn(
@@ -49,27 +49,28 @@ def find_missing_columns(
     }
 
 
-def _is_untyped(path: Path, paths: Collection[Path]) -> bool:
+def _is_untyped(path: FieldPath, paths: Collection[FieldPath]) -> bool:
     """Whether the file has the struct, but without fields: it holds only nulls or empty lists there."""
     above = max((path[:end] for end in range(len(path)) if path[:end] in paths), key=len, default=None)
     return above is not None and not any(other[:-1] == above for other in paths)
 
 
-def _normalised(path: Path) -> Path:
+def _normalised(path: FieldPath) -> FieldPath:
     return tuple("".join(letter for letter in name.casefold() if letter not in " _-\ufeff") for name in path)
 
 
-def _refuse_other_spellings(
-    tables: Mapping[frozenset[Path], Sequence[File]],
-    holders: Mapping[Path, File],
-    lacking: Mapping[str, Mapping[frozenset[Path], Path]],
+def _refuse_renamed(
+    tables: Mapping[frozenset[FieldPath], Sequence[File]],
+    holders: Mapping[FieldPath, File],
+    lacking: Mapping[str, Mapping[frozenset[FieldPath], FieldPath]],
 ) -> None:
-    spelled: dict[Path, list[Path]] = {}
+    """Refuses files whose names for a column differ only in case or punctuation."""
+    by_normalised: dict[FieldPath, list[FieldPath]] = {}
     for path in holders:
-        spelled.setdefault(_normalised(path), []).append(path)
+        by_normalised.setdefault(_normalised(path), []).append(path)
     for found in lacking.values():
         for paths, path in found.items():
-            for other in sorted(spelled[_normalised(path)]):
+            for other in sorted(by_normalised[_normalised(path)]):
                 if other in paths and not any({path, other} <= some for some in tables):
                     raise SchemaError(
                         f"{holders[path].url} has a column {'.'.join(path)!r}, which {tables[paths][0].url} spells "
@@ -78,8 +79,8 @@ def _refuse_other_spellings(
                     )
 
 
-def _refuse_other_tables(tables: Mapping[frozenset[Path], Sequence[File]], unexplained: Sequence[str]) -> None:
-    """A table gains and loses columns over time, but keeps most of them."""
+def _refuse_other_tables(tables: Mapping[frozenset[FieldPath], Sequence[File]], unexplained: Sequence[str]) -> None:
+    """Refuses files with too few columns in common. A table gains and loses some over time, but keeps most."""
     named = [({path[0] for path in paths}, files[0]) for paths, files in tables.items()]
     widest, example = max(named, key=lambda table: len(table[0]))
     for names, file in named:

@@ -1,4 +1,4 @@
-"""Finds the metadata files that stand beside data."""
+"""Side files: the metadata that stands beside data files."""
 
 import posixpath
 from contextlib import nullcontext
@@ -8,7 +8,7 @@ from xloader.storage.base import suppress_refusals
 
 
 def find_side_file(file: File, name: str, folder: str | None = None) -> File | None:
-    """Looks in `folder`, or else in the file's own."""
+    """The file called `name` in `folder`, or else in the folder of `file`, if there is one."""
     # The right to read one object often comes without the right to learn that another is absent.
     with suppress_refusals() if file.named else nullcontext():
         return file.store.find(posixpath.join(posixpath.dirname(file.path) if folder is None else folder, name))

@@ -1,4 +1,4 @@
-"""Tells from the names of files and folders which split each file belongs to."""
+"""The split that each file belongs to, as the names of files and folders tell it."""
 
 import posixpath
 import re
@@ -56,6 +56,7 @@ def _first_labelling(below: Sequence[Names], is_from_hub: Callable[[], bool]) ->
 
 
 def _labellings(below: Sequence[Names], is_from_hub: Callable[[], bool]) -> Iterator[tuple[Labels, bool]]:
+    """Each way to label the files, best first, and whether it counts even if it gives them all one label."""
     shards: Labels = [match[1] if (match := _HUB_SHARD.fullmatch(names[-1])) else None for names in below]
     stems = set(map(str, shards))
     are_shards = all(shards) and (any(map(COMMON_WORD.match, stems)) or is_from_hub())
@@ -91,13 +92,13 @@ def _partitions(below: Sequence[Names]) -> dict[str, Labels]:
 
 
 def _fits_and_holds_out(values: Labels) -> bool:
-    """As in "phase=fit" and "phase=test". On their own, these words are too common to mean training."""
+    """Whether partitions are like "phase=fit" and "phase=test". Alone, "fit" is too common to mean training."""
     words = {value.lower() for value in set(values) if value}
     return bool(words & {"fit", "learn", "learning"}) and any(map(synonyms_of, words))
 
 
 def _by_flags(below: Sequence[Names]) -> Labels:
-    """By partitions such as "is_train=true"."""
+    """Labels by partitions such as "is_train=true"."""
 
     def label(folders: Names) -> str | None:
         matches = (_FLAG.fullmatch(snake_case(folder)) for folder in filter(is_partition, folders))
@@ -110,6 +111,8 @@ def _by_flags(below: Sequence[Names]) -> Labels:
 
 
 class _SplitWord(NamedTuple):
+    """A split's word in the name of a file or folder."""
+
     word: str
     depth: int
     in_folder: bool
@@ -139,7 +142,7 @@ class _SplitWord(NamedTuple):
 
 
 def _by_words(below: Sequence[Names]) -> Labels:
-    """Rarer words and camel case count only where the common words leave the matter open."""
+    """Labels by whole words. Rarer words and camel case count only where the common words leave the matter open."""
     common = _labels(_find_words(below, COMMON_WORD, str.lower))
     if all(common) and len(set(common)) > 1:
         return common
@@ -227,7 +230,7 @@ def _words_of_several_splits(split_words: Sequence[_SplitWord]) -> set[str]:
 
 
 def _by_glued_words(below: Sequence[Names]) -> Labels:
-    """By names that differ only in the word, such as "xtrain" and "xtest"."""
+    """Labels by names that differ only in the word, such as "xtrain" and "xtest"."""
     twins: dict[tuple[str, str], dict[int, str]] = {}
     for number, names in enumerate(below):
         for name in (name.lower() for name in names):

@@ -1,4 +1,4 @@
-"""Picks the files of the splits that are asked for."""
+"""The meaning of `split=`: which files it chooses."""
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -51,7 +51,7 @@ def _choose(
 
 
 def _refuse_several(files: Sequence[File], splits: Sequence[str | None]) -> None:
-    """Only within one folder or glob: whoever lists two splits means both."""
+    """Refuses several splits within one folder or glob. Whoever lists two splits means both."""
     found: dict[tuple[object, str], dict[str | None, File]] = {}
     for file, split in zip(files, splits, strict=True):
         if file.root is not None:

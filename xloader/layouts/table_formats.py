@@ -1,4 +1,4 @@
-"""Refuses the files of a table whose log, and not its listing, says which rows are alive."""
+"""Delta Lake, Iceberg and Hudi tables, which are refused: only their logs say which rows are live."""
 
 import gzip
 import json
@@ -24,7 +24,7 @@ _DELTA_OR_HUDI_DELETES = re.compile(r"deletion_vector_.*\.bin|\..*\.log\.[0-9].*
 
 
 def refuse_table_formats(files: Sequence[File], context: ReadContext) -> None:
-    """Files named one by one pass, unless they may hold deleted rows: the table may have said that they are live."""
+    """Refuses a table's folder. Files named one by one pass, unless they may hold deleted rows."""
     for store, title, table in _tables_of(file for file in files if not file.named):
         raise DataError(
             f"{store.url(table)} is {title} table. Its folder can hold replaced, deleted and uncommitted rows, which "

@@ -39,10 +39,10 @@ def _refuse_nulls(column: pa.Array, name: str) -> None:
 
 @dataclass(frozen=True)
 class StoredArray(Codec):
-    """Reads `.npy` or `.npz` files, or an array's bytes, plain or deflated.
+    """The codec of a declared array: a `.npy` or `.npz` file, or its bare bytes, plain or deflated.
 
-    Plain bytes with several varying dimensions come as a struct of `value` and `shape`. Where `nullable`, an empty
-    value is what `fill_nulls` left, and gives zeros.
+    Bare bytes with several varying dimensions come as a struct of `value` and `shape`. Where `nullable`, an empty value
+    is what `fill_nulls` left, and gives zeros.
     """
 
     container: Literal["npy", "npz", "bytes", "zlib"]
@@ -127,7 +127,7 @@ class StoredArray(Codec):
 
 @dataclass(frozen=True)
 class StoredImage(Codec):
-    """Decodes images of a declared size, to exactly the declared shape. float32 is stored as RGBA, bit for bit."""
+    """The codec of images of a declared size, which gives exactly that shape. float32 is stored as RGBA's bits."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]

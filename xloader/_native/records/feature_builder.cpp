@@ -77,7 +77,7 @@ void FeatureBuilder::add_entry(Span entry, Feature& feature) {
   if (spec_.is_sequence) {
     if (!entry.data) sequences_.mark_next_null();
     feature.for_each_step(entry, [&] { add_feature(feature); });
-    sequences_.add_ending_at(rows_or_steps().size());
+    sequences_.add_ending_at(features().size());
   } else if (entry.data) {
     feature.read_entry(entry);
     add_feature(feature);

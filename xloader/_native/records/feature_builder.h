@@ -14,8 +14,8 @@ struct ColumnSpec {
   static constexpr int64_t kScalar = -1, kList = -2;
 
   std::string key;
-  bool is_sequence;  // A FeatureList: each row is a list of rows_or_steps, not one length.
-  int64_t length;      // What one Feature becomes: kScalar, kList, or a list of this fixed size.
+  bool is_sequence;  // A FeatureList: each row is a list of Features, not one.
+  int64_t length;    // What one Feature becomes: kScalar, kList, or a list of this fixed size.
   Element element;
   int64_t lowest, highest;  // Of kInt64.
 };
@@ -28,7 +28,7 @@ class FeatureBuilder {
   void add_entries(const Span* entries, size_t count, Feature& feature);
   void add_bytes(Span value);
 
-  size_t rows() const { return spec_.is_sequence ? sequences_.size() : rows_or_steps().size(); }
+  size_t rows() const { return spec_.is_sequence ? sequences_.size() : features().size(); }
   size_t bytes() const { return sequences_.bytes() + lists_.bytes() + elements_.bytes() + data_.bytes(); }
   // Keeps this many whole rows.
   void truncate(size_t rows);
@@ -37,7 +37,7 @@ class FeatureBuilder {
   Column finish();
 
  private:
-  const ArrayBuilder& rows_or_steps() const { return spec_.length == ColumnSpec::kScalar ? elements_ : lists_; }
+  const ArrayBuilder& features() const { return spec_.length == ColumnSpec::kScalar ? elements_ : lists_; }
   bool holds_bytes() const { return spec_.element == Element::kBinary || spec_.element == Element::kText; }
   size_t element_bytes() const;
 

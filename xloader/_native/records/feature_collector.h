@@ -8,7 +8,7 @@
 
 namespace xloader {
 
-// What one or more Features held.
+// The kinds and counts of the values in one or more Features.
 struct ValueStats {
   uint32_t kinds = 0;        // A bit for each kind that came with values.
   uint32_t empty_kinds = 0;  // And for each that came without.
@@ -37,14 +37,15 @@ class FeatureCollector {
     uint64_t pending_in = 0;
   };
 
-  // Of features, or of feature lists.
+  // The keys that were met, of features or of feature lists.
   struct Map {
     KeyTable keys;
     std::vector<FeatureStats> stats;
     std::vector<uint32_t> pending;
   };
 
-  FeatureCollector(size_t feature_limit, size_t nesting) : feature_limit_(feature_limit), nesting_(nesting), feature_(nesting) {}
+  FeatureCollector(size_t feature_limit, size_t nesting)
+      : feature_limit_(feature_limit), nesting_(nesting), feature_(nesting) {}
 
   // Throws a Fault, and learns nothing, if the payload is no Example.
   void add(Span payload);

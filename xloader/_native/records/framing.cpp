@@ -26,7 +26,8 @@ size_t count_intact(const Span* payloads, size_t count) {
   return intact;
 }
 
-Framer::Framer(Input::Read read, bool seekable, std::vector<SeekEntry> ranges, size_t buffer_bytes, uint64_t record_limit)
+Framer::Framer(Input::Read read, bool seekable, std::vector<SeekEntry> ranges, size_t buffer_bytes,
+               uint64_t record_limit)
     : read_(std::move(read)),
       seekable_(seekable),
       ranges_(std::move(ranges)),

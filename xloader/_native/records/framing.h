@@ -23,14 +23,14 @@ struct RecordOffset {
   uint64_t row, offset;
 };
 
-// Wanted rows, and the nearest offsets around them.
+// A line of a seek table: a range of wanted rows, and the nearest known records around it.
 struct SeekEntry {
   uint64_t start, stop;
   RecordOffset before, after;
 };
 
 // Gives the records of some ranges end to end, and passes over the others.
-// A damaged stretch, up to the next sound header, counts as one record. So every pass numbers the records alike.
+// A damaged stretch, up to the next sound header, counts as one record. So every read numbers the records alike.
 class Framer {
  public:
   // There is at least one range, and they ascend.
@@ -43,7 +43,7 @@ class Framer {
   // Whether the last record that was passed lies before its range.
   bool is_skipping() const { return row_ <= ranges_[range_].start; }
 
-  // Finds the next wanted payloads, up to `max_count`, and leaves them unread. None means the end, or that `skip_record` is due.
+  // Finds the next wanted payloads, and leaves them unread. None means the end, or that `skip_record` is due.
   size_t peek(Span* payloads, size_t max_count);
   // Moves past the first `count` that `peek` found.
   void consume(const Span* payloads, size_t count);
@@ -55,7 +55,7 @@ class Framer {
   bool at_end() { return !pending_.reason && !input_->fill(1); }
   // Moves past the next record without holding it, and says what is wrong with its frame, if anything.
   Fault skip_record();
-  // Must follow a `skip_record` that failed. It is a step of its own as it can take long, and max_count callers stop at a fault.
+  // Must follow a `skip_record` that failed. It stands apart as it can take long, and most callers stop at a fault.
   void recover();
   // For bytes that end early: gives up the rest of the current range, and returns how many rows that is.
   uint64_t abandon_range();
@@ -70,7 +70,7 @@ class Framer {
   std::vector<SeekEntry> ranges_;
   size_t buffer_bytes_;
   uint64_t record_limit_;
-  std::optional<Input> input_;  // Over a run of ranges with no mark between them.
+  std::optional<Input> input_;  // Over a run of ranges with no known record between them.
   size_t range_ = 0;
   uint64_t row_ = 0;
   uint64_t fetched_before_ = 0;

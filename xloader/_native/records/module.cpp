@@ -60,8 +60,11 @@ void make_framer(Framer* self, nb::object source, nb::bytes table, size_t buffer
   new (self) Framer(read_from(source), nb::isinstance<nb::int_>(source), std::move(ranges), buffer_bytes, record_limit);
 }
 
-void make_inflater(Inflater* self, nb::object source, size_t buffer_bytes, bool is_gzip, nb::object checksum, nb::bytes point) {
-  if (buffer_bytes == 0 || (point.size() && point.size() != sizeof(SeekPoint))) throw std::invalid_argument("cannot inflate");
+void make_inflater(Inflater* self, nb::object source, size_t buffer_bytes, bool is_gzip, nb::object checksum,
+                   nb::bytes point) {
+  if (buffer_bytes == 0 || (point.size() && point.size() != sizeof(SeekPoint))) {
+    throw std::invalid_argument("cannot inflate");
+  }
   auto start = point.size() ? std::make_unique<SeekPoint>() : nullptr;
   if (start) std::memcpy(static_cast<void*>(start.get()), point.c_str(), sizeof(SeekPoint));
   auto sum = [checksum](Span bytes, uint32_t so_far) {
@@ -111,7 +114,8 @@ bool at_end(Framer& framer) {
   return framer.at_end();
 }
 
-std::optional<Fault> advance(Scanner& scanner, Framer& framer, FeatureCollector* collector, uint64_t bytes, uint64_t stop_row) {
+std::optional<Fault> advance(Scanner& scanner, Framer& framer, FeatureCollector* collector, uint64_t bytes,
+                             uint64_t stop_row) {
   framer.recover();
   return if_any(scanner.advance(framer, collector, bytes, stop_row));
 }
@@ -210,7 +214,8 @@ NB_MODULE(records, m) {
       .def_ro("stride", &Scanner::stride)
       .def_ro("payload_fault_row", &Scanner::payload_fault_row)
       .def_prop_ro("payload_fault", [](const Scanner& self) { return if_any(self.payload_fault); })
-      .def_prop_ro("offsets", [](const Scanner& self) { return nb::bytes(self.offsets.data(), self.offsets.size() * 8); });
+      .def_prop_ro("offsets",
+                   [](const Scanner& self) { return nb::bytes(self.offsets.data(), self.offsets.size() * 8); });
 
   m.def("encode_examples", encode);
   m.def("starts_with_header",

@@ -10,11 +10,11 @@ class Scanner {
  public:
   // Notes the offset of every `stride`-th record: the smallest power of two that gives at most `max_offsets`.
   explicit Scanner(size_t max_offsets) : Scanner(max_offsets, 0, 1, {}) {}
-  // Takes up an earlier scanner.
+  // Resumes an earlier scan.
   Scanner(size_t max_offsets, uint64_t rows, uint64_t stride, std::vector<uint64_t> offsets)
       : rows(rows), stride(stride), offsets(std::move(offsets)), max_offsets_(std::max<size_t>(max_offsets, 1)) {}
 
-  // Goes on for about `bytes`, or until `stop_row`, the end or a broken frame. Payloads are read only for a `collector`.
+  // Scans about `bytes`, or up to `stop_row`, the end or a broken frame. Payloads are read only for a `collector`.
   Fault advance(Framer& framer, FeatureCollector* collector, uint64_t bytes, uint64_t stop_row);
 
   uint64_t rows = 0;

@@ -154,7 +154,8 @@ inline int64_t* decode_varints(Span packed, int64_t* out) {
     for (; ends; ends &= ends - 1) {
       const uint8_t* at = block + start;
       size_t size = lowest_bit(ends) + 1 - start;
-      uint64_t value = size <= 8 ? decode_varint_word(load<uint64_t>(at) & first_bytes(size)) : read_varint(at, at + size);
+      uint64_t value =
+          size <= 8 ? decode_varint_word(load<uint64_t>(at) & first_bytes(size)) : read_varint(at, at + size);
       *out++ = static_cast<int64_t>(value);
       start += size;
     }

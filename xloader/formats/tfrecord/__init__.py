@@ -1,4 +1,8 @@
-"""TFRecord files: plain, gzip or zlib, of `Example`, `SequenceExample` or any other payload."""
+"""TFRecord files: plain, gzip or zlib, of `Example`, `SequenceExample` or any other payload.
+
+`opening` gets the files' `index` and infers a schema. A read goes from `reader` to `range_reader`, which seeks and
+opens a `stream`, and then through `chunks` to the `parser`. The byte-level work is in `_native/records`.
+"""
 
 from dataclasses import replace
 from functools import partial

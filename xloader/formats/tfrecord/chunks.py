@@ -1,4 +1,4 @@
-"""Parses the wanted records of an open stream into chunks, and accounts for those that are damaged."""
+"""Chunks of rows from an open stream, with `LostRows` in the place of damaged records."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ Chunk: TypeAlias = pa.RecordBatch | LostRows
 
 @dataclass(frozen=True)
 class ChunkReader:
-    """For one read of a file that is said to have `rows`."""
+    """Parses the wanted records of one read, and reports their damage. The file is said to have `rows`."""
 
     file: File
     rows: int
@@ -35,7 +35,7 @@ class ChunkReader:
         if stop == last_row:
             has_more = not stream.framer.at_end()
             if has_more or stream.inflater:  # Only then was more read.
-                stream.account()
+                stream.count_and_check()
             if has_more:
                 self.count_mismatch("more")
             else:
@@ -48,7 +48,7 @@ class ChunkReader:
     def _parse(self, stream: RecordStream, left: int) -> Generator[Chunk, None, Chunk]:
         while True:
             batch, _, _, fault = self.parser.read(stream.framer, left, self.context.verify)
-            stream.account()
+            stream.count_and_check()
             left -= batch.num_rows
             if not left:
                 return batch

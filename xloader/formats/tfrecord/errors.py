@@ -1,4 +1,4 @@
-"""Words what the native parser finds wrong with a record."""
+"""The errors for what the native code finds wrong with a record."""
 
 import pyarrow as pa
 
@@ -24,6 +24,7 @@ def place(file: File, row: int) -> str:
 
 
 def damage(file: File, row: int, fault: records.Fault) -> DataError:
+    """The error for a fault that is about a whole record."""
     claim = f"claims {fault.number % 2**64:,} bytes"
     problem = {
         "broken_length": f"has a length that fails its checksum, so the file is damaged there"
@@ -42,7 +43,7 @@ def damage(file: File, row: int, fault: records.Fault) -> DataError:
 
 
 def type_mismatch(file: File, row: int, fault: records.Fault, field: pa.Field) -> DataError:
-    """For a fault in one column."""
+    """The error for a feature whose values do not fit its column."""
     if fault.reason == "wrong_kind":
         found = f"holds {KIND_NAMES[fault.number]} values"
         fitting = {1: "pa.binary()", 2: "pa.float32()", 3: "pa.int64()"}[fault.number]
@@ -62,6 +63,7 @@ def type_mismatch(file: File, row: int, fault: records.Fault, field: pa.Field) -
 
 
 def count_mismatch(file: File, expected: int, found: str) -> DataError:
+    """The error for a file that has "more" or "fewer" records than were stated."""
     return DataError(
         f"{file.url} holds {found} records than the {expected:,} that the dataset's metadata or index states. "
         "The file is truncated, or was replaced after they were written: copy or write the dataset again."

@@ -1,4 +1,4 @@
-"""How `xloader convert` spells a column of any type as Example features, and how it is read back.
+"""How `xloader convert` encodes a column of any type as Example features, and how it is read back.
 
 This is a stored format: see "Converted data" in docs/compatibility.md. Inside a list, a feature holds all of a row's
 values in one run, and `bounds` says where each row's run starts. Outside any list, `bounds` is None.
@@ -27,7 +27,7 @@ _COUNTS = pa.list_(pa.int64())
 
 @dataclass(frozen=True)
 class ColumnEncoding(ABC):
-    """One part of a column's type, `depth` lists down."""
+    """The mapping between Example features and one part of a column's type, `depth` lists down."""
 
     key: str
     kind: pa.DataType
@@ -85,7 +85,7 @@ class ColumnEncoding(ABC):
 
 @dataclass(frozen=True)
 class _Leaf(ColumnEncoding):
-    """A value is viewed as `via`, or cast to it if that is text, and then cast to `wire`."""
+    """One value as one feature. It is viewed as `via`, or cast to it if that is text, and then cast to `wire`."""
 
     feature: str
     via: pa.DataType
@@ -116,6 +116,8 @@ class _Leaf(ColumnEncoding):
 
 @dataclass(frozen=True)
 class _Struct(ColumnEncoding):
+    """A struct, as the features of its fields."""
+
     children: tuple[ColumnEncoding, ...]
 
     def _fields(self) -> list[pa.Field]:
@@ -132,6 +134,8 @@ class _Struct(ColumnEncoding):
 
 @dataclass(frozen=True)
 class _FixedList(ColumnEncoding):
+    """A fixed-size list, as its items end to end."""
+
     item: ColumnEncoding
     size: int
 
@@ -150,7 +154,7 @@ class _FixedList(ColumnEncoding):
 
 @dataclass(frozen=True)
 class _CountedList(ColumnEncoding):
-    """Has a feature of its own for its lengths."""
+    """A list, as its items end to end and a feature for its lengths."""
 
     item: ColumnEncoding
 
@@ -234,7 +238,7 @@ class _FeatureList(ColumnEncoding):
 
 
 def encoding_of(field: pa.Field) -> ColumnEncoding:
-    """For a field of a plain type. Raises `SchemaError` if no features can hold it."""
+    """The encoding of a field of a plain type. Raises `SchemaError` if no features can hold it."""
 
     def choose(key: str, kind: pa.DataType, depth: int) -> ColumnEncoding:
         stored = storage_type(kind)

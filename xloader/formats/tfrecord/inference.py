@@ -1,4 +1,4 @@
-"""What the records show about each feature, and the Arrow type that follows."""
+"""Schema inference: what the records show about each feature, and the Arrow type that follows."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -14,13 +14,16 @@ _VARIES = 0
 
 
 class FeatureInfo(NamedTuple):
-    """Holds no counts, so that the files of a dataset mostly share one tuple of features."""
+    """The kinds and the length of one feature, or feature list, in some records.
+
+    It holds no counts, so that the files of a dataset mostly share one tuple of these.
+    """
 
     key: bytes
     is_sequence: bool
     kinds: int  # Bit k is set if kind k came with values.
     empty_kinds: int  # The same without values, if no kind came with any.
-    length: int  # 1 if never more; k if k in every record; otherwise 0.
+    length: int  # 1 if no record has more values, k if every record has k, and otherwise 0.
 
     @property
     def has_kind(self) -> bool:
@@ -42,10 +45,11 @@ FeatureInfos = tuple[FeatureInfo, ...]
 
 
 def features_of(collector: records.FeatureCollector) -> FeatureInfos:
+    """The features that a scan of one file has met."""
     features = []
-    for key, is_sequence, kinds, empty_kinds, fewest, most, seen_in in collector.stats():
-        is_constant = fewest == most and seen_in == collector.examples
-        length = _VARIES if is_sequence else 1 if most <= 1 else most if is_constant else _VARIES
+    for key, is_sequence, kinds, empty_kinds, min_count, max_count, seen_in in collector.stats():
+        is_constant = min_count == max_count and seen_in == collector.examples
+        length = _VARIES if is_sequence else 1 if max_count <= 1 else max_count if is_constant else _VARIES
         features.append(FeatureInfo(key, is_sequence, kinds, 0 if kinds else empty_kinds & _ANY_KIND, length))
     return tuple(sorted(features))
 

@@ -8,7 +8,7 @@ from xloader.errors import DataError, PayloadError, SchemaError, did_you_mean
 from xloader.formats.base import HEAD_BYTES, FormatReader, OpenOptions, SchemaVariant
 from xloader.formats.tfrecord import errors
 from xloader.formats.tfrecord.compression import compression_of
-from xloader.formats.tfrecord.index.scan import FileIndex
+from xloader.formats.tfrecord.index.file_index import FileIndex
 from xloader.formats.tfrecord.index.store import IndexStore
 from xloader.formats.tfrecord.inference import FeatureInfo, FeatureInfos, by_name, merge, widen
 from xloader.formats.tfrecord.parser import spec_for
@@ -69,7 +69,7 @@ def open_tfrecords(files: Sequence[File], options: OpenOptions, parse: bool = Tr
 
 
 def _features_in(files: Sequence[File], context: ReadContext) -> Iterator[FeatureInfos]:
-    """A fault in a split that is not read is no reason to refuse the one that is."""
+    """The features of each sound file of another split. A fault there is no reason to refuse this split."""
     try:
         indexes = IndexStore(files, parse=True).indexes(files, ReadContext(cache=context.cache))
     except DataError:
@@ -94,7 +94,10 @@ def _variants(
 
 
 def _can_defer(files: Sequence[File], row_counts: Sequence[int], context: ReadContext) -> bool:
-    """Not if a count is plainly wrong, or the files are compressed: only a scan tells how large their rows are."""
+    """Whether stated row counts spare the scan.
+
+    Not if one is plainly wrong, or the files are compressed: only a scan tells how large their rows are.
+    """
     pairs = zip(files, row_counts, strict=True)
     if not all(0 < 16 * rows <= file.size or rows == file.size == 0 for file, rows in pairs):
         return False
@@ -103,10 +106,12 @@ def _can_defer(files: Sequence[File], row_counts: Sequence[int], context: ReadCo
 
 
 def _infer(files: Sequence[File], indexes: Sequence[FileIndex], has_schema: bool) -> dict[str, FeatureInfo]:
+    """The features of all the files, by column name."""
     features = merge(index.features for index in indexes if index.features is not None)
     if len(features) > limits.features:
         raise DataError(
-            f"{files[0].url} and the files with it have {len(features):,} distinct features, {limits.refusal('features')}"
+            f"{files[0].url} and the files with it have {len(features):,} distinct features, "
+            f"{limits.refusal('features')}"
         )
     if has_schema or any(feature.has_kind for feature in features):
         return by_name(features)
@@ -122,7 +127,7 @@ def _infer(files: Sequence[File], indexes: Sequence[FileIndex], has_schema: bool
 
 
 def _refuse_mistyped(absent: Set[str], undeclared: Set[str], files: Sequence[File]) -> None:
-    """Files may lack a declared feature. But if they have one of nearly its name, that one would keep its old type."""
+    """Refuses a declared feature that no file has, if they have one of nearly its name."""
     for name in sorted(absent):
         if hint := did_you_mean(name, sorted(undeclared), _TYPO_SIMILARITY):
             raise SchemaError(
@@ -132,6 +137,7 @@ def _refuse_mistyped(absent: Set[str], undeclared: Set[str], files: Sequence[Fil
 
 
 def _mixed_kinds(name: str, merged: FeatureInfo, files: Sequence[File], indexes: Sequence[FileIndex]) -> str:
+    """The message for a feature whose values are of several kinds."""
     first_with: dict[str, str] = {}
     for file, index in zip(files, indexes, strict=True):
         for feature in index.features or ():

@@ -1,4 +1,4 @@
-"""How a feature becomes a column of a given Arrow type."""
+"""The parser of Examples, and how a feature becomes a column of a given Arrow type."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,23 +23,24 @@ _INT64_RANGE = (-(2**63), 2**63 - 1)
 
 
 class FeatureSpec(NamedTuple):
-    """What the native parser needs to know."""
+    """How the native parser reads one feature, as `tf.io.FixedLenFeature` and `VarLenFeature` say for TensorFlow."""
 
     key: bytes
     is_sequence: bool
     length: int  # What one Feature becomes: `records.SCALAR`, `records.LIST`, or a list of this fixed size.
     element: records.Element
-    lowest: int
+    lowest: int  # This and `highest` bound an integer.
     highest: int
 
     def native_type(self) -> pa.DataType:
+        """The type that the native parser builds, which is then cast to the column's."""
         native = _NATIVE_TYPES[self.element]
         if self.length != records.SCALAR:
             native = pa.list_(native, -1 if self.length == records.LIST else self.length)
         return pa.list_(native) if self.is_sequence else native
 
     def fixed_bytes(self) -> int:
-        """What each row takes as built, whatever it holds."""
+        """The bytes that each row takes in `native_type`, whatever it holds."""
         if self.is_sequence or self.length == records.LIST:
             return 4
         width = {records.Element.NULL: 0, records.Element.FLOAT64: 8, records.Element.INT64: 8}.get(self.element, 4)
@@ -51,7 +52,7 @@ class FeatureSpec(NamedTuple):
 
 
 def spec_for(field: pa.Field, key: bytes, is_sequence: bool | None) -> FeatureSpec:
-    """`is_sequence` is None for a feature that no record is known to have."""
+    """The spec that reads a feature as `field`. `is_sequence` is None if no record is known to have it."""
     inner, length = field.type, records.SCALAR
     is_nested = _is_list(inner) and (_is_list(inner.value_type) or pa.types.is_fixed_size_list(inner.value_type))
     is_sequence = is_nested if is_sequence is None else is_sequence
@@ -77,14 +78,13 @@ def _is_list(type: pa.DataType) -> bool:
 def _element_of(type: pa.DataType) -> records.Element | None:
     if pa.types.is_integer(type) or pa.types.is_boolean(type):
         return records.Element.INT64
-    native = {pa.large_binary(): pa.binary(), pa.large_string(): pa.string(), pa.float16(): pa.float32()}.get(
-        type, type
-    )
+    stand_ins = {pa.large_binary(): pa.binary(), pa.large_string(): pa.string(), pa.float16(): pa.float32()}
+    native = stand_ins.get(type, type)
     return next((element for element, candidate in _NATIVE_TYPES.items() if candidate == native), None)
 
 
 def _range_of(type: pa.DataType) -> tuple[int, int]:
-    """A uint64 is stored as the int64 with the same bits, so any will do."""
+    """The integers that fit a type. A uint64 is stored as the int64 with the same bits, so any will do."""
     if not (pa.types.is_integer(type) or pa.types.is_boolean(type)) or type.bit_width == 64:
         return _INT64_RANGE
     if pa.types.is_signed_integer(type):
@@ -93,6 +93,8 @@ def _range_of(type: pa.DataType) -> tuple[int, int]:
 
 
 class ParsedChunk(NamedTuple):
+    """The rows that one call has parsed, with their sizes."""
+
     batch: pa.RecordBatch
     decoded_bytes: int
     stored_bytes: int
@@ -100,7 +102,7 @@ class ParsedChunk(NamedTuple):
 
 
 class ExampleParser:
-    """Reads one choice of columns, from any file and on any thread."""
+    """Parses records into one choice of columns. Serves any file, on any thread."""
 
     def __init__(self, schema: pa.Schema, columns: Sequence[FeatureSpec], whole_payloads: bool) -> None:
         self.schema = schema

@@ -1,4 +1,4 @@
-"""Reads ranges of one file's rows by the shortest way that is known: from record offsets, from seek points or from its start."""
+"""One read of one file, which finds its rows by the shortest way that is known."""
 
 from contextlib import AbstractContextManager, closing
 
@@ -8,14 +8,14 @@ from xloader.formats.base import HEAD_BYTES, Chunks
 from xloader.formats.tfrecord.chunks import ChunkReader
 from xloader.formats.tfrecord.compression import ByteSource, compression_of
 from xloader.formats.tfrecord.index.dataset_index import DatasetIndex
+from xloader.formats.tfrecord.index.file_index import FileIndex
 from xloader.formats.tfrecord.index.incremental_scan import ScanBuffer, ScanProgress
-from xloader.formats.tfrecord.index.scan import FileIndex
 from xloader.formats.tfrecord.index.seek_points import OFFSET, ROW, STORED_OFFSET, SeekPoints
 from xloader.formats.tfrecord.seek_table import FIRST_BYTE, LAST_BYTE, UNKNOWN, SeekTable, at_stride, between
 from xloader.formats.tfrecord.stream import BUFFER_BYTES, RecordStream, open_bytes
 from xloader.storage import File
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges
+from xloader.utils.ranges import Ranges, lengths_of
 
 _MIN_BUFFER_BYTES = 32 << 10
 _SLACK_BYTES = 64 << 10  # Fetched beyond a guess at where rows end.
@@ -24,7 +24,7 @@ _SLACK_BYTES = 64 << 10  # Fetched beyond a guess at where rows end.
 def seek_table_for(
     file: File, rows: int, index: FileIndex | None, ranges: Ranges, context: ReadContext
 ) -> tuple[str, SeekTable]:
-    """The file's compression, and the record offsets that need no seek point."""
+    """The file's compression, and a seek table for `ranges` that needs no seek point."""
     compression = index.compression if index else compression_of(file.read(context, 0, HEAD_BYTES))
     if index and compression == "none":
         return compression, at_stride(ranges, index.stride, index.offsets, (index.rows, file.size))
@@ -32,12 +32,13 @@ def seek_table_for(
     return compression, between(ranges, (0, 0), end)
 
 
-def open_for(file: File, table: SeekTable, context: ReadContext) -> AbstractContextManager[ByteSource]:
+def open_table_bytes(file: File, table: SeekTable, context: ReadContext) -> AbstractContextManager[ByteSource]:
+    """Opens a file. A remote one fetches ahead the bytes that `table` is likely to need."""
     if not file.remote:
         return open_bytes(file, context, [])
     _, stop, first_row, first_byte, last_row, last_byte = table[-1].tolist()
     byte_ranges = table[:, [FIRST_BYTE, LAST_BYTE]]
-    # After the last record offset there may be far more than is wanted.
+    # After the last known offset there may be far more than is wanted.
     end, share = (file.size if last_byte == UNKNOWN else last_byte), (stop - first_row) / max(1, last_row - first_row)
     guess = first_byte + int((end - first_byte) * share * 1.05) + _SLACK_BYTES
     byte_ranges[byte_ranges[:, 0] == first_byte, 1] = end if end - guess < BUFFER_BYTES // 2 else guess
@@ -45,7 +46,7 @@ def open_for(file: File, table: SeekTable, context: ReadContext) -> AbstractCont
 
 
 class RangeReader:
-    """One read."""
+    """Reads ranges of one file's rows: from indexed offsets, from seek points, or while it is being scanned."""
 
     def __init__(self, chunk_reader: ChunkReader, indexes: DatasetIndex, unit: int) -> None:
         self._chunk_reader, self._index, self._unit = chunk_reader, indexes, unit
@@ -74,7 +75,7 @@ class RangeReader:
         return self._read_table(*seek_table_for(self._file, self._rows, index, ranges, self._context))
 
     def _read_table(self, compression: str, table: SeekTable) -> Chunks:
-        with open_for(self._file, table, self._context) as source:
+        with open_table_bytes(self._file, table, self._context) as source:
             stream = RecordStream(self._file, source, compression, table, self._context)
             last = yield from self._chunk_reader.chunks(stream, table)
         yield last
@@ -111,8 +112,9 @@ class RangeReader:
             yield from self._read_from_offsets(index, ranges[done:])
 
     def _read_while_scanning(self, ranges: Ranges) -> Chunks:
+        """Reads a remote file that has no index yet, so that its bytes are fetched only once."""
         scan = self._index.scan(self._unit, self._rows)
-        wanted = int((ranges[:, 1] - ranges[:, 0]).sum())
+        wanted = int(lengths_of(ranges).sum())
         before = scan.progress.rows
         with closing(ScanBuffer(self._file, int(ranges[-1, 1]), self._context)) as buffer:
             while len(ranges):

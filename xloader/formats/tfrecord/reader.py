@@ -1,4 +1,4 @@
-"""Reads ranges of rows from a set of TFRecord files."""
+"""The `FormatReader` of TFRecord files."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,15 +12,15 @@ from xloader.formats.base import Chunks, Footprint, FormatReader, Units
 from xloader.formats.tfrecord import errors
 from xloader.formats.tfrecord.chunks import ChunkReader
 from xloader.formats.tfrecord.index.dataset_index import DatasetIndex
-from xloader.formats.tfrecord.index.scan import FileIndex
+from xloader.formats.tfrecord.index.file_index import FileIndex
 from xloader.formats.tfrecord.parser import ExampleParser, FeatureSpec
-from xloader.formats.tfrecord.range_reader import RangeReader, open_for, seek_table_for
+from xloader.formats.tfrecord.range_reader import RangeReader, open_table_bytes, seek_table_for
 from xloader.formats.tfrecord.stream import BUFFER_BYTES, LOCAL_BUFFER_BYTES, RecordStream
 from xloader.storage import File
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges
+from xloader.utils.ranges import Ranges, one_range
 
-# What a seek costs besides the way from the record offset, as the bytes that could be read meanwhile.
+# What a seek costs besides the way from the nearest known offset, as the bytes that could be read meanwhile.
 _LOCAL_SEEK_BYTES = 4 << 10
 _INFLATER_START_BYTES = 48 << 10
 _REQUEST_BYTES = 1 << 20
@@ -31,9 +31,10 @@ _SAMPLE_READS = 8  # A bad record ends a read.
 
 
 class TFRecordReader(FormatReader):
-    """One unit for each file. `column_errors` say why a column cannot be read, and matter only if it is selected.
+    """Reads a set of TFRecord files, each of which is one unit.
 
-    Without `indexes`, the files are taken to be plain, and have not been scanned.
+    `column_errors` say why a column cannot be read, and matter only if it is selected. Without `indexes`, the files are
+    taken to be plain, and have not been scanned.
     """
 
     def __init__(
@@ -73,9 +74,9 @@ class TFRecordReader(FormatReader):
         return errors.place(self.files[unit], row)
 
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
-        chunks = ChunkReader(self.files[unit], int(self.units.rows[unit]), self._parser(columns), context)
+        chunk_reader = ChunkReader(self.files[unit], int(self.units.rows[unit]), self._parser(columns), context)
         if len(ranges):
-            yield from RangeReader(chunks, self._index, unit).read(ranges)
+            yield from RangeReader(chunk_reader, self._index, unit).read(ranges)
 
     def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         filled = np.flatnonzero(self.units.rows)
@@ -86,7 +87,7 @@ class TFRecordReader(FormatReader):
         return math.ceil(np.average(costs, weights=self.units.rows[filled]))
 
     def _point_spacing(self) -> float:
-        """In uncompressed bytes. The largest compressed file stands for all."""
+        """The uncompressed bytes between seek points. The largest compressed file stands for all."""
         known = enumerate(map(self._index.known, range(len(self.files))))
         if not (with_points := [(unit, one) for unit, one in known if one and one.needs_points]):
             return math.inf
@@ -99,11 +100,8 @@ class TFRecordReader(FormatReader):
         file, rows, index = self.files[unit], int(self.units.rows[unit]), self._index.expected(unit)
         rows_per_byte = rows / max(1, file.size)
         if index and index.compression != "none":
-            distance = (
-                (min(point_spacing, index.uncompressed_size) / 2 + _INFLATER_START_BYTES)
-                * rows
-                / max(1, index.uncompressed_size)
-            )
+            size = index.uncompressed_size
+            distance = (min(point_spacing, size) / 2 + _INFLATER_START_BYTES) * rows / max(1, size)
             distance = rows if point_spacing == math.inf else distance
         elif file.remote:
             distance = index.stride - 1 if index else rows
@@ -134,8 +132,8 @@ class TFRecordReader(FormatReader):
             index, rows = self._index.known(unit), int(self.units.rows[unit])
             wanted = min(rows, _SAMPLE_BYTES * rows // max(1, self._uncompressed_sizes[unit]) + 1)
             file, context = self.files[unit], ReadContext()
-            compression, table = seek_table_for(file, rows, index, np.array([(0, wanted)], np.int64), context)
-            with open_for(file, table, context) as opened:
+            compression, table = seek_table_for(file, rows, index, one_range(0, wanted), context)
+            with open_table_bytes(file, table, context) as opened:
                 stream = RecordStream(file, opened, compression, table, context)
                 for _ in range(_SAMPLE_READS):
                     chunk = parser.read(stream.framer, wanted, verify=True)

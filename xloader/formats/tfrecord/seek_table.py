@@ -1,4 +1,8 @@
-"""Ranges of rows with the nearest record offsets around them. A record offset is a record whose number and offset are known."""
+"""Seek tables, which tell the native framer where to find some ranges of rows.
+
+An index has the byte offsets of only some records. A table gives each of its `Ranges` the nearest of those before and
+after it, as a row and an offset.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,27 +21,29 @@ _MAX_OFFSETS = 4 << 20
 
 
 def offset_spacing(total_bytes: int) -> int:
-    """The least distance between record offsets, so that those of all a dataset's files take at most 32 MiB."""
+    """The least distance between indexed records, so that a whole dataset's offsets take at most 32 MiB."""
     return max(_MIN_SPACING, total_bytes // _MAX_OFFSETS)
 
 
 def max_offsets(size: int, spacing: int) -> int:
+    """How many offsets the index of a file of `size` bytes may have."""
     return max(max_seek_points(size), size // spacing + 1)
 
 
 def between(ranges: Ranges, first: tuple[int, int], last: tuple[int, int]) -> SeekTable:
-    """For ranges that all lie between the same two record offsets."""
+    """The table for ranges that all lie between the same two known records."""
     table = np.empty((len(ranges), 6), np.int64)
     table[:, :FIRST_ROW], table[:, FIRST_ROW:] = ranges, (*first, *last)
     return table
 
 
 def whole_file(size: int) -> SeekTable:
+    """The table for all the records of a file, however many they are."""
     return np.array([[0, UNKNOWN, 0, 0, UNKNOWN, size]], np.int64)
 
 
 def at_stride(ranges: Ranges, stride: int, offsets: bytes, end: tuple[int, int]) -> SeekTable:
-    """`offsets` has the offset of every `stride`-th record before the record offset `end`."""
+    """The table for `ranges`, given the offset of every `stride`-th record, and the row and offset of the `end`."""
     if len(ranges) == 1:  # With many small files, the cost of NumPy's calls would show.
         ((start, stop),) = ranges.tolist()
         first, last = (_nth_offset(number, stride, offsets, end) for number in (start // stride, -(-stop // stride)))

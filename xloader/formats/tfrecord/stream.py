@@ -19,14 +19,17 @@ from xloader.storage import File
 from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 
-# A local piece is checked and parsed while it is still in the core's own cache. Any other costs a turn at the GIL.
+# A local buffer is checked and parsed while it is still in the core's own cache. Any other costs a turn at the GIL.
 LOCAL_BUFFER_BYTES = 256 << 10
 BUFFER_BYTES = 1 << 20
 _STEP_BYTES = 16 << 20
 
 
 class RecordStream:
-    """The records of `table`. A compressed file is inflated from `point`, or from its start, `buffer_bytes` at a time."""
+    """The records that a seek `table` names, read forward from `source`, `buffer_bytes` at a time.
+
+    A compressed file is inflated from `point`, or from its start. Without `counts`, the source counts its own bytes.
+    """
 
     def __init__(
         self,
@@ -51,8 +54,11 @@ class RecordStream:
             buffer_bytes = LOCAL_BUFFER_BYTES
         self.framer = records.Framer(self.inflater or source, table.tobytes(), buffer_bytes, limits.record_bytes)
 
-    def account(self) -> int:
-        """To call after reading, and before trusting what was read. Returns the stored bytes read meanwhile."""
+    def count_and_check(self) -> int:
+        """Counts the stored bytes read since the last call, and returns them. Raises if the file has changed.
+
+        Call it after reading, and before trusting what was read.
+        """
         fresh = (self.inflater or self.framer).fetched - self._counted
         self._counted += fresh
         self._context.count_bytes(fresh if self._counts else 0)
@@ -87,7 +93,7 @@ class RecordStream:
 
 @contextmanager
 def open_bytes(file: File, context: ReadContext, byte_ranges: Sequence[Sequence[int]]) -> Iterator[ByteSource]:
-    """A remote file fetches `byte_ranges` ahead. Each is a start and a stop, and they ascend."""
+    """Opens a file as a `ByteSource`. A remote one fetches `byte_ranges` ahead, which ascend."""
     opened: pa.NativeFile | io.FileIO
     if file.store == LOCAL and os.name == "posix":
         opened = LOCAL.open_raw(file)
@@ -96,8 +102,8 @@ def open_bytes(file: File, context: ReadContext, byte_ranges: Sequence[Sequence[
 
     def read_at(target: memoryview, offset: int) -> int:
         check_stopped()
-        # To run over a span's end would cost a request for bytes that may not be needed.
-        place = bisect(byte_ranges, offset, key=lambda span: span[0]) - 1
+        # To run over a byte range's end would cost a request for bytes that may not be needed.
+        place = bisect(byte_ranges, offset, key=lambda byte_range: byte_range[0]) - 1
         left = byte_ranges[place][1] - offset if place >= 0 else 0
         opened.seek(offset)
         return opened.readinto(target[:left] if left > 0 else target) or 0

@@ -29,6 +29,8 @@ _MAX_PATTERNS = 1_000_000
 
 @dataclass(frozen=True)
 class _Config:
+    """One entry of a card's `configs`."""
+
     name: str
     is_default: bool
     folder: str
@@ -46,7 +48,7 @@ class CardSelection:
 
 
 def configure(files: Sequence[File], config: str | None, context: ReadContext) -> CardSelection:
-    """Only the card of a folder that the user named counts."""
+    """Applies `config` to a listing. Only the card of a folder that the user named counts."""
     configured, has_card = CardSelection(), False
     for listed, card in _folders(files):
         if card is None or not (configs := _read_configs(card, context)):

@@ -27,7 +27,7 @@ def declare(reader: FormatReader) -> Declaration | None:
 
 
 def refuse_other_classes(variants: Sequence[SchemaVariant], columns: Collection[str]) -> None:
-    """A label is stored as its place among the names, so files with other names mean other classes by one number."""
+    """Refuses files whose lists of class names differ, since one number would then mean two classes."""
     seen: dict[str, tuple[tuple[str, ...], str]] = {}
     for variant in variants if len(variants) > 1 else ():
         try:

@@ -1,4 +1,4 @@
-"""What `xloader convert` declares in the side file of a folder that it wrote."""
+"""The manifest, `_xloader.json`, which `xloader convert` writes beside its files."""
 
 import base64
 import json
@@ -34,6 +34,8 @@ _SHARD_NAME = re.compile(r"part-[0-9]{5,}-of-[0-9]{5,}\.(.+)")
 
 @dataclass(frozen=True)
 class Manifest:
+    """The content of a manifest: the columns as they were before they were written, and each file's row count."""
+
     schema: pa.Schema
     rows: Mapping[str, int]  # By file name.
     features: Mapping[str, pa.DataType]  # Those that any record has, if the files are TFRecord.
@@ -96,7 +98,7 @@ def read_manifest(side: File, context: ReadContext) -> Manifest:
 def open_converted(
     files: Sequence[File], format: Format, context: ReadContext
 ) -> tuple[FormatReader, Declaration] | None:
-    """None unless `xloader convert` wrote these files, and they are read as it wrote them."""
+    """Opens files with their manifest's columns. None if they have none, or are read as unparsed records."""
     if not format.writer:
         return None
     folders: dict[tuple[object, str], Manifest | None] = {}

@@ -16,20 +16,20 @@ from xloader.formats.pruning import Bounds
 from xloader.layouts.base import MALFORMED, Declaration
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges
+from xloader.utils.ranges import Ranges, lengths_of
 
 _KEY = "pandas"
 _UNNAMED_INDEX = re.compile(r"__index_level_[0-9]+__|__null_dask_index__")
 
 
 def declare(reader: FormatReader) -> Declaration | None:
-    """An index with a name is a column like any other. One without only numbers the rows."""
+    """Hides an index without a name, which only numbers the rows. One with a name is a column like any other."""
     hidden = list(filter(_UNNAMED_INDEX.fullmatch, reader.schema.names))
     return Declaration("pandas", hidden=hidden) if _KEY.encode() in (reader.schema.metadata or {}) else None
 
 
 def with_range_index(reader: FormatReader, context: ReadContext) -> FormatReader:
-    """pandas stores an index of evenly spaced integers only as its start, stop and step, even if it has a name."""
+    """Adds a named `RangeIndex` as a column. pandas stores only its start, stop and step."""
     names = {name for variant in reader.variants for name in _index_of(variant.schema)}
     if len(names) != 1 or all(names <= set(variant.schema.names) for variant in reader.variants):
         return reader
@@ -61,7 +61,7 @@ def _index_of(schema: pa.Schema) -> dict[str, range | None]:
 
 
 class RangeIndexReader(FormatReader):
-    """Parquet files, with a column whose values are `ranges` in the files that have those numbers."""
+    """A `FormatReader` over another, with a column whose values are `ranges` in the files of those numbers."""
 
     def __init__(self, stored: FormatReader, name: str, ranges: Mapping[int, range]) -> None:
         self.format, self.files, self.units = stored.format, stored.files, stored.units
@@ -90,7 +90,7 @@ class RangeIndexReader(FormatReader):
             yield from self._stored.read_ranges(unit, ranges, columns, context)
             return
         schema = pa.schema([self.schema.field(name) for name in columns], self.schema.metadata)
-        ends, done = np.cumsum(ranges[:, 1] - ranges[:, 0]), 0
+        ends, done = np.cumsum(lengths_of(ranges)), 0
         others = self._without(columns)
         with closing(self._stored.read_ranges(unit, ranges, others, context) if others else _blank(ends[-1])) as chunks:
             for chunk in chunks:

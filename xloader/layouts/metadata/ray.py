@@ -31,7 +31,7 @@ def declare(reader: FormatReader) -> Declaration | None:
                     f"{url} gives the Ray tensor {field.name!r} a shape that makes no sense ({printable(error)}). "
                     "Write the file again."
                 ) from None
-            column = DeclaredColumn(pa.field(field.name, kind), (field.name,), partial(_convert, shapes=shapes))
+            column = DeclaredColumn(pa.field(field.name, kind), (field.name,), partial(_reshape_tensors, shapes=shapes))
             first, its_url = columns.setdefault(field.name, (column, url))
             if first.field != column.field:
                 raise SchemaError(
@@ -93,12 +93,12 @@ def _without_metadata(kind: pa.DataType) -> pa.DataType:
     return pa.list_(kind.value_type, getattr(kind, "list_size", -1)) if is_list(kind) else kind
 
 
-def _convert(array: pa.Array, shapes: Shapes) -> pa.Array:
+def _reshape_tensors(array: pa.Array, shapes: Shapes) -> pa.Array:
     array = storage(array)
     if not isinstance(shapes, dict):
         return reshape(array, shapes)
     parts, offsets = take_apart(array)
     inner = zip(parts, (shapes.get(_key(array.type, child)) for child in _children(array.type)), strict=True)
-    parts = [part if own is None else _convert(part, own) for part, own in inner]
+    parts = [part if own is None else _reshape_tensors(part, own) for part, own in inner]
     kind = _without_metadata(with_child_types(array.type, [part.type for part in parts]))
     return assemble(kind, len(array), parts, offsets, nulls_of=array)

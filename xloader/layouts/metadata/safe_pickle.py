@@ -14,12 +14,12 @@ _LITERALS = {
 
 
 class ForbiddenNameError(Exception):
-    """Holds the dotted name that a pickle may not use."""
+    """A pickle uses a name that it may not. Holds the dotted name."""
 
 
 @dataclass(frozen=True)
 class PickledName:
-    """Stands for a class or a function."""
+    """A class or a function that a pickle names."""
 
     module: str
     name: str
@@ -30,7 +30,7 @@ class PickledName:
 
 @dataclass(eq=False)
 class PickledCall:
-    """Stands for the result of calling a name."""
+    """A call that a pickle asks for, which stands for its result."""
 
     callee: PickledName
     arguments: tuple[Any, ...]
@@ -39,7 +39,10 @@ class PickledCall:
 
 
 def parse_pickle(data: bytes, may_name: Callable[[PickledName], bool], may_call: Callable[[PickledName], bool]) -> Any:
-    """Raises `ForbiddenNameError`, or for a damaged pickle `ValueError`, `TypeError` or `LookupError`."""
+    """The pickled object, with a `PickledName` or a `PickledCall` in place of all but plain data.
+
+    Raises `ForbiddenNameError`, or for a damaged pickle `ValueError`, `TypeError` or `LookupError`.
+    """
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[Any, Any] = {}

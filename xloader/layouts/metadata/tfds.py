@@ -40,6 +40,8 @@ _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float
 
 @dataclass(frozen=True)
 class TfdsShard:
+    """A file that `dataset_info.json` lists."""
+
     split: str
     rows: int | None
     folder: str  # Where its metadata is.
@@ -52,13 +54,15 @@ class TfdsShard:
 
 @dataclass(frozen=True)
 class TfdsFeatures:
+    """What `features.json` says: the declared columns, and the Example features that hold them."""
+
     declared: Declaration
     stored: pa.Schema
     complete: bool  # False if a feature is of a class of the user's own, whose keys only the records show.
 
 
 def without_second_format(files: Sequence[File]) -> Sequence[File]:
-    """TFDS can keep each shard in several formats. Its Parquet holds the same Examples, unparsed."""
+    """Leaves out Parquet copies of TFRecord shards, in which TFDS keeps the same Examples, unparsed."""
     if not any(file.name == _INFO for file in files):
         return files
     paths = {file.path for file in files}
@@ -94,7 +98,7 @@ def find_shards(files: Sequence[File], context: ReadContext) -> tuple[list[TfdsS
 
 
 def _incomplete(files: Sequence[File], known: Mapping[tuple[object, str], Mapping[str, TfdsShard]]) -> dict[str, str]:
-    """A template need not put the number of shards in their names, so only the metadata may tell of a gap."""
+    """The message for each split that lacks a shard. Names need not count the shards, so only the metadata tells."""
     present, found = {file.path for file in files}, {}
     whole = {(file.store, posixpath.dirname(file.path)): file for file in files if file.root and not file.globbed}
     for place, file in whole.items():
@@ -170,7 +174,7 @@ def open_shards(
 
 
 def read_features(file: File, folder: str, context: ReadContext) -> TfdsFeatures | None:
-    """`folder` holds the metadata of `file`."""
+    """The features in `folder`, which holds the metadata of `file`, or None if it has none."""
     found = _parse(find_side_file(file, "features.json", folder), lambda node: list(leaves(node)), context)
     if found is None:
         return None

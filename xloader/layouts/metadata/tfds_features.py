@@ -21,6 +21,8 @@ _KIND_OF_CLASS = {
 
 @dataclass(frozen=True)
 class LeafFeature:
+    """A feature with no others inside it: a tensor, text, a label or an image."""
+
     path: tuple[str, ...] = ()
     sequences: Shape = ()  # The lengths of the sequences around it, outermost first.
     kind: str = "unknown"  # Or "tensor", "text", "label" or "image".

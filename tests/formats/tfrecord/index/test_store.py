@@ -18,7 +18,7 @@ from support.tfrecords import write_examples
 import xloader as xl
 from xloader._native import records
 from xloader.formats.tfrecord.index import progress_bar, serialization, store
-from xloader.formats.tfrecord.index.scan import FileIndex
+from xloader.formats.tfrecord.index.file_index import FileIndex
 from xloader.formats.tfrecord.index.store import write_index
 from xloader.formats.tfrecord.inference import FeatureInfo
 from xloader.rows.row_map import block_stride

@@ -1,4 +1,4 @@
-"""What a source knows of where its files' records are. It learns more when reads need it."""
+"""The indexes that a reader holds."""
 
 import threading
 import weakref
@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from xloader.formats.tfrecord.index.file_index import FileIndex
 from xloader.formats.tfrecord.index.incremental_scan import IncrementalScan
-from xloader.formats.tfrecord.index.scan import FileIndex, scan_file
+from xloader.formats.tfrecord.index.scan import scan_file
 from xloader.formats.tfrecord.index.seek_points import SeekPoints
 from xloader.formats.tfrecord.index.store import IndexStore, cached_points
 from xloader.formats.tfrecord.seek_table import max_offsets, offset_spacing
@@ -20,9 +21,10 @@ from xloader.utils.ranges import Ranges
 
 
 class DatasetIndex:
-    """Without `found`, the files' row counts were given, and a file is scanned only when a read needs to seek.
+    """The `FileIndex` of each of a reader's files, completed as reads need it. Safe to use from any thread.
 
-    A file whose index entry has coarse record offsets or no seek points is scanned again, once seeks have cost half as much.
+    Without `found`, metadata gave the row counts, and a file is scanned only when a read needs to seek. A file whose
+    index has coarse offsets or no seek points is scanned again, once seeks have cost half as much as that.
     """
 
     def __init__(self, files: Sequence[File], found: Sequence[FileIndex] | None = None) -> None:
@@ -50,14 +52,15 @@ class DatasetIndex:
         return self._locks.setdefault(unit, threading.Lock())
 
     def known(self, unit: int) -> FileIndex | None:
+        """The file's index, if it is in memory."""
         return self._found[unit]
 
     def expected(self, unit: int) -> FileIndex | None:
-        """Also one that an index beside the data has, and that has yet to be checked."""
+        """As `known`, or else an entry beside the data that has yet to be checked."""
         return self._found[unit] or self._store.listed_beside(self._files[unit], ReadContext())
 
     def find(self, unit: int, context: ReadContext) -> FileIndex | None:
-        """Scans nothing."""
+        """As `known`, or else a stored index. Scans nothing."""
         if not self._found[unit] and unit not in self._scans:
             with holding(self._lock(unit)):
                 if not self._found[unit] and (index := self._store.find(self._files[unit], context)):
@@ -65,17 +68,19 @@ class DatasetIndex:
         return self._found[unit]
 
     def get(self, unit: int, context: ReadContext) -> FileIndex:
+        """As `find`, or else scans the file."""
         with holding(self._lock(unit)):
             return self._found[unit] or self._keep(
                 unit, self._store.find_or_scan(self._files[unit], context, lambda count: None)
             )
 
     def scan(self, unit: int, rows: int) -> IncrementalScan:
+        """The one incremental scan that all reads of a remote file share."""
         file = self._files[unit]
         return self._scans.setdefault(unit, IncrementalScan(file, rows, max_offsets(file.size, self.spacing)))
 
     def keep_if_scanned(self, unit: int) -> None:
-        """Once it has reached the end, the file has an index."""
+        """Keeps the result of the file's incremental scan as its index, once that has reached the end."""
         file, (rows, offset, stride, offsets, damaged) = self._files[unit], self._scans[unit].progress
         if offset == file.size and not self._found[unit]:
             self._keep(
@@ -98,9 +103,8 @@ class DatasetIndex:
         """The index by which to read `ranges`: this one, or a finer one."""
         file = self._files[unit]
         if index.compression == "none":
-            if file.remote or not index.is_coarse(
-                self.spacing
-            ):  # Finer record offsets would save less than a request costs.
+            # In a remote file, finer offsets would save less than a request costs.
+            if file.remote or not index.is_coarse(self.spacing):
                 return index
             seeks, allowed = int((ranges[:, 0] % index.stride > 0).sum()), index.rows // index.stride // 2
         elif ranges[-1, 0] and index.needs_points and not self.points(unit, index, context):

@@ -1,4 +1,4 @@
-"""Scans a remote plain file only as far as reads need, on the bytes that they fetch, so that each is fetched once."""
+"""A scan of a remote plain file that goes only as far as reads need, on the bytes that they fetch anyway."""
 
 import threading
 import time
@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from xloader._native import records
@@ -16,6 +15,7 @@ from xloader.formats.tfrecord.stream import RecordStream
 from xloader.runtime.blocking import check_stopped, waiting
 from xloader.storage import File
 from xloader.storage.context import ReadContext
+from xloader.utils.ranges import one_range
 
 STEP_BYTES = 4 << 20
 _MIN_FETCH_BYTES = 32 << 10
@@ -25,7 +25,7 @@ _FAR_BYTES = 1 << 20
 
 
 class ScanProgress(NamedTuple):
-    """The first `rows` of a file, which end at `offset`."""
+    """How far a scan has come: past the first `rows` of a file, which end at `offset`."""
 
     rows: int = 0
     offset: int = 0
@@ -35,9 +35,9 @@ class ScanProgress(NamedTuple):
 
 
 class ScanBuffer:
-    """The bytes of one read, kept until they are dropped.
+    """The bytes that one read has fetched, kept so that they can be scanned and then parsed.
 
-    Nothing says where its last row ends, so it fetches what the latest rows suggest, and then more if need be.
+    Nothing says where the row `stop` starts, so it fetches what the latest rows suggest, and then more if need be.
     """
 
     def __init__(self, file: File, stop: int, context: ReadContext) -> None:
@@ -85,7 +85,10 @@ class ScanBuffer:
 
 
 class IncrementalScan:
-    """For a file that is said to have `rows`. `progress` only grows, and any thread may look at it."""
+    """The scan of a file that is said to have `rows`, which its reads advance in turns.
+
+    `progress` only grows, and any thread may look at it.
+    """
 
     def __init__(self, file: File, rows: int, max_offsets: int) -> None:
         self.progress = ScanProgress()
@@ -120,7 +123,7 @@ class IncrementalScan:
             return buffer.read(target, offset, int((buffer.stop - scanner.rows) * self._record_bytes * 1.02))
 
         buffer.drop_before(before.offset)
-        table = between(np.array([(before.rows, UNKNOWN)], np.int64), before[:2], (UNKNOWN, size))
+        table = between(one_range(before.rows, UNKNOWN), before[:2], (UNKNOWN, size))
         stream = RecordStream(self._file, read_at, "none", table, buffer.context)
         if before.offset == size or not (before.rows or stream.framer.at_header()):
             return False

@@ -1,4 +1,4 @@
-"""Shows how far a long scan has come."""
+"""The progress bar of a long scan."""
 
 import sys
 import time

@@ -21,10 +21,10 @@ from xloader.storage import File, cache_folder
 
 VERSION = 1
 _MAGIC = b"xloader seek points\n"
-# Lines in the directory, the data's size, rows and uncompressed size, its fingerprint, and a digest of its stamp.
+# Lines in the directory, the data's size, rows and uncompressed size, its fingerprint, and a digest of its version.
 _IDENTITY = struct.Struct("<4Q16s8s")
 _FOOTER = struct.Struct(f"<{_IDENTITY.size}sIH{len(_MAGIC)}s")  # With the CRC-32 of the directory and the facts.
-# The directory's columns: the first record offset after the point, the point's place in the data, and its place in this file.
+# The directory's columns: the first known record after the point, the point's place in the data, and in this file.
 ROW, OFFSET, STORED_OFFSET, _START, _STOP = range(5)
 _LINE_BYTES = 5 * 8
 _OFFSETS = struct.Struct("<2Q")
@@ -33,16 +33,18 @@ _MEMORY_SHARE = 1 / 2000
 
 
 class FileIdentity(NamedTuple):
-    """What points are about. They serve no other file."""
+    """The data file that some seek points belong to. They serve no other."""
 
     size: int
     rows: int
     uncompressed_size: int
     fingerprint: str
-    stamp: str
+    file_version: str
 
     def pack(self, lines: int) -> bytes:
-        return _IDENTITY.pack(lines, *self[:3], self.fingerprint.encode(errors="replace"), _digest(self.stamp, 8))
+        return _IDENTITY.pack(
+            lines, *self[:3], self.fingerprint.encode(errors="replace"), _digest(self.file_version, 8)
+        )
 
 
 def cache_path(file: File) -> Path:
@@ -55,7 +57,10 @@ def _digest(text: str, size: int) -> bytes:
 
 @dataclass(frozen=True, eq=False)
 class SeekPoints:
-    """Only the directory is in memory, unless `stored` is bytes. Its first line stands for the file's start."""
+    """The seek points of one compressed file.
+
+    Only the directory is in memory, unless `stored` is bytes. Its first line stands for the file's start.
+    """
 
     directory: NDArray[np.int64]
     stored: Path | bytes
@@ -101,7 +106,10 @@ def _ending(directory: NDArray[np.int64], identity: FileIdentity) -> bytes:
 
 
 def load(stored: Path | bytes, identity: FileIdentity) -> SeekPoints | None:
-    """None for points that are missing, damaged or another file's. Of fingerprint and stamp, those given must match."""
+    """Stored seek points, or None if they are missing, damaged or another file's.
+
+    An empty fingerprint or version in `identity` matches any.
+    """
     try:
         with _open(stored) as opened:
             end = opened.seek(0, io.SEEK_END) - _FOOTER.size
@@ -124,7 +132,7 @@ def load(stored: Path | bytes, identity: FileIdentity) -> SeekPoints | None:
 
 
 class SeekPointWriter:
-    """Takes points as a scan makes them. Where the cache cannot be written, it keeps a few of them in memory."""
+    """Writes seek points to the cache as a scan makes them. If it cannot, it keeps a few of them in memory."""
 
     def __init__(self, file: File) -> None:
         self._file = file
@@ -157,7 +165,7 @@ class SeekPointWriter:
         self._lines.append((offset, stored_offset, start, start + size))
 
     def finish(self, scanner: records.Scanner, identity: FileIdentity) -> SeekPoints | None:
-        """Pairs each point with the first of the scan's record offsets after it. Returns the points if they are not on disk."""
+        """Pairs each point with the first of the scan's offsets after it. Returns the points if not on disk."""
         offsets, lines = np.frombuffer(scanner.offsets, "<i8"), np.array(self._lines, np.int64).reshape(-1, 4)
         after = np.searchsorted(offsets, lines[:, 0])
         is_nearest = after < np.append(after[1:], len(offsets))

@@ -1,6 +1,7 @@
 """The stored form of a folder's indexes.
 
-A header (magic, version, CRC-32 of all that follows, size of the table), a JSON table, then every file's record offsets.
+It is a header (magic, version, CRC-32 of all that follows, size of the table), a JSON table, and then every file's
+offsets. In the table, "traits" are the features and "homes" are the origins.
 """
 
 import json
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from zlib_ng import zlib_ng
 
-from xloader.formats.tfrecord.index.scan import FileIndex
+from xloader.formats.tfrecord.index.file_index import FileIndex
 from xloader.formats.tfrecord.inference import FeatureInfo, FeatureInfos
 from xloader.formats.tfrecord.seek_table import OFFSET_BYTES
 
@@ -28,7 +29,15 @@ def encode(indexes: Mapping[str, FileIndex]) -> bytes:
     numbers: dict[FeatureInfos, int] = {}
     files = {
         name: [
-            *(one.size, one.stamp, one.fingerprint, one.compression, one.rows, one.uncompressed_size, one.stride),
+            *(
+                one.size,
+                one.file_version,
+                one.fingerprint,
+                one.compression,
+                one.rows,
+                one.uncompressed_size,
+                one.stride,
+            ),
             -1 if one.features is None else numbers.setdefault(one.features, len(numbers)),
         ]
         for name, one in indexes.items()
@@ -42,7 +51,7 @@ def encode(indexes: Mapping[str, FileIndex]) -> bytes:
 
 
 def decode(stored: bytes) -> dict[str, FileIndex]:
-    """Empty for an index that is damaged or of another version, since scanning the files again replaces it."""
+    """The indexes by file name. Empty if `stored` is damaged or of another version, since a scan replaces it."""
     try:
         magic, version, checksum, table_size = _HEADER.unpack_from(stored)
         body = stored[_HEADER.size :]
@@ -57,7 +66,7 @@ def _read_table(table: Any, all_offsets: bytes) -> dict[str, FileIndex]:
     indexes, used = {}, 0
     for name, fields in table["files"].items():
         _require(list(map(type, fields)) == _FILE_TYPES)
-        size, stamp, fingerprint, compression, rows, uncompressed_size, stride, number = fields
+        size, file_version, fingerprint, compression, rows, uncompressed_size, stride, number = fields
         _require(0 <= rows * _SMALLEST_RECORD <= uncompressed_size <= size * _BEST_DEFLATE_RATIO < 2**63 and stride > 0)
         _require(compression in ("gzip", "zlib") or (compression == "none" and uncompressed_size == size))
         _require(rows > 0 or uncompressed_size == 0)
@@ -68,7 +77,16 @@ def _read_table(table: Any, all_offsets: bytes) -> dict[str, FileIndex]:
         features = known_features[number] if number >= 0 else None
         _require(isinstance(origin := table.get("homes", {}).get(name, ""), str))
         indexes[name] = FileIndex(
-            size, stamp, fingerprint, compression, rows, uncompressed_size, stride, offsets, features, origin=origin
+            size,
+            file_version,
+            fingerprint,
+            compression,
+            rows,
+            uncompressed_size,
+            stride,
+            offsets,
+            features,
+            origin=origin,
         )
     # Each file's offsets start at zero, and only there may they fail to rise.
     numbers = np.frombuffer(all_offsets, "<u8")

@@ -1,4 +1,4 @@
-"""Gets each file's index the cheapest way: from the user's cache, from an index beside the data, or by a scan."""
+"""Stored indexes: in the user's cache, and beside the data, where `xloader index` puts them."""
 
 import hashlib
 import posixpath
@@ -11,8 +11,9 @@ from pathlib import Path
 
 from xloader.errors import DataError, LoaderWarning, StorageError
 from xloader.formats.tfrecord.index import seek_points, serialization
+from xloader.formats.tfrecord.index.file_index import FileIndex, fingerprint
 from xloader.formats.tfrecord.index.progress_bar import progress_bar
-from xloader.formats.tfrecord.index.scan import FileIndex, fingerprint, scan_file
+from xloader.formats.tfrecord.index.scan import scan_file
 from xloader.formats.tfrecord.index.seek_points import SeekPoints
 from xloader.formats.tfrecord.inference import FeatureInfos
 from xloader.formats.tfrecord.seek_table import offset_spacing
@@ -37,11 +38,12 @@ def _origin(file: File) -> str:
 
 
 def cached_points(file: File, index: FileIndex) -> SeekPoints | None:
+    """A compressed file's seek points, from memory or from the cache."""
     return index.held_points or seek_points.load(seek_points.cache_path(file), index.identity)
 
 
 class _FolderIndex:
-    """What is known about one folder's files. Any thread may look one up; one at a time adds and saves."""
+    """The stored indexes of one folder's files. Any thread may look one up; one at a time adds and saves."""
 
     def __init__(self, store: Store, path: str) -> None:
         self.store = store
@@ -67,7 +69,7 @@ class _FolderIndex:
     def read_beside(self, context: ReadContext) -> dict[str, FileIndex]:
         if self.beside is None:
             found: dict[str, FileIndex] = {}
-            with suppress(StorageError):  # Leave to read the data need not be leave to look around it.
+            with suppress(StorageError):  # The right to read the data need not cover what lies around it.
                 if file := next(filter(None, map(self.store.find, self.index_paths())), None):
                     found = serialization.decode(file.read(context))
             self.beside = found
@@ -109,7 +111,11 @@ class _FolderIndex:
 
 
 class IndexStore:
-    """With `parse`, an index must also tell the file's features. With `strict`, it must come from this very file."""
+    """Finds each file's index the cheapest way: in the cache, beside the data, or by a scan.
+
+    With `parse`, an index must have the file's features. With `strict`, it must be complete and made from this very
+    file, not from a copy.
+    """
 
     def __init__(self, files: Sequence[File], parse: bool, strict: bool = False) -> None:
         self._parse, self._strict = parse, strict
@@ -123,19 +129,22 @@ class IndexStore:
         return self._folders[file.store, posixpath.dirname(file.path)]
 
     def cached(self, file: File) -> FileIndex | None:
+        """The file's index in the cache, if it can be trusted without a look at the file."""
         index = self._cached_for_url(file)
         return index if index and index.origin == file.store.identity else None
 
     def listed_beside(self, file: File, context: ReadContext) -> FileIndex | None:
+        """The entry for the file's name and size in the index beside it, which may be another file's."""
         index = self.folder(file).read_beside(context).get(file.name)
         return index if index and self._serves(index, file) else None
 
     def find(self, file: File, context: ReadContext) -> FileIndex | None:
+        """A stored index that is checked to be this file's. Scans nothing."""
         # Under another identity, this is the same store with new credentials, or another with the same URLs.
         index = self._cached_for_url(file)
         if index and index.fingerprint == fingerprint(file, context):
             return index
-        return None if self._strict else self._beside(file, context)
+        return None if self._strict else self._checked_beside(file, context)
 
     def find_or_scan(self, file: File, context: ReadContext, on_bytes: Callable[[int], None]) -> FileIndex:
         if not (index := self.find(file, context)):
@@ -147,7 +156,7 @@ class IndexStore:
         index = self.folder(file).cached.get(file.name)
         if not index or (self._strict and not self._is_complete(index, file)):
             return None
-        return index if self._serves(index, file) and index.stamp == file.version != "" else None
+        return index if self._serves(index, file) and index.file_version == file.version != "" else None
 
     def _is_complete(self, index: FileIndex, file: File) -> bool:
         """Whether a scan would learn no more."""
@@ -155,33 +164,33 @@ class IndexStore:
         return bool(index.fingerprint and has_points and not index.is_coarse(self.spacing))
 
     def points_beside(self, file: File, index: FileIndex, context: ReadContext) -> SeekPoints | None:
-        """Those that `xloader index` stored. Remote ones are copied to the cache."""
+        """The seek points that `xloader index` stored. Remote ones are copied to the cache."""
         for index_path in self.folder(file).index_paths():
             with suppress(StorageError, OSError):
                 if not (found := file.store.find(posixpath.join(index_path + POINTS_SUFFIX, file.name))):
                     continue
-                identity = index.identity._replace(fingerprint=fingerprint(file, context), stamp="")
+                identity = index.identity._replace(fingerprint=fingerprint(file, context), file_version="")
                 points = seek_points.load(found.read(context) if found.remote else Path(found.path), identity)
                 if points and found.remote:
                     with suppress(StorageError):
-                        stored = points.encode(identity._replace(stamp=file.version))
+                        stored = points.encode(identity._replace(file_version=file.version))
                         LOCAL.write(str(seek_points.cache_path(file)), stored)
                     return cached_points(file, index) or points
                 if points:
                     return points
         return None
 
-    def _beside(self, file: File, context: ReadContext) -> FileIndex | None:
+    def _checked_beside(self, file: File, context: ReadContext) -> FileIndex | None:
         if not (index := self.listed_beside(file, context)):
             return None
-        if index.stamp == file.version != "":
+        if index.file_version == file.version != "":
             return index
         if index.origin == _origin(file) != "" or index.fingerprint != fingerprint(file, context):
             return None
-        return replace(index, stamp=file.version, fingerprint="")
+        return replace(index, file_version=file.version, fingerprint="")
 
     def keep(self, file: File, index: FileIndex) -> FileIndex:
-        """Notes it for the cache. The index that it returns shares its features with those before it."""
+        """Queues an index for the cache. The one that it returns shares its features with those before it."""
         features = self._features.setdefault(index.features, index.features)
         index = replace(index, features=features, origin=file.store.identity)
         if not index.damaged:
@@ -198,13 +207,14 @@ class IndexStore:
         self._save_seconds = self._saved_at - started
 
     def save_soon(self) -> None:
-        """For indexes that come one by one, with no last. Saving takes at most a tenth of the time."""
+        """Saves unless that would take over a tenth of the time. For indexes that come one by one, with no last."""
         if time.monotonic() > self._saved_at + 9 * self._save_seconds:
             self.save()
 
     def indexes(
         self, files: Sequence[File], context: ReadContext, progress: ProgressCallback | None = None
     ) -> list[FileIndex]:
+        """The index of each file. Those that are not stored are scanned, several at once."""
         known = [self.cached(file) for file in files]
         if all(known):
             return [index for index in known if index]
