@@ -20,6 +20,6 @@ class Codec(ABC):
     def decode(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> dict[str, Value]:
         """Decodes one batch, which may be a slice, hold nulls or have no rows.
 
-        `keys` holds 64 random bits for each row, fixed by the seed, the epoch and the row: the only source of chance.
+        `keys` holds 64 random bits for each row, fixed by the seed, the epoch and the row. Use no other randomness.
         Raises `BadRowError` with the row's index in `column`.
         """

@@ -157,7 +157,7 @@ def _as_lists(field: pa.Field, column: pa.Array) -> Any:
         present = map_leaves(_as_list, convert(column.drop_null()))
     except BadRowError as bad:
         raise type(bad)(int(np.flatnonzero(is_present)[bad.row]), bad.problem) from None
-    present_before = bounds_of(is_present)
+    present_before = bounds_of(is_present.view(np.int8))
     return map_leaves(lambda lists: Ragged(lists.values, lists.offsets[present_before]), present)
 
 

@@ -1,6 +1,9 @@
 """The reading API of Petastorm 0.13.1, without Petastorm, Spark or OpenCV. Start at `make_reader`.
 
 The public modules have Petastorm's names, so a script changes only its imports. Nothing here writes a dataset.
+
+Behind them, `_dataset.py` opens the files, `_row_groups.py` chooses and orders the row groups, and `_worker.py` reads
+each into rows (`_row_values.py`, `_images.py`) or into columns (`_batch_columns.py`).
 """
 
 from typing import Any

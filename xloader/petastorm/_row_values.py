@@ -81,7 +81,7 @@ class _ArrayRowDecoder(StoredArray):
         if self.container == "npy" and self.dtype.kind in "iufc":
             with suppress(ValueError, TypeError):  # The plain way below says which row is at fault.
                 return list(self._by_known_headers(column))
-        return list(map(np.ndarray.copy, self._cells(column)))
+        return list(map(np.ndarray.copy, self._arrays(column)))
 
     def _by_known_headers(self, column: pa.Array) -> Iterator[NDArray[Any]]:
         """A value with the length and header of an earlier one needs no parsing and no checks."""
@@ -92,7 +92,7 @@ class _ArrayRowDecoder(StoredArray):
                 header, shape, dtype, strides = form
                 yield np.ndarray(shape, dtype, data, len(header), strides).copy()
                 continue
-            cell = self._cell(data, None)
+            cell = self._array(data, None)
             if len(known) >= _MAX_KNOWN_HEADERS:
                 known.clear()
             known[len(data)] = data[: len(data) - cell.nbytes], cell.shape, cell.dtype, cell.strides

@@ -127,7 +127,7 @@ class Store(ABC):
 
     @abstractmethod
     def write(self, path: str, data: bytes) -> None:
-        """Makes or replaces a file. A reader sees all of it or none."""
+        """Makes or replaces a file. Others see all of it or none."""
 
     def home(self, file: File) -> str:
         """A file's place, which none of its copies has. There, a new version means a new writing. Empty if unknown."""

@@ -90,7 +90,7 @@ class LocalStore(Store):
         return self._open(file, pa.OSFile)
 
     def open_raw(self, file: File) -> io.FileIO:
-        """For a reader that needs the descriptor, which an `OSFile` gives only in the latest releases of pyarrow."""
+        """For a caller that needs the descriptor, which an `OSFile` gives only in the latest releases of pyarrow."""
         return self._open(file, io.FileIO)
 
     def _open(self, file: File, opener: Callable[[bytes], Any]) -> Any:
