@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
-from support.footers import assert_outline_matches_arrow
+from support.footers import assert_footer_matches_arrow
 from support.plain import columns_of, plain
 
 import xloader as xl
@@ -59,7 +59,7 @@ def test_a_table_has_pyarrows_values(corpus, entry):
 
 @each("parquet")
 def test_a_footer_has_pyarrows_entries(corpus, entry):
-    assert_outline_matches_arrow(corpus / "public" / entry["path"])
+    assert_footer_matches_arrow(corpus / "public" / entry["path"])
 
 
 def values_of(feature):

@@ -275,7 +275,7 @@ def parquet_pages(rng, scratch):
 
 
 def parquet_ranges(rng, scratch):
-    """The native reader through a map of damaged pages or a damaged index. A sound file gives Arrow's rows."""
+    """The native reader through an offset index, with damage to it or to the pages. A sound file gives Arrow's rows."""
     path = numbers.write_numbers(rng, fresh(scratch) / "part", write_page_index=rng.random() < 0.5)
     if rng.random() < 0.2:  # Pages so large that a few rows are read without the rest.
         values = pa.array(np.random.default_rng(rng.getrandbits(32)).integers(1 << 63, size=100_000))
@@ -297,7 +297,7 @@ def parquet_ranges(rng, scratch):
 
 
 def page_parts(rng, scratch):
-    """Parts of a Snappy page against the whole, and the decoders of runs and lengths on any bytes."""
+    """Parts of a Snappy page against the whole, and the parsers of levels, lengths and headers on any bytes."""
     pieces = [rng.randbytes(rng.choice([1, 30, 70_000])) for _ in range(3)]
     body = b"".join(len(piece).to_bytes(4, "little") + piece for piece in rng.choices(pieces, k=6))
     clean, path = pa.compress(body, "snappy", asbytes=True), fresh(scratch) / "page"
@@ -322,26 +322,35 @@ def page_parts(rng, scratch):
     for _ in range(100):
         stored, bits, count = rng.randbytes(rng.randrange(40)), rng.randrange(34), rng.randrange(1, 300)
         with suppress(pages.DeclinedError):
-            levels = pages.decode_runs(stored, bits, count)
+            levels = pages.decode_rle(stored, bits, count)
             assert pages.count_zeros(stored, bits, count)[:2] == ((levels == 0).sum(), levels[0] == 0)
+            if levels.max() < 1 << bits:  # A repeated number takes whole bytes.
+                assert pages.decode_rle(pages.encode_rle(levels, bits), bits, count).tolist() == levels.tolist()
+    header = pages.write_page_header(rng.randrange(1 << 31), tuple(rng.randrange(1 << 20) for _ in range(6)))
+    for _ in range(100):
+        with suppress(ValueError):
+            if page := pages.parse_page_header(damaged := inputs.mutate(rng, header), 4):
+                assert 4 < page.start <= 4 + len(damaged) and page.start + page.level_bytes <= page.stop
 
 
 def footers(rng, scratch):
-    """The outline alone on many damaged footers, then a whole read by one of them."""
+    """The native parser alone on many damaged footers, then a whole read by one of them."""
     path = numbers.write_numbers(rng, fresh(scratch) / "part")
     clean = path.read_bytes()
     end = len(clean) - 8 - int.from_bytes(clean[-8:-4], "little")
     for _ in range(200):
         damaged = inputs.mutate(rng, clean[end:-8])
         with suppress(ValueError):
-            outline = footer.Outline(damaged)
-            assert outline.columns() in damaged and outline.notes() in damaged
-            for rows, _, start, stop in np.frombuffer(outline.groups(), np.int64).reshape(-1, 4).tolist():
+            view = footer.FooterView(damaged)
+            assert view.schema() in damaged and view.key_value_metadata() in damaged
+            for rows, _, start, stop in np.frombuffer(view.row_groups(), np.int64).reshape(-1, 4).tolist():
                 leaf = (rng.randrange(9), repeats := rng.randrange(2), repeats + rng.randrange(3))
                 with suppress(ValueError):  # The levels are a guess.
-                    assert all(0 <= one[6][0] <= one[6][1] for one in footer.entries(damaged[start:stop], rows, [leaf]))
-            assert all(element in damaged for element, _ in footer.elements(outline.columns()))
-    # Beside a sound file, whose shape it may share without Arrow having seen it.
+                    assert all(
+                        0 <= one[6][0] <= one[6][1] for one in footer.column_chunks(damaged[start:stop], rows, [leaf])
+                    )
+            assert all(element in damaged for element, _ in footer.schema_elements(view.schema()))
+    # Beside a sound file, whose schema it may share without Arrow having seen it.
     path.with_name("part2").write_bytes(clean[:end] + damaged + struct.pack("<I", len(damaged)) + clean[-4:])
     with suppress(xl.Error):
         for batch in islice(xl.open(path.parent).batch(5000).to_arrow(), 5):

@@ -16,10 +16,10 @@ def first_chunk(path):
     return read_footer(resolve(path)[0], ReadContext()).chunks(0, [0])[0]
 
 
-def assert_outline_matches_arrow(path):
+def assert_footer_matches_arrow(path):
     footer, metadata = read_footer(resolve(path)[0], ReadContext()), pq.read_metadata(path)
     groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
-    assert footer.groups == [(group.num_rows, group.total_byte_size) for group in groups]
+    assert footer.row_groups == [(group.num_rows, group.total_byte_size) for group in groups]
     for number, group in enumerate(groups):
         leaves = range(group.num_columns if group.num_rows else 0)
         for chunk, entry in zip(footer.chunks(number, leaves), map(group.column, leaves), strict=True):

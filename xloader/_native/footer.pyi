@@ -1,35 +1,46 @@
-"""Finds its way in a stored Parquet footer. Everything here raises `ValueError` at damage."""
+"""Reads and writes Parquet's footers, and reads its offset indexes. Everything here raises `ValueError` at damage."""
 
 from collections.abc import Sequence
 
-class Outline:
+class FooterView:
+    """The top level of a stored FileMetaData. Column chunks are skipped, which makes it far quicker than pyarrow."""
+
     def __init__(self, stored: bytes, /) -> None: ...
-    def columns(self) -> bytes:
-        """The schema, as stored."""
+    def schema(self) -> bytes:
+        """As stored."""
 
-    def notes(self) -> bytes:
-        """The key-value metadata, as stored."""
+    def key_value_metadata(self) -> bytes:
+        """As stored."""
 
-    def writer(self) -> bytes: ...
-    def rows(self) -> int:
+    def created_by(self) -> bytes: ...
+    def num_rows(self) -> int:
         """The total that it states."""
 
-    def groups(self) -> bytes:
-        """Four int64 for each row group: its rows, its bytes before compression, and where its entries lie."""
+    def row_groups(self) -> bytes:
+        """Four int64 for each: its rows, its bytes before compression, and where the footer lists its column chunks."""
 
-def entries(
+def column_chunks(
     stored: bytes, rows: int, leaves: Sequence[tuple[int, int, int]], /
 ) -> list[tuple[int, int, int, int, int, int, tuple[int, int], bool, bool, tuple[int, int], int, int]]:
-    """For each leaf, the fields of a `Chunk` from a row group's entries: with numbers for names, and a bit an encoding.
+    """The fields of each leaf's `ColumnChunk`, with numbers for names and a bit for each encoding.
 
     A leaf is given by its number and its highest repetition and definition levels, which its entry must fit.
     """
 
-def elements(columns: bytes, /) -> list[tuple[bytes, int]]:
+def schema_elements(schema: bytes, /) -> list[tuple[bytes, int]]:
     """The nodes of a stored schema, depth first: each as stored, and how many children it has."""
 
 def page_locations(index: bytes, /) -> bytes:
     """Three int64 for each page of an offset index: its start, its stored size and its first row."""
 
-def write_row_group(entries: Sequence[tuple[int, int, int, int, int, int]], rows: int, /) -> bytes:
-    """A RowGroup of parquet.thrift. An entry has the fields of `WrittenEntry` in footer/writing.h."""
+def write_footer(
+    elements: bytes,
+    num_elements: int,
+    num_columns: int,
+    arrow_schema: bytes,
+    created_by: bytes,
+    chunks: Sequence[tuple[int, int, int, int, int, int]],
+    rows: int,
+    /,
+) -> bytes:
+    """A FileMetaData with one row group, or none if there are no `chunks`. See footer/footer_writer.h."""

@@ -1,3 +1,5 @@
+"""Parquet's pages: their headers, their encodings, and the reader of columns of numbers."""
+
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -6,55 +8,88 @@ from numpy.typing import NDArray
 class DeclinedError(ValueError):
     """Bytes that are damaged, cannot be read, or use something that is not decoded here. Anything here may raise it."""
 
-class Reader:
-    """Decodes `ranges` of a row group's column chunks. For one thread at a time, and not after it has declined.
+class PageHeader:
+    """The header of a page. One of a type that is not known has neither values nor entries."""
 
-    A chunk is given as the fields of `ChunkSpec` in pages/pager.h, and its map, if it has one, as `PageMap.table`.
+    header_size: int
+    start: int  # Of the page's body, in the file.
+    stop: int
+    uncompressed_size: int
+    compressed_size: int
+    crc: int | None
+    num_values: int  # Of a data page, with nulls and empty lists.
+    num_entries: int  # Of a dictionary page.
+    encoding: int
+    uses_dictionary: bool
+    is_v2: bool  # Such a data page starts with its repetition and definition levels, which are never compressed.
+    is_compressed: bool
+    repetition_bytes: int
+
+    @property
+    def level_bytes(self) -> int:
+        """Of both kinds of level in a version 2 page, and 0 for any other. Raises `ValueError` if they do not fit."""
+
+    def has_rle_levels(self, max_repetition_level: int, max_definition_level: int, /) -> bool: ...
+
+def parse_page_header(stored: bytes, place: int, /) -> PageHeader | None:
+    """The header at `place` in its file, or `None` if `stored` ends inside it. Raises `ValueError` at damage."""
+
+def write_page_header(size: int, details: tuple[int, int, int, int, int, int], /) -> bytes:
+    """The header of an uncompressed version 2 page, from the first six fields of its DataPageHeaderV2."""
+
+class NumericReader:
+    """A reader of `ranges` of column chunks of numbers. For one thread at a time, and not after it has declined.
+
+    A chunk is given as the fields of `ColumnChunkSpec` in pages/page_reader.h, and an index as `OffsetIndex.table`.
     A codec takes a page's address, its stored size and its full size. Snappy needs none.
     """
 
-    fetched: int  # The bytes read so far.
+    bytes_read: int
 
     def __init__(
         self,
         descriptor: int,
         chunks: Sequence[tuple[int, int, int, int, int, bool, bool, bool, bool, int]],
         codecs: Sequence[Callable[[int, int, int], NDArray[np.uint8]] | None],
-        maps: Sequence[NDArray[np.int64] | None],
+        indexes: Sequence[NDArray[np.int64] | None],
         rows: int,
         ranges: NDArray[np.int64],
         verify: bool,
-        largest_page: int,
+        max_page_bytes: int,
         /,
     ) -> None: ...
     def read(self, rows: int, /) -> object:
         """The next rows, as an "arrow_array" capsule. Lists have 32-bit offsets."""
 
 class SeekTable:
-    """Enters a page's body anywhere. Any thread may use it. Its methods also return how many bytes they read."""
+    """Random access to a page's body. Any thread may use it. Its methods also return how many bytes they read."""
 
-    scanned: int  # The bytes read to make it.
+    bytes_scanned: int  # Read to make it.
     nbytes: int
     largest_block: int  # The most that must be decompressed for one byte.
 
     def __init__(self, descriptor: int, start: int, stored_size: int, size: int, is_snappy: bool, /) -> None: ...
     def split_values(self, descriptor: int, offset: int, count: int, /) -> tuple[NDArray[np.int64], int]: ...
-    def read(self, descriptor: int, spans: NDArray[np.int64], /) -> tuple[NDArray[np.uint8], int]: ...
+    def read(self, descriptor: int, byte_ranges: NDArray[np.int64], /) -> tuple[NDArray[np.uint8], int]: ...
 
-def walk(descriptor: int, start: int, stop: int, /) -> tuple[bytes, int]:
-    """The three int64 of `WalkedPage` in pages/walk.h for each data page of a chunk, and how many bytes were read."""
+def scan_pages(descriptor: int, start: int, stop: int, /) -> tuple[bytes, int]:
+    """The three int64 of `ScannedPage` in pages/offset_index.h for each data page, and how many bytes were read."""
 
-def read_spans(descriptor: int, spans: Sequence[tuple[int, int]], tail: bytes, /) -> NDArray[np.uint8]:
+def read_byte_ranges(descriptor: int, byte_ranges: Sequence[tuple[int, int]], tail: bytes, /) -> NDArray[np.uint8]:
     """Parts of a file, each given by its start and stop, and then `tail`, end to end in pooled memory."""
 
 def split_values(body: NDArray[np.uint8], count: int, /) -> NDArray[np.int64]:
     """Where each of `count` values begins that are stored after their lengths, and where the last ends."""
 
+def snappy_size(stored: bytes, /) -> int:
+    """The size that the first bytes of a Snappy page state."""
+
 def snappy_prefix(stored: bytes, size: int, /) -> bytes:
     """The first `size` bytes of what was compressed, from as much of it as they take."""
 
-def decode_runs(stored: bytes, bits: int, count: int, /) -> NDArray[np.uint32]:
-    """Levels or dictionary indices, which are stored in runs that either repeat one number or pack several."""
+def decode_rle(stored: bytes, bits: int, count: int, /) -> NDArray[np.uint32]:
+    """Levels or dictionary indices, from Parquet's RLE/bit-packing hybrid."""
 
+def encode_rle(numbers: NDArray[np.uint32], bits: int, /) -> bytes: ...
 def count_zeros(stored: bytes, bits: int, count: int, /) -> tuple[int, bool, int]:
-    """Of `count` numbers in runs: how many are 0, whether the first is, and the bytes that they take."""
+    """Of `count` numbers in that encoding: how many are 0, whether the first is, and the bytes that they take."""

@@ -149,7 +149,7 @@ def test_only_a_damaged_page_is_lost_however_the_reads_are_cut(tmp_path, column,
     path = write(tmp_path / "a.parquet", table, write_page_checksum=True, write_page_index=True, **layout)
     data = path.read_bytes()
     for page in list(chunk_pages(lambda count, at: data[at : at + count], first_chunk(path)))[3::4]:
-        flip(path, page.start + page.stored_size - 1)
+        flip(path, page.stop - 1)
     reader, context, rng = (
         source_of(remote_copy(path) if is_remote else path),
         ReadContext(max_errors=1),

@@ -15,7 +15,7 @@ from support.sources import chunks_of, layout_of, write
 import xloader as xl
 from xloader.formats.parquet import read_footer, row_group
 from xloader.formats.parquet.decoders import virtual_file
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS
+from xloader.formats.parquet.errors import ARROW_ERRORS
 from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.storage import byte_ranges, resolve
 from xloader.storage.context import ReadContext
@@ -58,7 +58,7 @@ def header_places(path):
     place = chunk.byte_range[0]
     for page in chunk_pages(lambda count, start: data[start : start + count], chunk):
         yield from range(place, page.start)
-        place = page.start + page.stored_size
+        place = page.stop
 
 
 def table_of_kind(kind):

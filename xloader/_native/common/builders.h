@@ -1,10 +1,11 @@
-// The parts of an Arrow array whose size is not known beforehand.
+// Builders for an Arrow array whose size is not known beforehand.
 #pragma once
 
 #include "common/arrow.h"
 
 namespace xloader {
 
+// A buffer of items that grows as they are added.
 template <typename T>
 class BufferBuilder {
  public:
@@ -34,7 +35,7 @@ class BufferBuilder {
   size_t size_ = 0;
 };
 
-// The rows of an array, and which are null. For a list array, also where each one ends.
+// An array without its values or children: its length, its nulls and, for lists, its offsets.
 class ArrayBuilder {
  public:
   explicit ArrayBuilder(bool has_offsets) {

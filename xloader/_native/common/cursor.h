@@ -1,6 +1,8 @@
 // Steps through stored bytes, and never past their end.
 #pragma once
 
+#include <string>
+
 #include "common/bytes.h"
 
 namespace xloader {
@@ -41,5 +43,11 @@ class BasicCursor {
  private:
   const uint8_t *at_ = nullptr, *end_ = nullptr;
 };
+
+// Writes what `BasicCursor::varint` reads.
+inline void append_varint(std::string& bytes, uint64_t value) {
+  for (; value > 127; value >>= 7) bytes += static_cast<char>(value | 128);
+  bytes += static_cast<char>(value);
+}
 
 }  // namespace xloader

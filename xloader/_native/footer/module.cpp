@@ -4,8 +4,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "footer/outline.h"
-#include "footer/writing.h"
+#include "footer/footer_writer.h"
+#include "footer/metadata.h"
 
 namespace nb = nanobind;
 using namespace xloader;
@@ -14,58 +14,61 @@ namespace {
 
 nb::bytes to_bytes(Span span) { return nb::bytes(span.data, span.size); }
 Span to_span(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
+std::string_view to_text(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 template <typename T>
 nb::bytes to_bytes(const std::vector<T>& items) {
   return nb::bytes(items.data(), items.size() * sizeof(T));
 }
 
-class HeldOutline {
+// Keeps the bytes that its FileMetaData points into.
+class FooterView {
  public:
-  explicit HeldOutline(nb::bytes stored) : stored_(stored), outline_(to_span(stored)) {
-    for (const Group& group : outline_.groups) check_if_empty(group);
+  explicit FooterView(nb::bytes stored) : stored_(stored), metadata_(to_span(stored)) {
+    for (const RowGroup& group : metadata_.row_groups) check_if_empty(group);
   }
 
-  nb::bytes columns() const { return to_bytes(outline_.columns); }
-  nb::bytes notes() const { return to_bytes(outline_.notes); }
-  nb::bytes writer() const { return to_bytes(outline_.writer); }
-  int64_t rows() const { return outline_.rows; }
+  nb::bytes schema() const { return to_bytes(metadata_.schema); }
+  nb::bytes key_value_metadata() const { return to_bytes(metadata_.key_value_metadata); }
+  nb::bytes created_by() const { return to_bytes(metadata_.created_by); }
+  int64_t num_rows() const { return metadata_.rows; }
 
-  nb::bytes groups() const {
+  nb::bytes row_groups() const {
     std::vector<std::array<int64_t, 4>> found;
-    for (const Group& group : outline_.groups) {
+    for (const RowGroup& group : metadata_.row_groups) {
       const uint8_t* footer = to_span(stored_).data;
-      found.push_back({group.rows, group.bytes, group.entries.data - footer, group.entries.end() - footer});
+      found.push_back({group.rows, group.bytes, group.column_chunks.data - footer, group.column_chunks.end() - footer});
     }
     return to_bytes(found);
   }
 
  private:
   nb::bytes stored_;
-  Outline outline_;
+  FileMetaData metadata_;
 };
 
-nb::list entries(nb::bytes list, int64_t rows, const std::vector<std::tuple<size_t, size_t, size_t>>& leaves) {
-  std::vector<Span> stored = structs_of(to_span(list));
+nb::list column_chunks(nb::bytes list, int64_t rows, const std::vector<std::tuple<size_t, size_t, size_t>>& leaves) {
+  std::vector<Span> stored = split_structs(to_span(list));
   nb::list found;
   for (auto [leaf, max_repetition, max_definition] : leaves) {
-    Compact::expect(leaf < stored.size(), "the footer has no entry for a column");
-    Entry entry(stored[leaf]);
-    Compact::expect(!entry.is_encrypted, "the column is encrypted");
-    entry.check_against(rows, max_repetition, max_definition);
-    found.append(nb::make_tuple(entry[Entry::kType], entry[Entry::kCodec], entry.encodings, entry[Entry::kValues],
-                                entry[Entry::kSize], entry[Entry::kStoredSize], entry.span(),
-                                entry.has(Entry::kDictionaryStart), entry.is_elsewhere,
-                                std::pair(entry.index_start, entry.index_size), entry.indexed_pages,
-                                entry.value_bytes));
+    thrift::expect(leaf < stored.size(), "the footer has no entry for a column");
+    ColumnChunk chunk(stored[leaf]);
+    thrift::expect(!chunk.is_encrypted, "the column is encrypted");
+    chunk.check_against(rows, max_repetition, max_definition);
+    found.append(nb::make_tuple(
+        chunk[ColumnChunk::kType], chunk[ColumnChunk::kCodec], chunk.encodings, chunk[ColumnChunk::kNumValues],
+        chunk[ColumnChunk::kUncompressedSize], chunk[ColumnChunk::kCompressedSize], chunk.byte_range(),
+        chunk.has(ColumnChunk::kDictionaryStart), chunk.is_in_another_file,
+        std::pair(chunk.index_start, chunk.index_size), chunk.dictionary_encoded_pages, chunk.value_bytes));
   }
   return found;
 }
 
-nb::list elements(nb::bytes columns) {
+nb::list schema_elements(nb::bytes schema) {
   nb::list found;
-  for (Span stored : structs_of(to_span(columns))) {
-    found.append(nb::make_tuple(to_bytes(stored), Compact(stored).integers<5>()[4]));
+  for (Span stored : split_structs(to_span(schema))) {
+    int64_t num_children = thrift::Reader(stored).read_integer_fields<5>()[4];
+    found.append(nb::make_tuple(to_bytes(stored), num_children));
   }
   return found;
 }
@@ -74,18 +77,20 @@ nb::list elements(nb::bytes columns) {
 
 NB_MODULE(footer, m) {
   nb::set_leak_warnings(false);
-  nb::class_<HeldOutline>(m, "Outline")
+  nb::class_<FooterView>(m, "FooterView")
       .def(nb::init<nb::bytes>())
-      .def("columns", &HeldOutline::columns)
-      .def("notes", &HeldOutline::notes)
-      .def("writer", &HeldOutline::writer)
-      .def("rows", &HeldOutline::rows)
-      .def("groups", &HeldOutline::groups);
-  m.def("entries", entries);
-  m.def("write_row_group", [](const std::vector<WrittenEntry>& chunks, int64_t rows) {
-    std::string written = RowGroupWriter::write(chunks, rows);
-    return nb::bytes(written.data(), written.size());
-  });
-  m.def("elements", elements);
+      .def("schema", &FooterView::schema)
+      .def("key_value_metadata", &FooterView::key_value_metadata)
+      .def("created_by", &FooterView::created_by)
+      .def("num_rows", &FooterView::num_rows)
+      .def("row_groups", &FooterView::row_groups);
+  m.def("column_chunks", column_chunks);
+  m.def("schema_elements", schema_elements);
   m.def("page_locations", [](nb::bytes index) { return to_bytes(page_locations(to_span(index))); });
+  m.def("write_footer", [](nb::bytes elements, size_t num_elements, int64_t num_columns, nb::bytes arrow_schema,
+                           nb::bytes created_by, const std::vector<ColumnChunkFields>& chunks, int64_t rows) {
+    StoredSchema schema{to_text(elements), num_elements, num_columns, to_text(arrow_schema)};
+    std::string footer = write_footer(schema, to_text(created_by), chunks, rows);
+    return nb::bytes(footer.data(), footer.size());
+  });
 }

@@ -1,5 +1,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
@@ -8,9 +9,8 @@
 #include <string_view>
 
 #include "common/capsule.h"
-#include "pages/assembler.h"
+#include "pages/column_reader.h"
 #include "pages/snappy.h"
-#include "pages/walk.h"
 
 namespace nb = nanobind;
 using namespace xloader;
@@ -18,10 +18,10 @@ using namespace xloader;
 namespace {
 
 template <typename T, typename... Shape>
-using Given = nb::ndarray<const T, Shape..., nb::c_contig, nb::device::cpu>;
-using Pairs = Given<int64_t, nb::shape<-1, 2>>;
-using MapArrays = Given<int64_t, nb::shape<3, -1>>;
-using Bytes = Given<uint8_t, nb::ndim<1>>;
+using ArrayView = nb::ndarray<const T, Shape..., nb::c_contig, nb::device::cpu>;
+using Pairs = ArrayView<int64_t, nb::shape<-1, 2>>;
+using IndexTable = ArrayView<int64_t, nb::shape<3, -1>>;
+using Bytes = ArrayView<uint8_t, nb::ndim<1>>;
 template <typename T>
 using Vector = nb::ndarray<nb::numpy, T, nb::ndim<1>, nb::c_contig>;
 using SpecFields = std::tuple<uint64_t, uint64_t, uint64_t, size_t, size_t, bool, bool, bool, bool, size_t>;
@@ -39,25 +39,30 @@ Vector<T> to_vector(BufferBuilder<T>&& filled) {
   return to_vector<T>(filled.release(), count);
 }
 
+Span to_span(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
+nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
 // The decoders load whole words, which Python's bytes have no room for.
 Span padded(const nb::bytes& bytes, Buffer& into) {
-  std::memcpy(room_in(into, bytes.size()), bytes.data(), bytes.size());
+  std::memcpy(reserve_padded(into, bytes.size()), bytes.data(), bytes.size());
   return {into.data(), bytes.size()};
 }
 
-// Runs without the GIL. A file that cannot be read is declined, and Python's own read then says why.
+// A file that cannot be read, or a damaged page header, is declined. Python's own read, or pyarrow, then says why.
 template <typename Work>
-auto unlocked(Work work) {
+auto without_gil(Work work) {
   try {
     nb::gil_scoped_release released;
     return work();
   } catch (const std::system_error&) {
     throw Declined();
+  } catch (const std::invalid_argument&) {
+    throw Declined();
   }
 }
 
-RowRanges to_ranges(const Pairs& pairs) {
-  RowRanges ranges;
+Ranges to_ranges(const Pairs& pairs) {
+  Ranges ranges;
   for (size_t i = 0; i < pairs.shape(0); ++i) {
     require(0 <= pairs(i, 0) && pairs(i, 0) <= pairs(i, 1));
     ranges.push_back({static_cast<size_t>(pairs(i, 0)), static_cast<size_t>(pairs(i, 1))});
@@ -65,13 +70,15 @@ RowRanges to_ranges(const Pairs& pairs) {
   return ranges;
 }
 
-// Some ranges end to end, each filled by `read(start, size, out)`, and then `tail`.
+// Some byte ranges end to end, each filled by `read(start, size, out)`, and then `tail`.
 template <typename Read>
-Vector<uint8_t> join(const RowRanges& ranges, size_t limit, Read read, std::string_view tail = "") {
+Vector<uint8_t> join(const Ranges& ranges, size_t limit, Read read, std::string_view tail = "") {
   size_t total = tail.size();
-  for (auto [start, stop] : ranges) require(stop <= limit && stop < SIZE_MAX / 4 && (total += stop - start) < SIZE_MAX / 4);
+  for (auto [start, stop] : ranges) {
+    require(stop <= limit && stop < SIZE_MAX / 4 && (total += stop - start) < SIZE_MAX / 4);
+  }
   Buffer joined(total);
-  unlocked([&] {
+  without_gil([&] {
     uint8_t* out = joined.data();
     for (auto [start, stop] : ranges) read(start, stop - start, std::exchange(out, out + (stop - start)));
     std::memcpy(out, tail.data(), tail.size());
@@ -84,7 +91,7 @@ template <typename LengthAt>
 Vector<int64_t> split(size_t offset, size_t size, size_t count, LengthAt length_at) {
   require(offset <= size && count <= (size - offset) / 4);
   BufferBuilder<int64_t> bounds;
-  unlocked([&] {
+  without_gil([&] {
     int64_t* out = bounds.extend(count + 1);
     for (; count; --count) {
       *out++ = static_cast<int64_t>(offset);
@@ -107,49 +114,51 @@ void call_codec(nb::handle codec, Span stored, uint8_t* out, size_t size) {
   std::memcpy(out, page.data(), size);
 }
 
-class Reader {
+// The same ranges of rows from several column chunks, as record batches.
+class NumericReader {
  public:
-  Reader(int descriptor, const std::vector<SpecFields>& chunks, std::vector<std::optional<nb::callable>> codecs,
-         std::vector<std::optional<MapArrays>> maps, size_t rows, const Pairs& ranges, bool verify, size_t largest_page)
-      : codecs_(std::move(codecs)), maps_(std::move(maps)), wanted_(to_ranges(ranges)) {
-    require(codecs_.size() == chunks.size() && maps_.size() == chunks.size());
+  NumericReader(int descriptor, const std::vector<SpecFields>& chunks, std::vector<std::optional<nb::callable>> codecs,
+                std::vector<std::optional<IndexTable>> indexes, size_t rows, const Pairs& ranges, bool verify,
+                size_t max_page_bytes)
+      : codecs_(std::move(codecs)), indexes_(std::move(indexes)), wanted_(to_ranges(ranges)) {
+    require(codecs_.size() == chunks.size() && indexes_.size() == chunks.size());
     size_t last = 0;
     for (auto [start, stop] : wanted_) require(std::exchange(last, stop) <= start && start < stop && stop <= rows);
     columns_.reserve(chunks.size());
     for (size_t i = 0; i < chunks.size(); ++i) {
-      ChunkSpec spec = std::apply([](auto... each) { return ChunkSpec{each...}; }, chunks[i]);
+      ColumnChunkSpec spec = std::apply([](auto... each) { return ColumnChunkSpec{each...}; }, chunks[i]);
       require(spec.start <= spec.stop && (spec.stored_width == 4 || spec.stored_width == 8));
       if (const auto& codec = codecs_[i]) {
         spec.decompress = [codec = nb::handle(*codec)](auto... each) { call_codec(codec, each...); };
       }
-      PageMap map;
-      if (const auto& arrays = maps_[i]) {
+      OffsetIndex index;
+      if (const auto& arrays = indexes_[i]) {
         size_t entries = arrays->shape(1);
         require(entries > 1);
-        map = {arrays->data(), arrays->data() + entries, arrays->data() + 2 * entries, entries - 1};
+        index = {arrays->data(), arrays->data() + entries, arrays->data() + 2 * entries, entries - 1};
       }
-      Pager pager(read_counted(descriptor, fetched), spec, map, wanted_, verify, largest_page);
-      columns_.emplace_back(std::move(pager), spec, rows);
+      PageReader pages(read_counted(descriptor, bytes_read), spec, index, wanted_, verify, max_page_bytes);
+      columns_.emplace_back(std::move(pages), spec, rows);
     }
   }
-  Reader(const Reader&) = delete;
+  NumericReader(const NumericReader&) = delete;
 
   nb::capsule read(size_t rows) {
     Column batch;
     batch.length = static_cast<int64_t>(rows);
     batch.buffers.emplace_back();
-    RowRanges ranges = take(rows);
-    unlocked([&] {
-      for (Assembler& column : columns_) batch.children.push_back(column.read(ranges));
+    Ranges ranges = take(rows);
+    without_gil([&] {
+      for (ColumnReader& column : columns_) batch.children.push_back(column.read(ranges));
     });
     return to_capsule(std::move(batch));
   }
 
-  uint64_t fetched = 0;
+  uint64_t bytes_read = 0;
 
  private:
-  RowRanges take(size_t rows) {
-    RowRanges ranges;
+  Ranges take(size_t rows) {
+    Ranges ranges;
     while (rows) {
       require(next_range_ < wanted_.size());
       auto [start, stop] = wanted_[next_range_];
@@ -162,47 +171,49 @@ class Reader {
   }
 
   std::vector<std::optional<nb::callable>> codecs_;
-  std::vector<std::optional<MapArrays>> maps_;
-  RowRanges wanted_;
+  std::vector<std::optional<IndexTable>> indexes_;
+  Ranges wanted_;
   size_t next_range_ = 0, row_ = 0;
-  std::vector<Assembler> columns_;
+  std::vector<ColumnReader> columns_;
 };
 
-class HeldTable {
+// A SeekTable that tells how many bytes each use has read.
+class CountedSeekTable {
  public:
-  HeldTable(int descriptor, uint64_t start, size_t stored_size, size_t size, bool is_snappy)
-      : table(unlocked(
-            [&] { return SeekTable(read_counted(descriptor, scanned), start, stored_size, size, is_snappy); })) {}
+  CountedSeekTable(int descriptor, uint64_t start, size_t stored_size, size_t size, bool is_snappy)
+      : table(without_gil(
+            [&] { return SeekTable(read_counted(descriptor, bytes_scanned), start, stored_size, size, is_snappy); })) {}
 
   std::pair<Vector<int64_t>, uint64_t> split_values(int descriptor, size_t offset, size_t count) const {
     constexpr size_t kLongValue = 8 << 10, kAhead = 64 << 10;
-    uint64_t fetched = 0;
-    SeekReader reader(table, read_counted(descriptor, fetched), table.size() / kLongValue > count ? 0 : kAhead);
+    uint64_t bytes_read = 0;
+    SeekReader reader(table, read_counted(descriptor, bytes_read), table.size() / kLongValue > count ? 0 : kAhead);
     auto bounds = split(offset, table.size(), count, [&](size_t at) { return reader.length_at(at); });
-    return {bounds, fetched};
+    return {bounds, bytes_read};
   }
 
-  std::pair<Vector<uint8_t>, uint64_t> read(int descriptor, const Pairs& spans) const {
+  std::pair<Vector<uint8_t>, uint64_t> read(int descriptor, const Pairs& byte_ranges) const {
     constexpr size_t kAhead = 16 << 10;
-    uint64_t fetched = 0;
-    SeekReader reader(table, read_counted(descriptor, fetched), kAhead);
-    auto data = join(to_ranges(spans), table.size(), [&](auto... each) { reader.read(each...); });
-    return {data, fetched};
+    uint64_t bytes_read = 0;
+    SeekReader reader(table, read_counted(descriptor, bytes_read), kAhead);
+    auto data = join(to_ranges(byte_ranges), table.size(), [&](auto... each) { reader.read(each...); });
+    return {data, bytes_read};
   }
 
-  uint64_t scanned = 0;
+  uint64_t bytes_scanned = 0;
   SeekTable table;
 };
 
-std::pair<nb::bytes, uint64_t> walk(int descriptor, uint64_t start, uint64_t stop) {
-  uint64_t fetched = 0;
-  auto pages = unlocked([&] { return walk_pages(read_counted(descriptor, fetched), start, stop); });
-  return {nb::bytes(pages.data(), pages.size() * sizeof(WalkedPage)), fetched};
+std::pair<nb::bytes, uint64_t> scan(int descriptor, uint64_t start, uint64_t stop) {
+  uint64_t bytes_read = 0;
+  auto pages = without_gil([&] { return scan_pages(read_counted(descriptor, bytes_read), start, stop); });
+  return {nb::bytes(pages.data(), pages.size() * sizeof(ScannedPage)), bytes_read};
 }
 
-Vector<uint8_t> read_spans(int descriptor, const std::vector<std::pair<size_t, size_t>>& spans, nb::bytes tail) {
-  RowRanges ranges;
-  for (auto [start, stop] : spans) require(start <= stop), ranges.push_back({start, stop});
+Vector<uint8_t> read_byte_ranges(int descriptor, const std::vector<std::pair<size_t, size_t>>& byte_ranges,
+                                 nb::bytes tail) {
+  Ranges ranges;
+  for (auto [start, stop] : byte_ranges) require(start <= stop), ranges.push_back({start, stop});
   Input::Read read = read_descriptor(descriptor);
   return join(ranges, SIZE_MAX, [&](auto... each) { read_exactly(read, each...); }, {tail.c_str(), tail.size()});
 }
@@ -211,31 +222,40 @@ Vector<int64_t> split_values(Bytes body, size_t count) {
   return split(0, body.size(), count, [&](size_t at) { return load<uint32_t>(body.data() + at); });
 }
 
+std::optional<PageHeader> parse_page_header(nb::bytes stored, uint64_t place) {
+  try {
+    return PageHeader(to_span(stored), place);
+  } catch (const thrift::Truncated&) {
+    return std::nullopt;
+  }
+}
+
 nb::bytes snappy_prefix(nb::bytes stored, size_t size) {
   Buffer in, out;
   require(size / kMaxExpansion <= stored.size());
-  unsnappy<true>(padded(stored, in), room_in(out, size), size);
+  snappy_decompress<true>(padded(stored, in), reserve_padded(out, size), size);
   return nb::bytes(out.data(), size);
 }
 
-Vector<uint32_t> decode_runs(nb::bytes stored, unsigned bits, size_t count) {
+Vector<uint32_t> decode_rle(nb::bytes stored, unsigned bits, size_t count) {
   Buffer in;
   BufferBuilder<uint32_t> numbers;
-  visit_runs(padded(stored, in), bits, count, [&](uint64_t number, size_t repeats) {
-    std::fill_n(numbers.extend(repeats), repeats, static_cast<uint32_t>(number));
+  RleDecoder(padded(stored, in), bits, true).visit(count, [&](uint32_t number, size_t repeats) {
+    std::fill_n(numbers.extend(repeats), repeats, number);
   });
   return to_vector(std::move(numbers));
 }
 
-std::tuple<size_t, bool, size_t> count_zeros(nb::bytes stored, unsigned bits, size_t count) {
+std::tuple<size_t, bool, int64_t> count_zeros(nb::bytes stored, unsigned bits, size_t count) {
   Buffer in;
   size_t zeros = 0, seen = 0;
   bool starts_with_zero = false;
-  size_t size = visit_runs(padded(stored, in), bits, count, [&](uint64_t number, size_t repeats) {
+  RleDecoder decoder(padded(stored, in), bits, true);
+  decoder.visit(count, [&](uint32_t number, size_t repeats) {
     if (!seen) starts_with_zero = !number;
     zeros += number ? 0 : repeats, seen += repeats;
   });
-  return {zeros, starts_with_zero, size};
+  return {zeros, starts_with_zero, static_cast<int64_t>(stored.size()) - decoder.bytes_left()};
 }
 
 }  // namespace
@@ -244,22 +264,45 @@ NB_MODULE(pages, m) {
   nb::set_leak_warnings(false);
   adopt_pool();
   nb::exception<Declined>(m, "DeclinedError", PyExc_ValueError);
-  nb::class_<Reader>(m, "Reader")
+  nb::class_<PageHeader>(m, "PageHeader")
+      .def_ro("header_size", &PageHeader::header_size)
+      .def_ro("start", &PageHeader::start)
+      .def_prop_ro("stop", &PageHeader::stop)
+      .def_ro("uncompressed_size", &PageHeader::uncompressed_size)
+      .def_ro("compressed_size", &PageHeader::compressed_size)
+      .def_ro("crc", &PageHeader::crc)
+      .def_ro("num_values", &PageHeader::num_values)
+      .def_ro("num_entries", &PageHeader::num_entries)
+      .def_ro("encoding", &PageHeader::encoding)
+      .def_prop_ro("uses_dictionary", &PageHeader::uses_dictionary)
+      .def_prop_ro("is_v2", [](const PageHeader& header) { return header.type == kDataPageV2; })
+      .def_ro("is_compressed", &PageHeader::is_compressed)
+      .def_ro("repetition_bytes", &PageHeader::repetition_bytes)
+      .def_prop_ro("level_bytes", &PageHeader::level_bytes)
+      .def("has_rle_levels", &PageHeader::has_rle_levels);
+  nb::class_<NumericReader>(m, "NumericReader")
       .def(nb::init<int, const std::vector<SpecFields>&, std::vector<std::optional<nb::callable>>,
-                    std::vector<std::optional<MapArrays>>, size_t, const Pairs&, bool, size_t>())
-      .def("read", &Reader::read)
-      .def_ro("fetched", &Reader::fetched);
-  nb::class_<HeldTable>(m, "SeekTable")
+                    std::vector<std::optional<IndexTable>>, size_t, const Pairs&, bool, size_t>())
+      .def("read", &NumericReader::read)
+      .def_ro("bytes_read", &NumericReader::bytes_read);
+  nb::class_<CountedSeekTable>(m, "SeekTable")
       .def(nb::init<int, uint64_t, size_t, size_t, bool>())
-      .def("split_values", &HeldTable::split_values)
-      .def("read", &HeldTable::read)
-      .def_ro("scanned", &HeldTable::scanned)
-      .def_prop_ro("nbytes", [](const HeldTable& held) { return held.table.bytes(); })
-      .def_prop_ro("largest_block", [](const HeldTable& held) { return held.table.largest_block(); });
-  m.def("walk", walk);
-  m.def("read_spans", read_spans);
+      .def("split_values", &CountedSeekTable::split_values)
+      .def("read", &CountedSeekTable::read)
+      .def_ro("bytes_scanned", &CountedSeekTable::bytes_scanned)
+      .def_prop_ro("nbytes", [](const CountedSeekTable& held) { return held.table.bytes(); })
+      .def_prop_ro("largest_block", [](const CountedSeekTable& held) { return held.table.largest_block(); });
+  m.def("parse_page_header", parse_page_header);
+  m.def("write_page_header",
+        [](int64_t size, const std::array<int64_t, 6>& details) { return to_bytes(write_page_header(size, details)); });
+  m.def("scan_pages", scan);
+  m.def("read_byte_ranges", read_byte_ranges);
   m.def("split_values", split_values);
+  m.def("snappy_size", [](nb::bytes stored) { return Cursor(to_span(stored)).varint(); });
   m.def("snappy_prefix", snappy_prefix);
-  m.def("decode_runs", decode_runs);
+  m.def("decode_rle", decode_rle);
+  m.def("encode_rle", [](ArrayView<uint32_t, nb::ndim<1>> numbers, unsigned bits) {
+    return to_bytes(encode_rle(numbers.data(), numbers.size(), bits));
+  });
   m.def("count_zeros", count_zeros);
 }

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "pages/cursor.h"
+#include "pages/declined.h"
 
 namespace xloader {
 
@@ -11,7 +11,7 @@ constexpr size_t kMaxExpansion = 32;  // The longest copy gives 64 bytes for 3.
 
 // A literal, whose bytes follow its tag, or a copy of earlier output.
 struct SnappyElement {
-  static constexpr size_t kLongestTag = 5;
+  static constexpr size_t kMaxTagBytes = 5;
 
   bool is_copy;
   size_t tag_bytes, length, back = 0;
@@ -34,7 +34,7 @@ struct SnappyElement {
 // Fills exactly `size` bytes, from all of `elements` or as a prefix of what they give. Short copies move a fixed
 // number, so `kPadding` bytes after `out` are overwritten too.
 template <bool kIsPrefix = false>
-void expand_elements(Span elements, uint8_t* const out, size_t size) {
+void decode_elements(Span elements, uint8_t* const out, size_t size) {
   const uint8_t *at = elements.data, *const end = elements.end();
   for (size_t done = 0; done < size;) {
     require(at < end);
@@ -61,11 +61,11 @@ void expand_elements(Span elements, uint8_t* const out, size_t size) {
 }
 
 template <bool kIsPrefix = false>
-void unsnappy(Span stored, uint8_t* out, size_t size) {
+void snappy_decompress(Span stored, uint8_t* out, size_t size) {
   Cursor bytes(stored);
   uint64_t claimed = bytes.varint();
   require(kIsPrefix ? claimed >= size : claimed == size);
-  expand_elements<kIsPrefix>(bytes.rest(), out, size);
+  decode_elements<kIsPrefix>(bytes.rest(), out, size);
 }
 
 }  // namespace xloader

@@ -1,4 +1,13 @@
-"""Parquet files, read a row group at a time."""
+"""The Parquet format. A unit is a row group, and a read takes only the pages that hold its rows.
+
+`reader.py` is the way in. For each leaf column of a read, `row_group.py` chooses one of three column readers:
+
+- `decoders/numeric.py`, in C++: a local file's numbers and lists of numbers.
+- `decoders/binary.py`: large text or binary values, such as images, without holding their whole page.
+- `decoders/arrow.py`: all else, and whatever the other two decline, through pyarrow.
+
+They share `metadata/`, which reads footers, and `pages/`, which finds, fetches and checks pages.
+"""
 
 from collections.abc import Sequence
 from itertools import chain

@@ -1,4 +1,4 @@
-"""Keeps what is costly to find out about files, within a fixed amount of memory for the whole process."""
+"""A cache for what is costly to find out about files, within a fixed amount of memory for the whole process."""
 
 import os
 import threading
@@ -12,7 +12,7 @@ _ENTRY_BYTES = 400  # A key, its place in the table, and the objects around the 
 
 
 class SizedCache(Generic[T]):
-    """The values used last, up to `capacity` bytes as `weigh` counts them. The very last is kept whatever its size."""
+    """An LRU cache of `capacity` bytes, as `weigh` counts them. The latest value is kept whatever its size."""
 
     def __init__(self, capacity: int, weigh: Callable[[T], int]) -> None:
         self.capacity, self._weigh = capacity, weigh

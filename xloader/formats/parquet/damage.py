@@ -1,4 +1,4 @@
-"""Finds the rows that damage takes from a row group. Arrow names no column or page, so each is read again alone."""
+"""What a failed read of a row group means: a feature that cannot be read, or damage that takes some rows."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
+from xloader.errors import DataError
+from xloader.formats.parquet.errors import ARROW_ERRORS, is_damage
+from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.parquet.pages.fetcher import PageFetcher
 from xloader.formats.parquet.pages.offset_index import offset_indexes
 from xloader.formats.parquet.row_group import RowSizeHint, read_row_group
@@ -17,8 +19,10 @@ from xloader.utils.ranges import Ranges, clip, one_range
 
 
 class DamageSurvey:
-    def __init__(self, footer: Footer, group: int, budget: RowSizeHint, context: ReadContext) -> None:
-        self._footer, self._group, self._budget = footer, group, budget
+    """A search for damaged columns and pages. Arrow names neither, so each is read again alone."""
+
+    def __init__(self, footer: Footer, group: int, hint: RowSizeHint, context: ReadContext) -> None:
+        self._footer, self._group, self._hint = footer, group, hint
         self._context = ReadContext(verify=context.verify, max_errors=context.max_errors, cache=context.cache)
 
     def damaged_columns(self, columns: Sequence[str], ranges: Ranges) -> Iterator[str]:
@@ -38,18 +42,37 @@ class DamageSurvey:
         except pa.ArrowInvalid:
             return [0, rows]
         with closing(PageFetcher(self._footer.file, self._context)) as fetcher:
-            maps = offset_indexes(fetcher, self._footer, self._group, chunks)
-        if len(maps) < len(leaves):
+            indexes = offset_indexes(fetcher, self._footer, self._group, chunks)
+        if len(indexes) < len(leaves):
             return [0, rows]
         # The last row before a page that begins inside it stands alone, since it needs both pages.
-        firsts = [first for found in maps.values() for first in (found.table[1], found.table[1] - found.table[2])]
+        firsts = [first for found in indexes.values() for first in (found.table[1], found.table[1] - found.table[2])]
         return list(np.unique(np.concatenate(firsts)).tolist())
 
     def _decodes(self, name: str, ranges: Ranges) -> bool:
         try:
-            deque(read_row_group(self._footer, self._group, ranges, [name], self._budget, self._context), maxlen=0)
+            deque(read_row_group(self._footer, self._group, ranges, [name], self._hint, self._context), maxlen=0)
         except ARROW_ERRORS as error:
             if not is_damage(error):
                 raise
             return False
         return True
+
+
+def refuse_unsupported(footer: Footer, group: int, columns: Sequence[str]) -> None:
+    """Raises at what a sound file can use that cannot be read. It is no damage, so `max_errors` does not excuse it."""
+    for name in columns:
+        if problem := _unsupported(footer, group, name):
+            raise DataError(f"{footer.file.url}: column {name!r} {problem}, or leave it out with columns=.")
+
+
+def _unsupported(footer: Footer, group: int, name: str) -> str | None:
+    try:
+        chunks = footer.chunks(group, footer.leaves[name])
+    except ARROW_ERRORS as error:
+        return "is encrypted, so it cannot be read. Write a decrypted copy" if "is encrypted" in str(error) else None
+    if any(chunk.compression == "LZO" for chunk in chunks):
+        return "is compressed with LZO, which pyarrow cannot read. Write it again with snappy or zstd"
+    if any(chunk.is_in_another_file for chunk in chunks):
+        return "is stored in other files, which this one only sums up. Open those"
+    return None

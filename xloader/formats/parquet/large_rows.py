@@ -8,37 +8,40 @@ from numpy.typing import NDArray
 
 from xloader._native import pages as native
 from xloader.formats.parquet.cache import SizedCache
+from xloader.formats.parquet.errors import ARROW_ERRORS, is_damage
 from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
+from xloader.formats.parquet.metadata.footer import Footer
+from xloader.formats.parquet.pages.body import split_body
 from xloader.formats.parquet.pages.fetcher import PageFetcher
-from xloader.formats.parquet.pages.header import page_at, unpack
-from xloader.formats.parquet.pages.offset_index import offset_indexes, walk_headers
+from xloader.formats.parquet.pages.header import read_page_header
+from xloader.formats.parquet.pages.offset_index import offset_indexes, scan_pages
 
 _longest: SizedCache[int] = SizedCache(8 << 20, lambda _: 0)
 _item_bytes: SizedCache[NDArray[np.float64]] = SizedCache(8 << 20, lambda found: found.nbytes)
 _ITEM_BYTES = 8
 
 
-def most_value_bytes(chunk: ColumnChunk) -> int:
+def max_value_bytes(chunk: ColumnChunk) -> int:
     """What the footer alone gives as a bound on the bytes of text or binary that a chunk's dictionary can yield."""
     if chunk.physical_type != "BYTE_ARRAY" or not chunk.uses_dictionary:
         return 0
     return chunk.value_bytes if chunk.value_bytes >= 0 else chunk.num_values * chunk.total_uncompressed_size
 
 
-def longest_entry(fetcher: PageFetcher, footer: Footer, chunk: ColumnChunk) -> int:
-    """0 if the chunk has no dictionary, or a damaged one, which its read reports.
+def longest_entry(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk) -> int:
+    """The size of a dictionary's longest entry. 0 without a dictionary, or for a damaged one, which its read reports.
 
-    A few bytes of indices can repeat it so often that a chunk takes gigabytes.
+    A few bytes of indices can repeat it so often that a record batch takes gigabytes.
     """
 
     def measure() -> int:
-        page = page_at(fetcher.peek, *chunk.byte_range)
-        if page is None or page.entries <= 0 or not 0 <= page.stored_size <= chunk.byte_range[1] - page.start:
+        page = read_page_header(fetcher.peek, *chunk.byte_range)
+        if page is None or not page.num_entries or page.stop > chunk.byte_range[1]:
             return 0
         try:
-            _, body = unpack(page, fetcher.peek(page.stored_size, page.start), chunk.compression)
-            return int(np.diff(native.split_values(np.frombuffer(body, np.uint8), page.entries)).max()) - 4
+            stored = fetcher.peek(page.compressed_size, page.start)
+            body = split_body(page, stored, chunk.compression, footer.columns[leaf]).values
+            return int(np.diff(native.split_values(np.frombuffer(body, np.uint8), page.num_entries)).max()) - 4
         except (ValueError, *ARROW_ERRORS) as error:
             if not is_damage(error):
                 raise
@@ -62,19 +65,19 @@ class ListSizes:
 def uneven_lists(
     fetcher: PageFetcher, footer: Footer, group: int, leaf: int, chunk: ColumnChunk, step: int, room: int
 ) -> ListSizes | None:
-    """`None` unless some `step` rows are known to take more than `room` bytes."""
+    """The sizes of a leaf's pages of lists. `None` unless some `step` rows are known to take more than `room` bytes."""
     most = max(chunk.total_uncompressed_size, chunk.num_values * _ITEM_BYTES)
     if not footer.columns[leaf].max_repetition_level or most <= room:
         return None
-    if (mapped := offset_indexes(fetcher, footer, group, {leaf: chunk}).get(leaf)) is None:
+    if (index := offset_indexes(fetcher, footer, group, {leaf: chunk}).get(leaf)) is None:
         return None
-    starts, rows, _ = mapped.table
+    starts, rows, _ = index.table
 
     def measure() -> NDArray[np.float64]:
         sizes = np.diff(starts) * (chunk.total_uncompressed_size / max(1, chunk.total_compressed_size))
         with suppress(ValueError):  # The read reports damage.
             if fetcher.descriptor is not None:
-                sizes = np.maximum(sizes, walk_headers(fetcher, chunk)[1] * _ITEM_BYTES)
+                sizes = np.maximum(sizes, scan_pages(fetcher, chunk)[1] * _ITEM_BYTES)
         return np.append(0.0, sizes.cumsum())
 
     sizes = _item_bytes.get((footer.key, chunk.byte_range, fetcher.context.verify), measure)

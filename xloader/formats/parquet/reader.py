@@ -16,14 +16,14 @@ from xloader.errors import DataError, Error, SchemaError, StorageError, printabl
 from xloader.formats.arrow_types import parts_of
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows, Units
 from xloader.formats.casts import convert
-from xloader.formats.parquet.damage import DamageSurvey
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, cached_footer, is_damage, reason
-from xloader.formats.parquet.metadata.schemas import Variants, unify_schemas
+from xloader.formats.parquet.damage import DamageSurvey, refuse_unsupported
+from xloader.formats.parquet.errors import ARROW_ERRORS, is_damage, reason
+from xloader.formats.parquet.metadata.footer import Footer, cached_footer
+from xloader.formats.parquet.metadata.schemas import SchemaVariants, unify_schemas
 from xloader.formats.parquet.metadata.statistics import column_bounds
 from xloader.formats.parquet.read_costs import ReadCosts, read_costs
 from xloader.formats.parquet.row_group import Batches, RowSizeHint, read_row_group
 from xloader.formats.parquet.row_size import ColumnSize, measure
-from xloader.formats.parquet.unsupported import refuse_unsupported
 from xloader.formats.pruning import Bounds, bounded, prune
 from xloader.storage import File, map_files
 from xloader.storage.context import ReadContext
@@ -47,13 +47,13 @@ def open_parquet(
     Any other such column is refused at once, or only when it is read if `wanted` leaves it out.
     """
     token = uuid.uuid4().hex
-    variants = Variants()
+    variants = SchemaVariants()
     numbers, groups, rows, sizes = (array("q") for _ in range(4))
 
     def summarise(file: File) -> tuple[pa.Schema, list[tuple[int, int]]]:
         footer = cached_footer(token, file, context)
         # The groups' own counts are the ones that readers go by: the footer's total is wrong in some files.
-        return footer.schema, footer.groups
+        return footer.schema, footer.row_groups
 
     with closing(map_files(summarise, files)) as summaries:
         for number, (file, (stored, counts)) in enumerate(zip(files, summaries, strict=True)):
@@ -70,9 +70,9 @@ def open_parquet(
     )
     _refuse(refusals, unified.names if wanted is None else wanted)
     units = Units(np.array(numbers, np.int64), np.array(rows, np.int64), np.zeros(len(rows), np.bool_))
-    source = ParquetReader(files, unified, units, np.array(groups, np.int64), _choose_samples(sizes), token, refusals)
-    source.variants = variants.all
-    return source
+    reader = ParquetReader(files, unified, units, np.array(groups, np.int64), _choose_samples(sizes), token, refusals)
+    reader.variants = variants.all
+    return reader
 
 
 def _refuse(refusals: Mapping[str, str], columns: Sequence[str]) -> None:
@@ -89,6 +89,8 @@ def _choose_samples(sizes: Sequence[int]) -> list[int]:
 
 
 class ParquetReader(FormatReader):
+    """The reader of a set of Parquet files. It holds no footer: those are cached under its `token`."""
+
     format = "parquet"
 
     def __init__(
@@ -169,10 +171,10 @@ class ParquetReader(FormatReader):
         self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext
     ) -> Generator[pa.RecordBatch, None, tuple[Ranges, Exception | None]]:
         """Returns the rows that it did not reach, and why."""
-        schema, budget = self._plan(columns)
+        schema, hint = self._plan(columns)
         given = 0
         try:
-            with closing(self._read_stored(unit, ranges, columns, budget, context)) as batches:
+            with closing(self._read_stored(unit, ranges, columns, hint, context)) as batches:
                 for batch in batches:
                     ready = [self._conform(batch, schema, unit)]
                     given += batch.num_rows
@@ -203,7 +205,7 @@ class ParquetReader(FormatReader):
         footer = self._footer(self._file(unit), context)
         survey = DamageSurvey(footer, int(self._groups[unit]), self._plan(columns)[1], context)
         present = [column for column in columns if column in footer.leaves]
-        refuse_unsupported(self._file(unit).url, footer, int(self._groups[unit]), present)
+        refuse_unsupported(footer, int(self._groups[unit]), present)
         damaged = iter(present) if len(present) == 1 else survey.damaged_columns(present, ranges)
         blamed = list(islice(damaged, 1))
         fault = DataError(
@@ -223,13 +225,13 @@ class ParquetReader(FormatReader):
             place = max(place, stop)
 
     def _read_stored(
-        self, unit: int, ranges: Ranges, columns: Sequence[str], budget: RowSizeHint, context: ReadContext
+        self, unit: int, ranges: Ranges, columns: Sequence[str], hint: RowSizeHint, context: ReadContext
     ) -> Batches:
         footer, rows = self._footer(self._file(unit), context), row_count(ranges)
         if rows and (present := [name for name in columns if name in footer.leaves]):
-            yield from read_row_group(footer, int(self._groups[unit]), ranges, present, budget, context)
+            yield from read_row_group(footer, int(self._groups[unit]), ranges, present, hint, context)
             return
-        step = max(1, CHUNK_BYTES // budget.row_bytes)
+        step = max(1, CHUNK_BYTES // hint.row_bytes)
         for first in range(0, rows, step):
             yield pa.record_batch([pa.nulls(min(step, rows - first))], names=columns[:1])
 

@@ -1,4 +1,4 @@
-"""Decodes ranges of rows of one row group, with the best reader for each leaf."""
+"""Reads ranges of rows of one row group. This is where each leaf gets one of the three column readers."""
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -11,37 +11,39 @@ from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet.decoders.arrow import ArrowColumnReader, arrow_readers
 from xloader.formats.parquet.decoders.binary import BinaryColumnReader, has_large_values, suits_binary_reader
 from xloader.formats.parquet.decoders.numeric import NumericColumnReader, numeric_columns
-from xloader.formats.parquet.large_rows import longest_entry, most_value_bytes, uneven_lists
+from xloader.formats.parquet.errors import ARROW_ERRORS
+from xloader.formats.parquet.large_rows import longest_entry, max_value_bytes, uneven_lists
 from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer
+from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.parquet.metadata.nesting import field_path, join_leaves
 from xloader.formats.parquet.pages.fetcher import PageFetcher
-from xloader.formats.parquet.pages.guard import guard
 from xloader.formats.parquet.pages.offset_index import OffsetIndex, PageSelection, offset_indexes
+from xloader.formats.parquet.pages.validation import validate_headers
 from xloader.runtime.blocking import check_stopped
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, clip, row_count, skip_rows
 
 Batches = Generator[pa.RecordBatch, None, None]
+ColumnReader = NumericColumnReader | BinaryColumnReader | ArrowColumnReader
 
-# Blobs are only copied, which is so quick that the Python around a chunk of the usual size would count.
+# Large values are only copied, which is so quick that the Python around a record batch of the usual size would count.
 BINARY_CHUNK_FACTOR = 3
 # Column chunks up to this size are read from their start: finding their pages would cost as much.
 SMALL_COLUMN_CHUNK = 32 << 10
 SMALL_REMOTE_GROUP = 1 << 20
-# A store starts on all stretches of a read at once. So many bytes may lie in those after each leaf's first.
+# A store starts on all byte ranges of a read at once. So many bytes may lie in those after each leaf's first.
 MAX_SCATTERED_BYTES = 32 << 20
-# A dictionary's longest entry may swell a chunk to this many times its usual size before that is guarded against.
+# A dictionary's longest entry may grow a record batch to this many times its usual size before that is guarded against.
 MAX_CHUNK_GROWTH = 8
 _MIN_GUARDED_STEP = 16
 
 
 @dataclass(frozen=True)
 class RowSizeHint:
-    """What a read may expect of a set of columns."""
+    """What a read may expect of the size of a row of some columns."""
 
     row_bytes: int
-    may_shrink: bool  # Whether fewer rows make a smaller chunk. Not so when each chunk has a whole dictionary.
+    may_shrink: bool  # Whether fewer rows make a smaller record batch. Not so when each has a whole dictionary.
 
 
 def read_row_group(
@@ -49,10 +51,13 @@ def read_row_group(
     group: int,
     ranges: Ranges,
     columns: Sequence[str],
-    budget: RowSizeHint,
+    hint: RowSizeHint,
     context: ReadContext,
 ) -> Batches:
-    """Yields `ranges` of `columns`, in any order of columns and as the file stores them. Raises what Arrow raises."""
+    """Yields `ranges` of `columns`, in any order of columns and as the file stores them. Raises what Arrow raises.
+
+    If one of xloader's own column readers declines, pyarrow reads the rest of the rows.
+    """
     leaves = [leaf for name in columns for leaf in footer.leaves[name]]
     chunks = dict(zip(leaves, footer.chunks(group, leaves, context), strict=True))
     given, total = 0, row_count(ranges)
@@ -64,7 +69,7 @@ def read_row_group(
             try:
                 if decoder is None:
                     rest = skip_rows(ranges, given) if given else ranges
-                    decoder = _Decoder(fetcher, footer, group, rest, chunks, budget, only_arrow=is_declined)
+                    decoder = _RowGroupDecoder(fetcher, footer, group, rest, chunks, hint, only_arrow=is_declined)
                 ready = [decoder.read()]
             except DeclinedError:
                 if is_declined:
@@ -80,11 +85,11 @@ def read_row_group(
                 decoder = None
             if given == total:
                 fetcher.close()
-            yield ready.pop()  # A suspended read must not keep the chunk that it gave away.
+            yield ready.pop()  # A suspended read must not keep the batch that it gave away.
 
 
-class _Decoder:
-    """Steps through some leaves of a row group, with a reader for the numbers, for each of blobs, and Arrow's.
+class _RowGroupDecoder:
+    """The column readers of some leaves of a row group, which it steps through together.
 
     Of a remote file it may take on only the first of `ranges`, with `rows_left` rows.
     """
@@ -96,49 +101,53 @@ class _Decoder:
         group: int,
         ranges: Ranges,
         chunks: Mapping[int, ColumnChunk],
-        budget: RowSizeHint,
+        hint: RowSizeHint,
         only_arrow: bool,
     ) -> None:
-        self._footer, self._budget, rows = footer, budget, footer.rows(group)
-        forms = {} if only_arrow else numeric_columns(fetcher, footer, chunks)
-        others = [leaf for leaf in chunks if leaf not in forms]
-        blobs = [leaf for leaf in others if not only_arrow and has_large_values(footer, leaf, chunks[leaf])]
-        self._chunk_bytes = CHUNK_BYTES * (BINARY_CHUNK_FACTOR if blobs else 1)
-        decoded = max(rows * budget.row_bytes, sum(chunk.total_uncompressed_size for chunk in chunks.values()), 1)
-        self._step = -(-rows // max(1, round(decoded / self._chunk_bytes)))
+        self._footer, self._hint, rows = footer, hint, footer.rows(group)
+        # 1. Choose a column reader for each leaf.
+        numeric = {} if only_arrow else numeric_columns(fetcher, footer, chunks)
+        others = [leaf for leaf in chunks if leaf not in numeric]
+        binary = [leaf for leaf in others if not only_arrow and has_large_values(footer, leaf, chunks[leaf])]
+        arrow = set(others).difference(binary)
 
-        maps = {} if row_count(ranges) == rows else _maps_worth_having(fetcher, footer, group, chunks)
+        # 2. Choose how many rows make a record batch.
+        self._chunk_bytes = CHUNK_BYTES * (BINARY_CHUNK_FACTOR if binary else 1)
+        decoded = max(rows * hint.row_bytes, sum(chunk.total_uncompressed_size for chunk in chunks.values()), 1)
+        self._step = -(-rows // max(1, round(decoded / self._chunk_bytes)))
+        indexes = {} if row_count(ranges) == rows else _useful_indexes(fetcher, footer, group, chunks)
         room = MAX_CHUNK_GROWTH * self._chunk_bytes
         uneven = (uneven_lists(fetcher, footer, group, *each, self._step, room) for each in chunks.items())
         self._uneven = list(filter(None, uneven))
+
+        # 3. Select the pages, and check their headers. The numeric reader finds its own.
         while True:
-            runs = {leaf: _runs(footer, leaf, chunks[leaf], maps.get(leaf), ranges, rows) for leaf in others}
-            if not fetcher.file.remote or _scattered_bytes(runs.values()) <= MAX_SCATTERED_BYTES:
+            pages = {leaf: _select(footer, leaf, chunks[leaf], indexes.get(leaf), ranges, rows) for leaf in others}
+            if not fetcher.file.remote or _scattered_bytes(pages.values()) <= MAX_SCATTERED_BYTES:
                 break
             ranges = ranges[: len(ranges) // 2]
         self._ranges, self.rows_left = ranges, row_count(ranges)
-        fetcher.announce([span for one in runs.values() for span in one.all_spans])
-        guard(fetcher, footer, group, chunks, runs, maps, unbounded=set(others).difference(blobs))
-        for leaf in set(others).difference(blobs):
-            if (safe_step := self._safe_step(fetcher, leaf, chunks[leaf], runs[leaf], rows)) < self._step:
+        fetcher.prefetch([each for selection in pages.values() for each in selection.all_byte_ranges])
+        validate_headers(fetcher, footer, group, chunks, pages, indexes, arrow)
+
+        # 4. A long entry in a dictionary moves its leaf to the binary reader, or makes the record batches shorter.
+        for leaf in arrow:
+            if (safe_step := self._safe_step(fetcher, leaf, chunks[leaf], pages[leaf], rows)) < self._step:
                 if not only_arrow and suits_binary_reader(footer, leaf, chunks[leaf]):
-                    blobs.append(leaf)
+                    binary.append(leaf)
                 else:
                     self._step = min(self._step, max(safe_step, _MIN_GUARDED_STEP))
 
-        self._blobs = [
-            BinaryColumnReader(fetcher, footer, leaf, chunks[leaf], runs.pop(leaf), ranges) for leaf in blobs
+        # 5. Open the readers.
+        self._binary = [
+            BinaryColumnReader(fetcher, footer, leaf, chunks[leaf], pages.pop(leaf), ranges) for leaf in binary
         ]
-        self._arrow, self._apart = (
-            arrow_readers(fetcher, footer, chunks, runs, ranges, self._step) if runs else ([], set())
+        self._arrow, self._by_leaf = (
+            arrow_readers(fetcher, footer, chunks, pages, ranges, self._step) if pages else ([], set())
         )
-        self._apart |= {footer.paths[leaf][0] for leaf in blobs if len(field_path(footer, leaf)) > 1}
-        numbers = [NumericColumnReader(fetcher, forms, chunks, maps, rows, ranges)] if forms else []
-        self._readers: list[NumericColumnReader | ArrowColumnReader | BinaryColumnReader] = [
-            *numbers,
-            *self._arrow,
-            *self._blobs,
-        ]
+        self._by_leaf |= {footer.paths[leaf][0] for leaf in binary if len(field_path(footer, leaf)) > 1}
+        native = [NumericColumnReader(fetcher, numeric, chunks, indexes, rows, ranges)] if numeric else []
+        self._readers: list[ColumnReader] = [*native, *self._arrow, *self._binary]
 
     def read(self) -> pa.RecordBatch:
         count = self.rows_left if self.rows_left <= self._step * 5 // 4 else self._step
@@ -146,33 +155,33 @@ class _Decoder:
             rest = skip_rows(self._ranges, row_count(self._ranges) - self.rows_left)
             stop = min(lists.stop_within(int(rest[0, 0]), 2 * self._chunk_bytes) for lists in self._uneven)
             count = min(count, row_count(clip(rest, 0, stop)))
-        for blob in self._blobs:
-            count = blob.fit(count, self._chunk_bytes * 5 // 4)
-        for reader in self._arrow:
-            reader.step = max(count, self._step)
+        for binary in self._binary:
+            count = binary.fit(count, self._chunk_bytes * 5 // 4)
+        for arrow in self._arrow:
+            arrow.step = max(count, self._step)
         batch = self._join([reader.read(count) for reader in self._readers])
         self.rows_left -= count
         size = batch.get_total_buffer_size()
-        if size > self._chunk_bytes * (1 + len(self._blobs)) + 2 * CHUNK_BYTES and self._budget.may_shrink:
+        if size > self._chunk_bytes * (1 + len(self._binary)) + 2 * CHUNK_BYTES and self._hint.may_shrink:
             self._step = max(1, count * self._chunk_bytes // size)
         return batch
 
-    def _safe_step(self, fetcher: PageFetcher, leaf: int, chunk: ColumnChunk, runs: PageSelection, rows: int) -> int:
+    def _safe_step(self, fetcher: PageFetcher, leaf: int, chunk: ColumnChunk, pages: PageSelection, rows: int) -> int:
         """How many rows are sure to be small enough, whichever entries of their dictionary they repeat."""
         room = MAX_CHUNK_GROWTH * self._chunk_bytes
-        if most_value_bytes(chunk) <= room or (runs.is_mapped and not runs.dictionary):
+        if max_value_bytes(chunk) <= room or (pages.is_indexed and not pages.dictionary):
             return rows
         if pa.types.is_dictionary(field_path(self._footer, leaf)[-1].type):
             return rows
-        return room * rows // max(1, longest_entry(fetcher, self._footer, chunk) * chunk.num_values)
+        return room * rows // max(1, longest_entry(fetcher, self._footer, leaf, chunk) * chunk.num_values)
 
     def _join(self, parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-        if len(parts) == 1 and not self._apart:
+        if len(parts) == 1 and not self._by_leaf:
             return parts[0]
         fields, arrays = [], []
         leaves: dict[str, dict[int, pa.Array]] = {}
         for reader, part in zip(self._readers, parts, strict=True):
-            if (name := self._footer.paths[reader.leaves[0]][0]) in self._apart:
+            if (name := self._footer.paths[reader.leaves[0]][0]) in self._by_leaf:
                 leaves.setdefault(name, {})[reader.leaves[0]] = part.column(0)
             else:
                 fields += part.schema
@@ -183,10 +192,10 @@ class _Decoder:
         return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
-def _maps_worth_having(
+def _useful_indexes(
     fetcher: PageFetcher, footer: Footer, group: int, chunks: Mapping[int, ColumnChunk]
 ) -> dict[int, OffsetIndex]:
-    if not fetcher.context.max_errors:  # Or the size of a chunk would decide how many rows a damaged page loses.
+    if not fetcher.context.max_errors:  # Or the size of a column chunk would decide how many rows a damaged page loses.
         if fetcher.file.remote and sum(chunk.total_compressed_size for chunk in chunks.values()) <= SMALL_REMOTE_GROUP:
             return {}
         chunks = {
@@ -197,14 +206,14 @@ def _maps_worth_having(
     return offset_indexes(fetcher, footer, group, chunks)
 
 
-def _scattered_bytes(runs: Iterable[PageSelection]) -> int:
-    return sum(stop - start for one in runs for start, stop in one.spans[1:])
+def _scattered_bytes(selections: Iterable[PageSelection]) -> int:
+    return sum(stop - start for one in selections for start, stop in one.byte_ranges[1:])
 
 
-def _runs(
-    footer: Footer, leaf: int, chunk: ColumnChunk, found: OffsetIndex | None, ranges: Ranges, rows: int
+def _select(
+    footer: Footer, leaf: int, chunk: ColumnChunk, index: OffsetIndex | None, ranges: Ranges, rows: int
 ) -> PageSelection:
-    if found is None:
+    if index is None:
         return PageSelection.whole(chunk, rows)
     # The categories of a dictionary type, and their order, come from the dictionary page.
-    return found.runs(chunk, ranges, keeps_dictionary=pa.types.is_dictionary(field_path(footer, leaf)[-1].type))
+    return index.select(chunk, ranges, keeps_dictionary=pa.types.is_dictionary(field_path(footer, leaf)[-1].type))

@@ -11,19 +11,19 @@ import pyarrow.compute as pc
 
 from xloader.formats.arrow_types import is_bytes, parts_of, storage
 from xloader.formats.parquet.decoders.virtual_file import open_virtual_file
+from xloader.formats.parquet.errors import ARROW_ERRORS, is_damage
 from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
+from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.parquet.pages.fetcher import PageFetcher
-from xloader.formats.parquet.pages.guard import guard
 from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.formats.parquet.pages.offset_index import PageSelection
+from xloader.formats.parquet.pages.validation import validate_headers
 from xloader.storage.context import ReadContext
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
-_SHORT_VALUE = (
-    128  # A dictionary whose average entry is no longer is not worth a sample, unless it may hide a long one.
-)
+# A dictionary whose average entry is no longer is not worth a sample, unless it may hide a long one.
+_SHORT_VALUE = 128
 _HARMLESS_BYTES = 64 << 20  # What all rows may come to, if each repeats an entry as long as the whole dictionary.
 _MAX_SAMPLED_DICTIONARY = 2 << 20
 _SAMPLE_ROWS, _SAMPLE_STEP = 128, 16
@@ -31,6 +31,8 @@ _SAMPLE_ROWS, _SAMPLE_STEP = 128, 16
 
 @dataclass(frozen=True)
 class ColumnSize:
+    """The size of one column in one row group."""
+
     rows: int
     decoded: int  # The whole group's values, as Arrow.
 
@@ -67,7 +69,7 @@ def _value_bytes(footer: Footer, group: int, leaf: int, chunk: ColumnChunk) -> i
         return stored
     context = ReadContext(verify=False)
     first = next(chunk_pages(lambda count, place: footer.file.read(context, place, place + count), chunk), None)
-    entries, dictionary = (first.entries, first.size) if first and first.entries else (0, 0)
+    entries, dictionary = (first.num_entries, first.uncompressed_size) if first and first.num_entries else (0, 0)
     guesses = [stored, values * dictionary // max(1, entries)]
     if 0 <= chunk.value_bytes <= values * stored:
         return max(*guesses, chunk.value_bytes)
@@ -81,12 +83,12 @@ def _sample(footer: Footer, group: int, leaf: int, chunk: ColumnChunk, context: 
     """The bytes of text or binary in an average row among the group's first."""
     rows = size = 0
     start, stop = chunk.byte_range
-    runs = {leaf: PageSelection.whole(chunk, footer.rows(group))}
+    selections = {leaf: PageSelection.whole(chunk, footer.rows(group))}
     with closing(PageFetcher(footer.file, context)) as fetcher:
-        fetcher.announce([(start, min(stop, start + _MAX_SAMPLED_DICTIONARY))])
+        fetcher.prefetch([(start, min(stop, start + _MAX_SAMPLED_DICTIONARY))])
         try:
-            guard(fetcher, footer, group, {leaf: chunk}, runs, {}, unbounded=[leaf])
-            reader, numbers = open_virtual_file(fetcher, footer, {leaf: chunk}, runs, (), streams=True)
+            validate_headers(fetcher, footer, group, {leaf: chunk}, selections, {}, arrow_leaves=[leaf])
+            reader, numbers = open_virtual_file(fetcher, footer, {leaf: chunk}, selections, (), streams=True)
             batches = reader.iter_batches(_SAMPLE_STEP, [0], [numbers[leaf]], use_threads=False)
             for batch in islice(batches, _SAMPLE_ROWS // _SAMPLE_STEP):
                 batch.validate()

@@ -39,7 +39,7 @@ def with_range_index(reader: FormatReader, context: ReadContext) -> FormatReader
         footer = read_footer(file, context)
         index = None if name in footer.schema.names else _index_of(footer.schema).get(name)
         # Other tools carry the metadata along while they change the rows. pandas then drops the index too.
-        return index if index and len(index) == sum(rows for rows, _ in footer.groups) else None
+        return index if index and len(index) == sum(rows for rows, _ in footer.row_groups) else None
 
     with closing(map_files(range_of, reader.files)) as found:
         ranges = {number: index for number, index in enumerate(found) if index}

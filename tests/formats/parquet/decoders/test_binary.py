@@ -19,7 +19,8 @@ from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet import read_footer, row_group
 from xloader.formats.parquet.decoders import binary_page
 from xloader.formats.parquet.decoders.binary import has_large_values
-from xloader.formats.parquet.pages.header import CODECS, chunk_pages, decompress
+from xloader.formats.parquet.pages.compression import CODECS, decompress
+from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.storage.context import ReadContext
 
 
@@ -88,7 +89,7 @@ def test_a_flipped_bit_in_a_page_header_gives_the_right_rows_or_an_error(tmp_pat
                 assert pa.Table.from_batches(chunks_of(layout_of(path).reader)).equals(table), (place + at, bit)
             except DataError:
                 errors += 1
-        place = page.start + page.stored_size
+        place = page.stop
     assert errors > 100
 
 

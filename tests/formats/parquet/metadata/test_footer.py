@@ -1,4 +1,4 @@
-"""The native outline of a footer, against pyarrow's reading of it."""
+"""The native parser of footers, against pyarrow."""
 
 import base64
 from unittest.mock import Mock
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from support.footers import assert_outline_matches_arrow
+from support.footers import assert_footer_matches_arrow
 
 import xloader as xl
 from xloader.formats.parquet import read_footer
@@ -35,7 +35,7 @@ TABLE = pa.table(
 )
 def test_entries_are_those_that_pyarrow_reads(tmp_path, options):
     pq.write_table(TABLE, tmp_path / "a.parquet", row_group_size=3, **options)
-    assert_outline_matches_arrow(tmp_path / "a.parquet")
+    assert_footer_matches_arrow(tmp_path / "a.parquet")
 
 
 def test_alike_files_are_opened_and_their_numbers_read_with_one_full_parse(tmp_path, monkeypatch):
@@ -71,7 +71,7 @@ def test_what_only_arrow_finds_in_a_later_footer_gives_the_rows_or_names_the_fil
     table = pa.table([values], pa.schema([pa.field("x", values.type, nullable=False)]))
     for name in ("a.parquet", "b.parquet"):
         pq.write_table(table, tmp_path / name)
-    # The chunk's path, which the outline skips, becomes a set where a list is required.
+    # The chunk's path, which the native parser skips, becomes a set where a list is required.
     replace_in_footer(tmp_path / "b.parquet", b"\x19\x18\x01x", b"\x1a\x18\x01x")
     with pytest.raises(OSError, match="thrift"):
         pq.read_metadata(tmp_path / "b.parquet")

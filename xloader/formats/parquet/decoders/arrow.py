@@ -1,4 +1,4 @@
-"""Decodes columns of any type, through Arrow."""
+"""The column reader for whatever the other two do not take. It has pyarrow decode a virtual file."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
@@ -12,57 +12,61 @@ from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.parquet.pages.fetcher import PageFetcher
 from xloader.formats.parquet.pages.offset_index import PageSelection
 from xloader.runtime.blocking import check_stopped
-from xloader.utils.ranges import Ranges, clip
+from xloader.utils.ranges import Ranges, clip, lengths_of
 
-_SMALL_CHUNK = 1 << 20
+_MIN_STREAMED_BYTES = 1 << 20
 
 
 def arrow_readers(
     fetcher: PageFetcher,
     footer: Footer,
     chunks: Mapping[int, ColumnChunk],
-    runs: Mapping[int, PageSelection],
+    selections: Mapping[int, PageSelection],
     ranges: Ranges,
     step: int,
 ) -> tuple[list["ArrowColumnReader"], set[str]]:
-    """Readers for the leaves in `runs`, and the columns that they give leaf by leaf.
+    """Readers for the selected leaves, and the columns that they give leaf by leaf.
 
     Leaves whose pages hold the same rows share a reader. Those of one column are read apart where theirs do not.
     """
-    keys = {leaf: (*one.first_rows, *one.end_rows) for leaf, one in runs.items()}
-    apart = set()
-    for leaf, one in runs.items():
+    keys = {leaf: (*one.first_rows, *one.end_rows) for leaf, one in selections.items()}
+    by_leaf = set()
+    for leaf, one in selections.items():
         name = footer.paths[leaf][0]
         leaves = footer.leaves[name]
         is_last = leaf == leaves[-1]
         if one.cuts_rows or keys[leaf] != keys.get(leaves[-1]) or (is_last and not all(map(keys.get, leaves))):
-            apart.add(name)
-    cohorts: dict[Hashable, list[int]] = {}
-    for leaf in runs:
-        cohorts.setdefault(leaf if footer.paths[leaf][0] in apart else keys[leaf], []).append(leaf)
-    streams = any(_ends_early(chunks[leaf], one, int(ranges[-1, 1])) for leaf, one in runs.items())
-    reader, numbers = open_virtual_file(fetcher, footer, chunks, runs, apart, streams)
+            by_leaf.add(name)
+    leaves_by_rows: dict[Hashable, list[int]] = {}
+    for leaf in selections:
+        leaves_by_rows.setdefault(leaf if footer.paths[leaf][0] in by_leaf else keys[leaf], []).append(leaf)
+    streams = any(_ends_early(chunks[leaf], one, int(ranges[-1, 1])) for leaf, one in selections.items())
+    reader, numbers = open_virtual_file(fetcher, footer, chunks, selections, by_leaf, streams)
     return [
-        ArrowColumnReader(reader, leaves, [numbers[leaf] for leaf in leaves], _places(runs[leaves[0]], ranges), step)
-        for leaves in cohorts.values()
-    ], apart
+        ArrowColumnReader(
+            reader, leaves, [numbers[leaf] for leaf in leaves], _virtual_ranges(selections[leaves[0]], ranges), step
+        )
+        for leaves in leaves_by_rows.values()
+    ], by_leaf
 
 
-def _ends_early(chunk: ColumnChunk, runs: PageSelection, stop: int) -> bool:
-    return not runs.is_mapped and stop < runs.end_rows[0] and chunk.total_compressed_size > _SMALL_CHUNK
+def _ends_early(chunk: ColumnChunk, selection: PageSelection, stop: int) -> bool:
+    return (
+        not selection.is_indexed and stop < selection.end_rows[0] and chunk.total_compressed_size > _MIN_STREAMED_BYTES
+    )
 
 
-def _places(runs: PageSelection, ranges: Ranges) -> Ranges:
-    """Where `ranges` lie among the rows of an excerpt. The end of a row that began earlier is a row there."""
-    if not runs.is_mapped:
+def _virtual_ranges(selection: PageSelection, ranges: Ranges) -> Ranges:
+    """Where `ranges` lie among the rows of a virtual file. The end of a row that began earlier is a row there."""
+    if not selection.is_indexed:
         return ranges
-    firsts, ends = np.array(runs.first_rows), np.array(runs.end_rows)
-    shifts = np.cumsum(ends - firsts + runs.begins_inside_row) - ends
+    firsts, ends = np.array(selection.first_rows), np.array(selection.end_rows)
+    shifts = np.cumsum(ends - firsts + selection.begins_inside_row) - ends
     return ranges + shifts[firsts.searchsorted(ranges[:, 0], "right") - 1, None]
 
 
 class ArrowColumnReader:
-    """Reads `ranges` of some leaves of an excerpt, decoding at most `step` rows at a time."""
+    """A reader of `ranges` of some leaves of a virtual file, which decodes at most `step` rows at a time."""
 
     def __init__(
         self, reader: pq.ParquetReader, leaves: Sequence[int], numbers: Collection[int], ranges: Ranges, step: int
@@ -71,7 +75,7 @@ class ArrowColumnReader:
         self._reader, self._ranges = reader, ranges
         self._numbers = numbers
         self._batches: Iterator[pa.RecordBatch] | None = None
-        self._ends = (ranges[:, 1] - ranges[:, 0]).cumsum() if len(ranges) > 1 else None
+        self._ends = lengths_of(ranges).cumsum() if len(ranges) > 1 else None
         self._given = self._place = 0
 
     def read(self, count: int) -> pa.RecordBatch:
@@ -100,7 +104,7 @@ class ArrowColumnReader:
         count = min(self.step, stop - self._place)
         if self._batches is None:
             self._batches = self._reader.iter_batches(count, [0], self._numbers, use_threads=False)
-        self._reader.set_batch_size(count)  # The readers of an excerpt share it.
+        self._reader.set_batch_size(count)  # The readers of a virtual file share it.
         batch = next(self._batches, None)
         if batch is None or not batch.num_rows:
             raise pa.ArrowInvalid("its pages hold fewer rows than the footer says")

@@ -1,7 +1,7 @@
-"""Decodes a column of text or binary values that are large, such as images, or of which a few are.
+"""The column reader for text or binary values that are large, such as images, or of which a few are.
 
 Arrow decompresses a page of a thousand images whole for any one of them, and holds the dictionary to the end. Nor can
-it say beforehand how many rows will fit in a chunk.
+it say beforehand how many rows will fit in a record batch.
 """
 
 from collections import deque
@@ -11,29 +11,33 @@ import numpy as np
 import pyarrow as pa
 
 from xloader._native import pages as native
+from xloader._native.pages import PageHeader
 from xloader.formats.parquet.decoders.binary_page import (
     LARGE_PAGE,
     LARGE_VALUE,
+    BinaryValues,
     Integers,
     PlainPage,
-    Values,
-    definitions,
-    load_page,
+    locate_values,
 )
 from xloader.formats.parquet.metadata.column_chunk import SIMPLE_ENCODINGS, ColumnChunk
 from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.parquet.metadata.nesting import field_path
+from xloader.formats.parquet.pages.body import read_body
+from xloader.formats.parquet.pages.compression import CODECS
 from xloader.formats.parquet.pages.fetcher import PageFetcher
-from xloader.formats.parquet.pages.header import CODECS, DICTIONARY_ENCODINGS, PLAIN, Page, check_size, claimed_pages
+from xloader.formats.parquet.pages.header import PLAIN, checked_pages
+from xloader.formats.parquet.pages.levels import decode_definitions, has_rle_levels
 from xloader.formats.parquet.pages.offset_index import PageSelection
 from xloader.runtime.blocking import check_stopped
 from xloader.utils.ranges import Ranges, clip, counting_up, lengths_of, row_count
 
 _TYPES = (pa.binary(), pa.string(), pa.large_binary(), pa.large_string())
-_PART_WORTH_A_CHUNK = 3 << 19  # Joining it to the next would cost more than a chunk of its own.
+_MIN_UNJOINED_BYTES = 3 << 19  # Joining it to the next would cost more than a record batch of its own.
 
 
 def suits_binary_reader(footer: Footer, leaf: int, chunk: ColumnChunk) -> bool:
+    """Whether `BinaryColumnReader` can take a leaf: text or binary, outside lists, in the common encodings."""
     column = footer.columns[leaf]
     if chunk.physical_type != "BYTE_ARRAY" or column.max_repetition_level:
         return False
@@ -47,22 +51,29 @@ def suits_binary_reader(footer: Footer, leaf: int, chunk: ColumnChunk) -> bool:
 
 
 def has_large_values(footer: Footer, leaf: int, chunk: ColumnChunk) -> bool:
+    """Whether `BinaryColumnReader` can take a leaf, and is the best reader for it."""
     return chunk.total_uncompressed_size >= LARGE_VALUE * chunk.num_values and suits_binary_reader(footer, leaf, chunk)
 
 
 class BinaryColumnReader:
-    """Reads `ranges` of one leaf. Raises one of `ARROW_ERRORS` at damage, or `DeclinedError` to leave it to Arrow."""
+    """A reader of `ranges` of one leaf. Raises `ARROW_ERRORS` at damage, or `DeclinedError` to leave it to pyarrow."""
 
     def __init__(
-        self, fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, runs: PageSelection, ranges: Ranges
+        self,
+        fetcher: PageFetcher,
+        footer: Footer,
+        leaf: int,
+        chunk: ColumnChunk,
+        selection: PageSelection,
+        ranges: Ranges,
     ) -> None:
         self.leaves = [leaf]
         self._fields = field_path(footer, leaf)
-        self._found = _Finder(fetcher, footer, leaf, chunk).values(runs, ranges)
-        self._ready: deque[Values] = deque()
+        self._found = _ValueScanner(fetcher, footer, leaf, chunk).values(selection, ranges)
+        self._ready: deque[BinaryValues] = deque()
 
     def fit(self, count: int, size: int) -> int:
-        """How many of the next `count` rows to read for a chunk of about `size` bytes. At least one."""
+        """How many of the next `count` rows to read for a record batch of about `size` bytes. At least one."""
         rows = number = 0
         while rows < count and size > 0:
             if number == len(self._ready):
@@ -72,7 +83,7 @@ class BinaryColumnReader:
             ends = np.cumsum(self._ready[number].sizes[: count - rows])
             rows += min(len(ends), int(ends.searchsorted(size)) + 1)
             size, number = size - int(ends[-1]), number + 1
-            if number == 1 and ends[-1] >= _PART_WORTH_A_CHUNK:
+            if number == 1 and ends[-1] >= _MIN_UNJOINED_BYTES:
                 break
         return rows
 
@@ -88,7 +99,7 @@ class BinaryColumnReader:
         array = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
         return pa.RecordBatch.from_arrays([array], schema=pa.schema([self._fields[0].with_type(array.type)]))
 
-    def _copy(self, values: Values) -> pa.Array:
+    def _copy(self, values: BinaryValues) -> pa.Array:
         rows, kind = len(values.sizes), self._fields[-1].type
         is_large = kind in (pa.large_binary(), pa.large_string())
         if not is_large and values.sizes.sum() >= 1 << 31:
@@ -111,88 +122,83 @@ class BinaryColumnReader:
         return array
 
 
-class _Finder:
-    """Turns the pages of a chunk."""
+class _ValueScanner:
+    """A walk over the pages of a column chunk, which finds where the wanted values lie."""
 
     def __init__(self, fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk) -> None:
         self._fetcher, self._footer, self._chunk, self._column = fetcher, footer, chunk, footer.columns[leaf]
         self._dictionary_page: PlainPage | None = None
-        self._dictionary: Values | None = None
-        self._has_streamed = False
+        self._dictionary: BinaryValues | None = None
+        self._max_level, self._has_streamed = self._column.max_definition_level, False
 
-    def values(self, runs: PageSelection, ranges: Ranges) -> Iterator[Values]:
+    def values(self, selection: PageSelection, ranges: Ranges) -> Iterator[BinaryValues]:
         """The wanted values of each page that has some. Raises rather than end."""
-        stretches = list(zip(runs.spans, runs.first_rows, runs.end_rows, strict=True))
-        for span, row, end in ([(runs.dictionary, 0, 0)] if runs.dictionary else []) + stretches:
-            for page in claimed_pages(self._fetcher.read_at, *span):
+        selected = list(zip(selection.byte_ranges, selection.first_rows, selection.end_rows, strict=True))
+        for byte_range, row, end in ([(selection.dictionary, 0, 0)] if selection.dictionary else []) + selected:
+            for page in checked_pages(self._fetcher.read_at, *byte_range):
                 check_stopped()
-                check_size(page)
-                if not 0 <= page.values <= end - row or not 0 <= page.size <= self._chunk.total_uncompressed_size:
+                if page.num_values > end - row or page.uncompressed_size > self._chunk.total_uncompressed_size:
                     break
                 self._fetcher.context.count_bytes(page.header_size)
-                wanted = clip(ranges, row, row + page.values) - row
-                row += page.values
-                if page.entries or len(wanted):
+                wanted = clip(ranges, row, row + page.num_values) - row
+                row += page.num_values
+                if page.num_entries or len(wanted):
                     yield from self._decode(page, wanted, int(ranges[0, 0]))
             if row != end:
                 raise pa.ArrowInvalid(f"the page header after {row:,} of its rows makes no sense")
         raise pa.ArrowInvalid("its pages hold fewer rows than the footer says")
 
-    def _decode(self, page: Page, wanted: Ranges, first_wanted: int) -> Iterator[Values]:
-        if page.values and not (
-            page.encoding in (PLAIN, *DICTIONARY_ENCODINGS) and page.has_levels_in_runs(self._column)
+    def _decode(self, page: PageHeader, wanted: Ranges, first_wanted: int) -> Iterator[BinaryValues]:
+        if page.num_values and not (
+            (page.encoding == PLAIN or page.uses_dictionary) and has_rle_levels(page, self._column)
         ):
             raise native.DeclinedError
-        rows = None if row_count(wanted) == page.values else counting_up(wanted[:, 0], lengths_of(wanted))
+        rows = None if row_count(wanted) == page.num_values else counting_up(wanted[:, 0], lengths_of(wanted))
         try:
-            if page.entries:
+            if page.num_entries:
                 self._dictionary_page = self._plain(page)
                 # A remote file drops what has been passed. At least as many rows as it has entries use a dictionary.
-                if self._fetcher.file.remote and (first_wanted < page.entries or page.size <= LARGE_PAGE):
+                if self._fetcher.file.remote and (
+                    first_wanted < page.num_entries or page.uncompressed_size <= LARGE_PAGE
+                ):
                     self._dictionary = self._dictionary_page.values()
             elif page.encoding == PLAIN:
                 self._dictionary = None  # A writer that has given up on its dictionary does not return to it.
                 yield from self._plain(page).in_parts(rows)
             else:
-                yield from self._look_up(page, rows)
+                yield from self._decode_indices(page, rows)
         except native.DeclinedError:
             raise
         except (IndexError, ValueError) as error:
             raise pa.ArrowInvalid(f"the page at byte {page.start:,} does not decode: {error}") from None
 
-    def _plain(self, page: Page) -> PlainPage:
-        return PlainPage(self._fetcher, self._footer, page, self._chunk.compression, self._column.max_definition_level)
+    def _plain(self, page: PageHeader) -> PlainPage:
+        return PlainPage(self._fetcher, self._footer, page, self._chunk.compression, self._column)
 
-    def _look_up(self, page: Page, rows: Integers | None) -> Iterator[Values]:
-        highest = self._column.max_definition_level
-        stored_levels, body = load_page(self._fetcher, page, self._chunk.compression, bool(highest))
-        levels, count = definitions(stored_levels, highest, page.values)
-        stored = body.to_pybytes() if count else b"\0"
-        indices = native.decode_runs(stored[1:], stored[0], count).astype(np.int64)
-        if rows is not None and levels is not None:
-            is_value = levels == highest
-            rows, levels = (np.cumsum(is_value) - 1)[rows[is_value[rows]]], levels[rows]
-        indices, entries = indices if rows is None else indices[rows], self._dictionary_page
-        is_first_use = self._dictionary is None and not self._has_streamed
-        if entries and is_first_use and entries.is_streamed and levels is None and _count_up(indices, entries.count):
-            self._has_streamed = True
-            return entries.in_parts(indices)
-        return iter([self._entries(indices).among_nulls(levels, highest)])
+    def _decode_indices(self, page: PageHeader, rows: Integers | None) -> Iterator[BinaryValues]:
+        """`rows` of a dictionary-encoded page."""
+        body, max_level = read_body(self._fetcher, page, self._chunk.compression, self._column), self._max_level
+        levels, count = decode_definitions(body.definition_levels, max_level, page.num_values)
+        stored = body.values.to_pybytes() if count else b"\0"
+        indices = native.decode_rle(stored[1:], stored[0], count).astype(np.int64)
+        if rows is not None:
+            numbers, levels = locate_values(rows, levels, max_level)
+            indices = indices[numbers]
+        return (each.among_nulls(levels, max_level) for each in self._look_up(indices, may_split=levels is None))
 
-    def _entries(self, indices: Integers) -> Values:
+    def _look_up(self, indices: Integers, may_split: bool) -> Iterator[BinaryValues]:
+        """Entries of the dictionary: all at once, or perhaps a part at a time if it `may_split` them."""
         if not len(indices):
-            return Values(lambda *_: np.empty(0, np.uint8), indices, indices)
+            return iter([BinaryValues(lambda *_: np.empty(0, np.uint8), indices, indices)])
         if self._dictionary is None:
             if (page := self._dictionary_page) is None or indices.max() >= page.count:
                 raise ValueError("its dictionary is missing, or too short")
             # Large values seldom repeat, so a huge dictionary mostly serves one page. For a second, it is kept whole.
             if page.is_streamed and not self._has_streamed:
                 self._has_streamed = True
+                if may_split and (np.diff(indices) > 0).all():
+                    return page.in_parts(indices)
                 used, places = np.unique(indices, return_inverse=True)
-                return page.values(used).at(places)
+                return iter([page.values(used).at(places)])
             self._dictionary = page.values()
-        return self._dictionary.at(indices)
-
-
-def _count_up(indices: Integers, entries: int) -> bool:
-    return len(indices) > 0 and indices[-1] < entries and bool((np.diff(indices) > 0).all())
+        return iter([self._dictionary.at(indices)])

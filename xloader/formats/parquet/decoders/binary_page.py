@@ -1,8 +1,11 @@
-"""Finds some values in a page of plain text or binary values, and holds no more of a huge page than it must."""
+"""A page of plain text or binary values, of which no more is held than a read needs.
+
+A small page is decompressed whole. A large one is entered through a `SeekTable`, or decompressed as a stream.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +14,22 @@ from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
 from xloader._native import pages as native
+from xloader._native.pages import PageHeader
 from xloader._native.rows import join_ranges
 from xloader.formats.parquet.cache import SizedCache
-from xloader.formats.parquet.decoders.virtual_file import PieceFile
+from xloader.formats.parquet.decoders.virtual_file import VirtualFile
+from xloader.formats.parquet.metadata.column_chunk import ColumnDescriptor
 from xloader.formats.parquet.metadata.footer import Footer
+from xloader.formats.parquet.pages.body import read_body
+from xloader.formats.parquet.pages.compression import SEEKABLE_CODECS, STREAM_CODECS
 from xloader.formats.parquet.pages.fetcher import PageFetcher
-from xloader.formats.parquet.pages.header import SEEKABLE_CODECS, STREAM_CODECS, Page, check_checksum, unpack
+from xloader.formats.parquet.pages.header import check_crc
+from xloader.formats.parquet.pages.levels import decode_definitions
 from xloader.runtime.blocking import check_stopped
 
 LARGE_PAGE = 4 << 20  # A larger one is not read whole for a few of its values.
 LARGE_VALUE = 4096  # Only values of this average size make up for a step of Python, or a read, for each.
-BARELY_SHRUNK = 0.9  # Snappy that keeps this share of the size is mostly long literals, which a pass can skip.
+MOSTLY_LITERAL_RATIO = 0.9  # Snappy that keeps this share of the size is mostly long literals, which a pass can skip.
 _MAX_BLOCK = 1 << 20
 _READ_BYTES = 1 << 20
 _MAX_PADDING = 8  # Some writers end a page with a few zeros.
@@ -30,8 +38,8 @@ Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True, slots=True)
-class Values:
-    """Some rows of a page. `join` copies stretches of it, given by their starts and sizes, end to end."""
+class BinaryValues:
+    """Some rows of a page. `join` copies byte ranges of it, given by their starts and sizes, end to end."""
 
     join: Callable[[Integers, Integers], NDArray[np.uint8]]
     starts: Integers
@@ -39,31 +47,30 @@ class Values:
     levels: NDArray[np.uint32] | None = None  # The definition levels, if any row is null.
     held_bytes: int = 0
 
-    def at(self, rows: Any) -> "Values":
+    def at(self, rows: Any) -> "BinaryValues":
         levels = None if self.levels is None else self.levels[rows]
-        return Values(self.join, self.starts[rows], self.sizes[rows], levels, self.held_bytes)
+        return BinaryValues(self.join, self.starts[rows], self.sizes[rows], levels, self.held_bytes)
 
-    def among_nulls(self, levels: NDArray[np.uint32] | None, highest: int) -> "Values":
+    def among_nulls(self, levels: NDArray[np.uint32] | None, max_level: int) -> "BinaryValues":
         if levels is None:
             return self
         starts, sizes = np.zeros((2, len(levels)), np.int64)
-        starts[levels == highest], sizes[levels == highest] = self.starts, self.sizes
-        return Values(self.join, starts, sizes, levels, self.held_bytes)
+        starts[levels == max_level], sizes[levels == max_level] = self.starts, self.sizes
+        return BinaryValues(self.join, starts, sizes, levels, self.held_bytes)
 
 
-def definitions(stored: bytes, highest: int, count: int) -> tuple[NDArray[np.uint32] | None, int]:
-    """A page's definition levels, or None if it has no null, and how many values it has."""
-    if not highest:
-        return None, count
-    levels = native.decode_runs(stored, highest.bit_length(), count)
-    if levels.max(initial=0) > highest:
-        raise ValueError("a definition level is too high")
-    present = int(np.count_nonzero(levels == highest))
-    return None if present == count else levels, present
+def locate_values(
+    rows: Integers, levels: NDArray[np.uint32] | None, max_level: int
+) -> tuple[Integers, NDArray[np.uint32] | None]:
+    """Which of a page's values belong to `rows`, since a null has none, and the definition levels of those rows."""
+    if levels is None:
+        return rows, None
+    is_value = levels == max_level
+    return (np.cumsum(is_value) - 1)[rows[is_value[rows]]], levels[rows]
 
 
 @dataclass(frozen=True, slots=True)
-class _Places:
+class _PageIndex:
     """Where a page's values lie once it is decompressed, and how to get there."""
 
     table: native.SeekTable | None  # None if the page cannot be entered.
@@ -71,7 +78,7 @@ class _Places:
     levels: NDArray[np.uint32] | None = None
 
 
-_places: SizedCache[_Places] = SizedCache(
+_page_indexes: SizedCache[_PageIndex] = SizedCache(
     48 << 20,
     lambda one: one.bounds.nbytes + sum(part.nbytes for part in (one.table, one.levels) if part is not None),
 )
@@ -80,109 +87,111 @@ _places: SizedCache[_Places] = SizedCache(
 class PlainPage:
     """A dictionary page, or a data page of plain values. Raises `ValueError` or one of `ARROW_ERRORS` at damage."""
 
-    def __init__(self, fetcher: PageFetcher, footer: Footer, page: Page, compression: str, highest: int) -> None:
+    def __init__(
+        self, fetcher: PageFetcher, footer: Footer, page: PageHeader, compression: str, column: ColumnDescriptor
+    ) -> None:
         self._fetcher, self._key, self._page = fetcher, (footer.key, page.start, fetcher.context.verify), page
         self._compression = compression if page.is_compressed else "UNCOMPRESSED"
-        self._highest = 0 if page.entries else highest
-        self.count = page.entries or page.values
-        self._apart = sum(page.level_sizes or ())
-        if not 0 <= self._apart <= min(page.size, page.stored_size):
-            raise ValueError("its levels are longer than the page")
-        self._is_large = page.size > max(LARGE_PAGE, LARGE_VALUE * self.count)
+        self._max_level = 0 if page.num_entries else column.max_definition_level
+        self.count = page.num_entries or page.num_values
+        self._column, self._level_bytes = column, page.level_bytes
+        self._is_large = page.uncompressed_size > max(LARGE_PAGE, LARGE_VALUE * self.count)
         # Such a page is decompressed from its start at each call of `values`, which keeps only the rows asked for.
         self.is_streamed = self._is_large and self._compression in STREAM_CODECS
 
-    def values(self, rows: Integers | None = None) -> Values:
+    def values(self, rows: Integers | None = None) -> BinaryValues:
         """All rows, or those that `rows` names in ascending order."""
         if self.is_streamed:
             return next(self._stream(rows, None))
-        # Finding the places in a page that Snappy has shrunk costs more than reading all of it.
+        # Indexing a page that Snappy has shrunk costs more than reading all of it.
         is_quicker_whole = (
-            rows is None and not self._page.entries and self._page.stored_size < BARELY_SHRUNK * self._page.size
+            rows is None
+            and not self._page.num_entries
+            and self._page.compressed_size < MOSTLY_LITERAL_RATIO * self._page.uncompressed_size
         )
         can_seek = self._is_large and self._compression in SEEKABLE_CODECS and self._fetcher.descriptor is not None
-        found = (self._seek() if can_seek and not is_quicker_whole else None) or self._hold()
+        found = (self._seek() if can_seek and not is_quicker_whole else None) or self._read_whole()
         return found if rows is None else found.at(rows)
 
-    def in_parts(self, rows: Integers | None = None) -> Iterator[Values]:
+    def in_parts(self, rows: Integers | None = None) -> Iterator[BinaryValues]:
         """As `values`. A streamed page comes a part at a time, unless all of it must first prove to be sound."""
         context = self._fetcher.context
-        has_checksum = context.verify and self._page.checksum is not None
-        if self.is_streamed and not (context.max_errors or has_checksum or self._ends_in_a_checksum()):
+        has_checksum = context.verify and self._page.crc is not None
+        if self.is_streamed and not (context.max_errors or has_checksum or self._ends_in_a_checksum):
             return self._stream(rows, LARGE_PAGE // 2)
         return iter([self.values(rows)])
 
+    @cached_property
     def _ends_in_a_checksum(self) -> bool:
         """Whether the codec has one that is to be verified. That of zstd is optional: a bit in the frame tells."""
         if not self._fetcher.context.verify or self._compression == "BROTLI":
             return False
         return self._compression == "GZIP" or any(
-            bits & 4 for bits in self._fetcher.peek(5, self._page.start + self._apart)[4:]
+            bits & 4 for bits in self._fetcher.peek(5, self._page.start + self._level_bytes)[4:]
         )
 
-    def _hold(self) -> Values:
-        stored_levels, body = load_page(self._fetcher, self._page, self._compression, bool(self._highest))
-        levels, count = definitions(stored_levels, self._highest, self.count)
+    def _read_whole(self) -> BinaryValues:
+        _, stored_levels, body = read_body(self._fetcher, self._page, self._compression, self._column)
+        levels, count = decode_definitions(stored_levels, self._max_level, self.count)
         data = np.frombuffer(body if count else body[:0], np.uint8)
         bounds = native.split_values(data, count)
         _check_end(int(bounds[-1]), len(data), data[bounds[-1] :][:_MAX_PADDING])
-        found = Values(partial(join_ranges, data), bounds[:-1] + 4, np.diff(bounds) - 4, None, len(data))
-        return found.among_nulls(levels, self._highest)
+        found = BinaryValues(partial(join_ranges, data), bounds[:-1] + 4, np.diff(bounds) - 4, None, len(data))
+        return found.among_nulls(levels, self._max_level)
 
-    def _seek(self) -> Values | None:
-        places = _places.get(self._key, self._find_places)
-        if (table := places.table) is None:
+    def _seek(self) -> BinaryValues | None:
+        index = _page_indexes.get(self._key, self._build_index)
+        if (table := index.table) is None:
             return None
 
         def join(starts: Integers, sizes: Integers) -> NDArray[np.uint8]:
             return self._read(table, np.stack([starts, starts + sizes], axis=1))
 
-        return Values(join, places.bounds[:-1] + 4, np.diff(places.bounds) - 4).among_nulls(
-            places.levels, self._highest
+        return BinaryValues(join, index.bounds[:-1] + 4, np.diff(index.bounds) - 4).among_nulls(
+            index.levels, self._max_level
         )
 
-    def _read(self, table: native.SeekTable, spans: Any) -> NDArray[np.uint8]:
+    def _read(self, table: native.SeekTable, byte_ranges: Any) -> NDArray[np.uint8]:
         assert self._fetcher.descriptor is not None
-        data, fetched = table.read(self._fetcher.descriptor, np.asarray(spans, np.int64))
+        data, fetched = table.read(self._fetcher.descriptor, np.asarray(byte_ranges, np.int64))
         self._fetcher.context.count_bytes(fetched)
         return data
 
-    def _find_places(self) -> _Places:
-        page, fetcher, size = self._page, self._fetcher, self._page.size - self._apart
+    def _build_index(self) -> _PageIndex:
+        page, fetcher, size = self._page, self._fetcher, self._page.uncompressed_size - self._level_bytes
         assert fetcher.descriptor is not None
-        _Checked(fetcher, page).finish()
-        start, stored_size = page.start + self._apart, page.stored_size - self._apart
+        _CrcFile(fetcher, page).finish()
+        start, stored_size = page.start + self._level_bytes, page.compressed_size - self._level_bytes
         table = native.SeekTable(fetcher.descriptor, start, stored_size, size, self._compression == "SNAPPY")
-        fetcher.context.count_bytes(table.scanned)
+        fetcher.context.count_bytes(table.bytes_scanned)
         if table.largest_block > _MAX_BLOCK:
-            return _Places(None, np.empty(0, np.int64))
-        stored_levels, offset = fetcher.read_at(self._apart, page.start), 0
-        if self._highest and not page.level_sizes:
+            return _PageIndex(None, np.empty(0, np.int64))
+        stored_levels, offset = fetcher.read_at(self._level_bytes, page.start), 0
+        if self._max_level and not page.is_v2:
             offset = 4 + int.from_bytes(self._read(table, [[0, 4]]).tobytes(), "little")
             stored_levels = self._read(table, [[4, offset]]).tobytes()
-        levels, count = definitions(stored_levels, self._highest, self.count)
+        levels, count = decode_definitions(stored_levels, self._max_level, self.count)
         bounds, fetched = table.split_values(fetcher.descriptor, offset, count)
         fetcher.context.count_bytes(fetched)
         end = int(bounds[-1])
         _check_end(end, size, self._read(table, [[end, min(size, end + _MAX_PADDING)]]))
         fetcher.check_unchanged()
-        return _Places(table, bounds.copy(), None if levels is None else levels.copy())
+        return _PageIndex(table, bounds.copy(), None if levels is None else levels.copy())
 
-    def _stream(self, rows: Integers | None, part_bytes: int | None) -> Iterator[Values]:
-        reads_to_end, stored = self._ends_in_a_checksum(), _Checked(self._fetcher, self._page)
-        stored_levels = stored.read(self._apart).to_pybytes()
-        stream = _Decompressed(stored, STREAM_CODECS[self._compression], self._page.size - self._apart)
-        if self._highest and not self._page.level_sizes:
+    def _stream(self, rows: Integers | None, part_bytes: int | None) -> Iterator[BinaryValues]:
+        reads_to_end, stored = self._ends_in_a_checksum, _CrcFile(self._fetcher, self._page)
+        stored_levels = stored.read(self._level_bytes).to_pybytes()
+        stream = _ValueStream(
+            stored, STREAM_CODECS[self._compression], self._page.uncompressed_size - self._level_bytes
+        )
+        if self._max_level and not self._page.is_v2:
             stored_levels = stream.read(stream.length())
-        levels, count = definitions(stored_levels, self._highest, self.count)
+        levels, count = decode_definitions(stored_levels, self._max_level, self.count)
         rows = np.arange(self.count) if rows is None else rows
-        value_bytes = -(-self._page.size // max(1, count))
+        value_bytes = -(-self._page.uncompressed_size // max(1, count))
         parts = min(len(rows), len(rows) * value_bytes // part_bytes) if part_bytes else 1
         for part in np.array_split(rows, max(1, parts)):
-            wanted, own_levels = part, None
-            if levels is not None:
-                is_value = levels == self._highest
-                wanted, own_levels = (np.cumsum(is_value) - 1)[part[is_value[part]]], levels[part]
+            wanted, own_levels = locate_values(part, levels, self._max_level)
             found = stream.values(wanted, value_bytes)
             if not len(part) or part[-1] == rows[-1]:
                 if reads_to_end:
@@ -190,15 +199,7 @@ class PlainPage:
                 if stream.passed == count:
                     stream.finish()
                 stored.finish()
-            yield found.among_nulls(own_levels, self._highest)
-
-
-def load_page(fetcher: PageFetcher, page: Page, compression: str, has_nulls: bool) -> tuple[bytes, pa.Buffer]:
-    """A page's definition levels and its values."""
-    stored = fetcher.fetch([(page.start, page.start + page.stored_size)])
-    if fetcher.context.verify and page.checksum is not None:
-        check_checksum(page, zlib_ng.crc32(stored))
-    return unpack(page, stored, compression, has_nulls)
+            yield found.among_nulls(own_levels, self._max_level)
 
 
 def _check_end(end: int, size: int, rest: Any) -> None:
@@ -206,13 +207,13 @@ def _check_end(end: int, size: int, rest: Any) -> None:
         raise ValueError(f"its values take {end:,} of its {size:,} bytes")
 
 
-class _Checked(PieceFile):
-    """A page as stored, read forward."""
+class _CrcFile(VirtualFile):
+    """A page as stored, read forward. `finish` verifies its checksum."""
 
-    def __init__(self, fetcher: PageFetcher, page: Page) -> None:
-        super().__init__(fetcher, [(page.start, page.start + page.stored_size)])
+    def __init__(self, fetcher: PageFetcher, page: PageHeader) -> None:
+        super().__init__(fetcher, [(page.start, page.stop)])
         self._page, self._checksum = page, 0
-        self._verifies = fetcher.context.verify and page.checksum is not None
+        self._verifies = fetcher.context.verify and page.crc is not None
 
     def read(self, count: int) -> pa.Buffer:
         data = super().read(count)
@@ -226,18 +227,18 @@ class _Checked(PieceFile):
         if self._verifies:
             while self.read(_READ_BYTES).size:
                 check_stopped()
-            check_checksum(self._page, self._checksum)
+            check_crc(self._page, self._checksum)
 
 
-class _Decompressed:
-    """The `size` bytes that a stream gives."""
+class _ValueStream:
+    """The values of a page of `size` bytes, decompressed as they are read or skipped."""
 
-    def __init__(self, stored: _Checked, codec: str, size: int) -> None:
+    def __init__(self, stored: _CrcFile, codec: str, size: int) -> None:
         self._stream, self._size, self._left = pa.CompressedInputStream(pa.PythonFile(stored, "r"), codec), size, size
         self._scratch = np.empty(_READ_BYTES, np.uint8)
-        self.passed = 0  # Values.
+        self.passed = 0  # BinaryValues.
 
-    def values(self, numbers: Integers, usual_bytes: int) -> Values:
+    def values(self, numbers: Integers, usual_bytes: int) -> BinaryValues:
         """`numbers` ascend, from `passed` on."""
         data, ends = np.empty(usual_bytes * len(numbers), np.uint8), [0]
         for number in numbers.tolist():
@@ -248,7 +249,7 @@ class _Decompressed:
             self.read_into(data[ends[-2] : ends[-1]])
             self.passed = number + 1
         bounds = np.array(ends, np.int64)
-        return Values(partial(join_ranges, data), bounds[:-1], np.diff(bounds), None, ends[-1])
+        return BinaryValues(partial(join_ranges, data), bounds[:-1], np.diff(bounds), None, ends[-1])
 
     def skip_to(self, number: int) -> None:
         check_stopped()

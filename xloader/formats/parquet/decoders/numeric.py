@@ -1,6 +1,6 @@
-"""Decodes a local file's columns of numbers, and of lists of numbers, natively: several times faster than Arrow.
+"""The column reader for a local file's numbers and lists of numbers. It is native, and several times faster than Arrow.
 
-Only the common encodings are covered. At anything else, and at damage, the reader declines, and Arrow takes over.
+Only the common encodings are covered. At anything else, and at damage, it declines, and pyarrow takes over.
 """
 
 from collections.abc import Mapping
@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from xloader._native import pages as native
 from xloader.columns.buffers import import_batch
 from xloader.formats.casts import convert
+from xloader.formats.parquet.errors import ARROW_ERRORS
 from xloader.formats.parquet.metadata.column_chunk import SIMPLE_ENCODINGS, ColumnChunk
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer
+from xloader.formats.parquet.metadata.footer import Footer
+from xloader.formats.parquet.pages.compression import HUGE_PAGE, SEEKABLE_CODECS, STREAM_CODECS, decompress
 from xloader.formats.parquet.pages.fetcher import PageFetcher
-from xloader.formats.parquet.pages.header import HUGE_PAGE, SEEKABLE_CODECS, STREAM_CODECS, chunk_pages, decompress
+from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.formats.parquet.pages.offset_index import OffsetIndex
 from xloader.limits import limits
 from xloader.utils.ranges import Ranges
@@ -33,8 +35,8 @@ class NumericColumn(NamedTuple):
 
     declared: pa.Field
     built: pa.Field
-    widths: tuple[int, int]
-    nesting: tuple[bool, bool, bool, int]
+    widths: tuple[int, int]  # Of a value as stored and as built.
+    nesting: tuple[bool, bool, bool, int]  # Is a list, may be a null list, may be a null value, and the fixed size.
 
 
 def numeric_columns(
@@ -43,11 +45,13 @@ def numeric_columns(
     """The leaves among `chunks` that `NumericColumnReader` can take."""
     if fetcher.descriptor is None:
         return {}
-    footer.forms.update({leaf: _form(footer, leaf) for leaf in chunks.keys() - footer.forms.keys()})
+    footer.numeric_columns.update(
+        {leaf: _numeric_column(footer, leaf) for leaf in chunks.keys() - footer.numeric_columns.keys()}
+    )
     return {
-        leaf: form
+        leaf: column
         for leaf, chunk in chunks.items()
-        if (form := footer.forms[leaf])
+        if (column := footer.numeric_columns[leaf])
         and chunk.encodings <= SIMPLE_ENCODINGS
         and chunk.num_values > 0
         and not chunk.is_in_another_file
@@ -61,7 +65,9 @@ def _has_large_pages(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: Col
     if chunk.compression not in STREAM_CODECS or chunk.total_uncompressed_size < _MIN_CALLBACK_PAGE:
         return False
     if leaf not in footer.page_sizes:
-        footer.page_sizes[leaf] = next((page.size for page in chunk_pages(fetcher.peek, chunk) if page.values), 0)
+        footer.page_sizes[leaf] = next(
+            (page.uncompressed_size for page in chunk_pages(fetcher.peek, chunk) if page.num_values), 0
+        )
     return _MIN_CALLBACK_PAGE <= footer.page_sizes[leaf] <= HUGE_PAGE
 
 
@@ -74,7 +80,7 @@ def _decompress(compression: str, address: int, stored_size: int, size: int) -> 
         raise native.DeclinedError from None
 
 
-def _form(footer: Footer, leaf: int) -> NumericColumn | None:
+def _numeric_column(footer: Footer, leaf: int) -> NumericColumn | None:
     name, column = footer.paths[leaf][0], footer.columns[leaf]
     if column.physical_type not in _STORED_WIDTHS or footer.leaves[name] != [leaf]:
         return None
@@ -104,40 +110,43 @@ def _keeps_its_bits(kind: pa.DataType, physical: str) -> bool:
 
 
 class NumericColumnReader:
-    """Reads `ranges` of some leaves, each from its start unless it has a map. `fetcher` must stay open meanwhile."""
+    """A reader of `ranges` of some leaves, each from its start unless it has an offset index.
+
+    Raises `DeclinedError` to leave them to pyarrow. `fetcher` must stay open meanwhile.
+    """
 
     def __init__(
         self,
         fetcher: PageFetcher,
-        forms: Mapping[int, NumericColumn],
+        columns: Mapping[int, NumericColumn],
         chunks: Mapping[int, ColumnChunk],
-        maps: Mapping[int, OffsetIndex],
+        indexes: Mapping[int, OffsetIndex],
         rows: int,
         ranges: Ranges,
     ) -> None:
         assert fetcher.descriptor is not None
-        self.leaves, self._context = list(forms), fetcher.context
-        self._declared = pa.schema([form.declared for form in forms.values()])
-        self._built = pa.schema([form.built for form in forms.values()])
+        self.leaves, self._context = list(columns), fetcher.context
+        self._declared = pa.schema([column.declared for column in columns.values()])
+        self._built = pa.schema([column.built for column in columns.values()])
         self._converts = self._declared != self._built
         specs = [
-            (*chunk.byte_range, chunk.num_values, *form.widths, chunk.compression == "SNAPPY", *form.nesting)
-            for form, chunk in zip(forms.values(), map(chunks.__getitem__, forms), strict=True)
+            (*chunk.byte_range, chunk.num_values, *column.widths, chunk.compression == "SNAPPY", *column.nesting)
+            for column, chunk in zip(columns.values(), map(chunks.__getitem__, columns), strict=True)
         ]
         codecs = [
             None if (name := chunks[leaf].compression) in SEEKABLE_CODECS else partial(_decompress, name)
-            for leaf in forms
+            for leaf in columns
         ]
-        tables = [maps[leaf].table if leaf in maps else None for leaf in forms]
+        tables = [indexes[leaf].table if leaf in indexes else None for leaf in columns]
         verify, largest = fetcher.context.verify, limits.decompressed_bytes
-        self._reader = native.Reader(fetcher.descriptor, specs, codecs, tables, rows, ranges, verify, largest)
+        self._reader = native.NumericReader(fetcher.descriptor, specs, codecs, tables, rows, ranges, verify, largest)
 
     def read(self, rows: int) -> pa.RecordBatch:
-        before = self._reader.fetched
+        before = self._reader.bytes_read
         try:
             batch = import_batch(self._built, self._reader.read(rows))
         finally:
-            self._context.count_bytes(self._reader.fetched - before)
+            self._context.count_bytes(self._reader.bytes_read - before)
         if not self._converts:
             return batch
         try:

@@ -1,23 +1,24 @@
-"""Shows Arrow some pages of a row group as a small Parquet file, since it cannot be told to skip any."""
+"""A small Parquet file made up of some pages of a row group, for pyarrow, which cannot be told to skip a page."""
 
 import base64
 import os
 from bisect import bisect
 from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from xloader._native.footer import write_row_group
+from xloader._native.footer import write_footer
 from xloader.formats.parquet.cache import SizedCache
-from xloader.formats.parquet.metadata.column_chunk import CODEC_NUMBERS, TYPE_NUMBERS, ColumnChunk
+from xloader.formats.parquet.metadata.column_chunk import CODEC_NUMBERS, TYPE_NUMBERS, ByteRange, ColumnChunk
 from xloader.formats.parquet.metadata.footer import MAGIC, Footer, open_reader, parse_footer
 from xloader.formats.parquet.metadata.nesting import with_variable_lists
-from xloader.formats.parquet.pages import thrift
-from xloader.formats.parquet.pages.fetcher import PageFetcher, Span
-from xloader.formats.parquet.pages.header import page_at
-from xloader.formats.parquet.pages.levels import begun_with_row
+from xloader.formats.parquet.pages.body import read_body
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import read_page_header
+from xloader.formats.parquet.pages.levels import rewrite_to_begin_row
 from xloader.formats.parquet.pages.offset_index import PageSelection
 
 # Pages that come to no more than this are read at once. Others pass through buffers that share a part of it.
@@ -26,51 +27,63 @@ MIN_STREAM_BUFFER, MAX_STREAM_BUFFER = 32 << 10, 256 << 10
 _UNCOUNTED_HEADER = 100  # What Arrow reads past a chunk whose writer left the dictionary's header out of its size.
 
 
-Piece = Span | bytes
+Piece = ByteRange | bytes
 
-_schemas: SizedCache[dict[int, thrift.Value]] = SizedCache(
-    4 << 20, lambda fields: 2 * sum(len(stored) for _, stored in fields.values())
-)
+
+class _StoredSchema(NamedTuple):
+    """The schema of a virtual file, as `write_footer` takes it."""
+
+    elements: bytes
+    num_elements: int
+    num_columns: int
+    arrow_schema: bytes = b""
+
+
+_schemas: SizedCache[_StoredSchema] = SizedCache(4 << 20, lambda one: 2 * (len(one.elements) + len(one.arrow_schema)))
 
 
 def open_virtual_file(
     fetcher: PageFetcher,
     footer: Footer,
     chunks: Mapping[int, ColumnChunk],
-    runs: Mapping[int, PageSelection],
-    loose: Collection[str],
+    selections: Mapping[int, PageSelection],
+    by_leaf: Collection[str],
     streams: bool,
 ) -> tuple[pq.ParquetReader, dict[int, int]]:
-    """A reader whose one row group has the `runs` of some leaves, and each leaf's number in it.
+    """A reader whose one row group has the selected pages of some leaves, and each leaf's number in it.
 
-    The columns named in `loose` have their `with_variable_lists` types.
+    The columns in `by_leaf` may hold parts of rows, so their lists have no fixed size.
     """
-    names = tuple(dict.fromkeys(footer.paths[leaf][0] for leaf in runs))
+    names = tuple(dict.fromkeys(footer.paths[leaf][0] for leaf in selections))
     numbers: dict[int, int] = {}
     entries, pieces, total = [], [], 0
     for name in names:
         for leaf in footer.leaves[name]:
             kind, numbers[leaf] = TYPE_NUMBERS[footer.columns[leaf].physical_type], len(numbers)
-            if leaf not in runs:
+            if leaf not in selections:
                 entries.append((kind, 0, 0, 0, 0, 0))
                 continue
             if (chunk := chunks[leaf]).compression not in CODEC_NUMBERS:
                 raise pa.ArrowInvalid("its compression is of no known kind")
-            pieces += (own := _pieces(fetcher, footer, leaf, chunk, runs[leaf]))
+            pieces += (own := _pieces(fetcher, footer, leaf, chunk, selections[leaf]))
             size, codec = sum(map(_size, own)), CODEC_NUMBERS[chunk.compression]
             # Arrow stops where the pages end, so the whole chunk's count of values will do.
             entries.append((kind, codec, chunk.num_values, chunk.total_uncompressed_size, size, total))
             total += size
-    rows = max(sum(one.end_rows) - sum(one.first_rows) + len(one.spans) for one in runs.values())
-    described = _describe(footer, names, frozenset(loose), write_row_group(entries, rows), rows)
+    rows = max(sum(one.end_rows) - sum(one.first_rows) + len(one.byte_ranges) for one in selections.values())
+    key = footer.types_key, names, frozenset(by_leaf)
+    schema = _schemas.get(key, lambda: _stored_schema(footer, names, by_leaf))
+    stored_footer = write_footer(*schema, footer.created_by, entries, rows)  # Arrow makes up for some writers' faults.
 
     streams, verify = streams or total > MAX_BUFFERED_BYTES, fetcher.context.verify
-    spans = [piece for piece in pieces if isinstance(piece, tuple)]
-    if not streams and fetcher.descriptor is not None and len(spans) == len(pieces):
-        whole = fetcher.fetch(spans, b"".join([described, len(described).to_bytes(4, "little"), MAGIC]))
+    byte_ranges = [piece for piece in pieces if isinstance(piece, tuple)]
+    if not streams and fetcher.descriptor is not None and len(byte_ranges) == len(pieces):
+        whole = fetcher.fetch(byte_ranges, b"".join([stored_footer, len(stored_footer).to_bytes(4, "little"), MAGIC]))
         return open_reader(pa.BufferReader(whole), page_checksum_verification=verify), numbers
-    buffer = min(max(MAX_BUFFERED_BYTES // 2 // len(runs), MIN_STREAM_BUFFER), MAX_STREAM_BUFFER) if streams else 0
-    source, metadata = pa.PythonFile(PieceFile(fetcher, pieces), "r"), parse_footer(described).metadata
+    buffer = (
+        min(max(MAX_BUFFERED_BYTES // 2 // len(selections), MIN_STREAM_BUFFER), MAX_STREAM_BUFFER) if streams else 0
+    )
+    source, metadata = pa.PythonFile(VirtualFile(fetcher, pieces), "r"), parse_footer(stored_footer).metadata
     return open_reader(source, metadata, buffer_size=buffer, page_checksum_verification=verify), numbers
 
 
@@ -78,50 +91,39 @@ def _size(piece: Piece) -> int:
     return len(piece) if isinstance(piece, bytes) else piece[1] - piece[0]
 
 
-def _pieces(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, runs: PageSelection) -> list[Piece]:
-    if not runs.is_mapped and footer.may_understate_chunks:
+def _pieces(
+    fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, selection: PageSelection
+) -> list[Piece]:
+    if not selection.is_indexed and footer.may_understate_chunks:
         start, stop = chunk.byte_range
         return [(start, max(stop, min(stop + _UNCOUNTED_HEADER, fetcher.file.size)))]
-    pieces: list[Piece] = [runs.dictionary] if runs.dictionary else []
-    for (start, stop), is_inside in zip(runs.spans, runs.begins_inside_row, strict=True):
+    pieces: list[Piece] = [selection.dictionary] if selection.dictionary else []
+    for (start, stop), is_inside in zip(selection.byte_ranges, selection.begins_inside_row, strict=True):
         if is_inside:
-            if (page := page_at(fetcher.peek, start, stop)) is None:
+            if (page := read_page_header(fetcher.peek, start, stop)) is None:
                 raise pa.ArrowInvalid(f"the page header at byte {start:,} makes no sense")
-            stored = fetcher.fetch([(page.start, start := page.start + page.stored_size)])
+            column, start = footer.columns[leaf], page.stop
             try:
-                pieces.append(begun_with_row(page, stored, chunk, footer.columns[leaf], fetcher.context.verify))
+                pieces.append(rewrite_to_begin_row(page, read_body(fetcher, page, chunk.compression, column), column))
             except (IndexError, ValueError) as error:
                 raise pa.ArrowInvalid(f"the page at byte {page.start:,} does not decode: {error}") from None
         pieces.append((start, stop))
     return pieces
 
 
-def _describe(footer: Footer, names: tuple[str, ...], loose: frozenset[str], group: bytes, rows: int) -> bytes:
-    """A FileMetaData of parquet.thrift, with only the columns in `names`."""
-    fields = _schemas.get((footer.types_key, names, loose), lambda: _write_schemas(footer, names, loose))
-    fields = fields | {3: thrift.int64(rows), 4: thrift.structs([group])}
-    if footer.writer:  # Arrow makes up for the known faults of some writers.
-        fields[6] = thrift.binary(footer.writer)
-    return thrift.struct(fields)[1]
+def _stored_schema(footer: Footer, names: Sequence[str], by_leaf: Collection[str]) -> _StoredSchema:
+    """Only the columns in `names`. The Arrow schema is slow to parse, so it is there only if it is needed."""
+    fields = map(footer.schema.field, names)
+    schema = pa.schema(one.with_type(with_variable_lists(one.type)) if one.name in by_leaf else one for one in fields)
+    elements = [element for name in names for element in footer.elements[name]]
+    stored = _StoredSchema(b"".join(elements), len(elements), len(names))
+    if parse_footer(write_footer(*stored, b"", [], 0)).schema_arrow.equals(schema):
+        return stored
+    return stored._replace(arrow_schema=base64.b64encode(schema.serialize()))
 
 
-def _write_schemas(footer: Footer, names: Sequence[str], loose: Collection[str]) -> dict[int, thrift.Value]:
-    """The fields of a FileMetaData without rows. The Arrow schema is slow to parse, so it is there only if needed."""
-    columns = [footer.schema.field(name) for name in names]
-    schema = pa.schema(
-        [field.with_type(with_variable_lists(field.type)) if field.name in loose else field for field in columns]
-    )
-    _, root = thrift.struct({4: thrift.binary(b"schema"), 5: thrift.int32(len(names))})
-    elements = thrift.structs([root, *(element for name in names for element in footer.elements[name])])
-    fields = {1: thrift.int32(1), 2: elements, 3: thrift.int64(0), 4: thrift.structs([])}
-    if parse_footer(thrift.struct(fields)[1]).schema_arrow.equals(schema):
-        return fields
-    _, note = thrift.struct({1: thrift.binary(b"ARROW:schema"), 2: thrift.binary(base64.b64encode(schema.serialize()))})
-    return fields | {5: thrift.structs([note])}
-
-
-class PieceFile:
-    """A file object that holds `pieces` end to end."""
+class VirtualFile:
+    """A file object that holds `pieces` end to end: byte ranges of the real file, and bytes in memory."""
 
     closed = False
 

@@ -1,4 +1,4 @@
-"""What a footer says of a flat column, and of its chunk in one row group."""
+"""What a footer says of a leaf column, and of its column chunk in one row group."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -9,7 +9,7 @@ _TYPES = dict(
     enumerate(["BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY"])
 )
 _CODECS = {0: "UNCOMPRESSED", 1: "SNAPPY", 2: "GZIP", 3: "LZO", 4: "BROTLI", 5: "LZ4_HADOOP", 6: "ZSTD", 7: "LZ4"}
-_ENCODINGS = {
+ENCODING_NAMES = {
     0: "PLAIN",
     2: "PLAIN_DICTIONARY",
     3: "RLE",
@@ -24,12 +24,19 @@ _UNKNOWN = "UNKNOWN"
 TYPE_NUMBERS = {name: number for number, name in _TYPES.items()}
 CODEC_NUMBERS = {name: number for number, name in _CODECS.items()}
 
+DICTIONARY_ENCODINGS = ("PLAIN_DICTIONARY", "RLE_DICTIONARY")
 # All that xloader's own decoders take. Any other is left to Arrow.
-SIMPLE_ENCODINGS = frozenset({"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"})
+SIMPLE_ENCODINGS = frozenset({"PLAIN", "RLE", "BIT_PACKED", *DICTIONARY_ENCODINGS})
+
+
+ByteRange = tuple[int, int]  # A start and a stop in the file.
 
 
 class ColumnDescriptor(NamedTuple):
-    """In the terms of pyarrow's `ColumnSchema`, which takes a parse of the whole footer and keeps it in memory."""
+    """The type and levels of a leaf: one of the flat columns in which Parquet stores a column, nested or not.
+
+    It stands in for pyarrow's `ColumnSchema`, which takes a parse of the whole footer and keeps it in memory.
+    """
 
     physical_type: str
     length: int
@@ -38,7 +45,10 @@ class ColumnDescriptor(NamedTuple):
 
 
 class ColumnChunk(NamedTuple):
-    """In the terms of pyarrow's `ColumnChunkMetaData`, which is slow to get, and aborts the process at some damage."""
+    """The footer's entry for the pages of one leaf in one row group.
+
+    It stands in for pyarrow's `ColumnChunkMetaData`, which is slow to get, and aborts the process at some damage.
+    """
 
     physical_type: str
     compression: str
@@ -46,24 +56,24 @@ class ColumnChunk(NamedTuple):
     num_values: int
     total_uncompressed_size: int
     total_compressed_size: int
-    byte_range: tuple[int, int]  # Where it lies in the file.
+    byte_range: ByteRange
     has_dictionary_page: bool
     is_in_another_file: bool
     offset_index: tuple[int, int]  # Its place and size, or zeros.
-    indexed_pages: int  # The data pages that use the dictionary, or -1 if the footer does not say.
+    dictionary_encoded_pages: int  # Or -1 if the footer does not say.
     value_bytes: int  # Of all text or binary values once decoded, or -1 if the footer does not say.
 
     @property
     def uses_dictionary(self) -> bool:
-        return not self.encodings.isdisjoint(("PLAIN_DICTIONARY", "RLE_DICTIONARY"))
+        return not self.encodings.isdisjoint(DICTIONARY_ENCODINGS)
 
 
-def name_entries(entries: Iterable[tuple[Any, ...]]) -> list[ColumnChunk]:
-    """Takes what the native `entries` gives."""
+def column_chunks_from(entries: Iterable[tuple[Any, ...]]) -> list[ColumnChunk]:
+    """Takes what the native `column_chunks` gives."""
     return [ColumnChunk._make(_names(*entry[:3]) + entry[3:]) for entry in entries]
 
 
 @lru_cache(maxsize=256)
 def _names(kind: int, codec: int, encodings: int) -> tuple[str, str, frozenset[str]]:
-    listed = frozenset(_ENCODINGS.get(bit, _UNKNOWN) for bit in range(32) if encodings >> bit & 1)
+    listed = frozenset(ENCODING_NAMES.get(bit, _UNKNOWN) for bit in range(32) if encodings >> bit & 1)
     return _TYPES.get(kind, _UNKNOWN), _CODECS.get(codec, _UNKNOWN), listed

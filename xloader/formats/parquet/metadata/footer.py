@@ -1,4 +1,4 @@
-"""Reads a Parquet file's footer, and keeps what later reads need of it."""
+"""A Parquet file's footer: what later reads need of it, and the caches that hold it."""
 
 import hashlib
 import re
@@ -12,17 +12,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xloader._native import footer as native
-from xloader.errors import DataError, Error, SchemaError, printable
+from xloader.errors import DataError, SchemaError
 from xloader.formats.arrow_types import parts_of
 from xloader.formats.parquet.cache import SizedCache
-from xloader.formats.parquet.metadata.column_chunk import ColumnChunk, ColumnDescriptor, name_entries
+from xloader.formats.parquet.errors import ARROW_ERRORS, reason
+from xloader.formats.parquet.metadata.column_chunk import ColumnChunk, ColumnDescriptor, column_chunks_from
 from xloader.storage import File
 from xloader.storage.context import ReadContext
 
 MAGIC = b"PAR1"
 ENCRYPTED_MAGIC = b"PARE"
-# What Arrow raises for bytes that it cannot make sense of.
-ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 _FIRST_READ = 64 << 10
 _PARSED_GROWTH = 12  # A parsed footer against its stored size.
@@ -32,19 +31,23 @@ _FOOTER_BYTES, _GROUP_BYTES, _LEAF_BYTES = 1500, 200, 400  # What the objects he
 class FileSchema:
     """What a footer says of the columns. The files of a dataset share one where they can, as it is slow to parse."""
 
-    def __init__(self, reader: pq.ParquetReader, columns: bytes, notes: bytes, like: "FileSchema | None") -> None:
-        self.notes = notes  # A digest.
+    def __init__(self, reader: pq.ParquetReader, stored: bytes, digest: bytes, like: "FileSchema | None") -> None:
+        self.metadata_digest = digest  # Of the key-value metadata.
         self.schema: pa.Schema = reader.schema_arrow
         self.paths: list[list[str]] = like.paths if like else reader.column_paths
-        # For each column, the numbers of the flat Parquet columns that hold it, and its part of the stored schema.
+        # For each column, the numbers of its leaves, and its part of the stored schema.
         self.leaves: dict[str, list[int]] = like.leaves if like else _leaves_by_column(self.paths)
-        self.elements: dict[str, list[bytes]] = like.elements if like else _elements_by_column(columns, self.schema)
-        self.columns: list[ColumnDescriptor] = like.columns if like else _flat_columns(reader.metadata.schema)
-        self.forms: dict[int, Any] = {}  # For each leaf, how the native reader takes it, if at all.
-        self.fields: dict[str, list[tuple[pa.Field, ...]]] = {}  # For each column, the way down to each leaf.
-        self.types_key: Hashable = object()  # For caches. Shapes with the same columns and types share it.
-        if like and like.schema.equals(self.schema):  # pandas writes other notes for each length.
-            self.forms, self.fields, self.types_key = like.forms, like.fields, like.types_key
+        self.elements: dict[str, list[bytes]] = like.elements if like else _elements_by_column(stored, self.schema)
+        self.columns: list[ColumnDescriptor] = like.columns if like else _describe_leaves(reader.metadata.schema)
+        self.numeric_columns: dict[int, Any] = {}  # For each leaf, its `NumericColumn` or `None`.
+        self.field_paths: dict[str, list[tuple[pa.Field, ...]]] = {}  # For each column, the way down to each leaf.
+        self.types_key: Hashable = object()  # For caches. Those with the same columns and types share it.
+        if like and like.schema.equals(self.schema):  # pandas writes other metadata for each length.
+            self.numeric_columns, self.field_paths, self.types_key = (
+                like.numeric_columns,
+                like.field_paths,
+                like.types_key,
+            )
         else:
             _check_time_zones(self.schema)
 
@@ -59,7 +62,7 @@ def _leaves_by_column(paths: Sequence[Sequence[str]]) -> dict[str, list[int]]:
 def _elements_by_column(stored: bytes, schema: pa.Schema) -> dict[str, list[bytes]]:
     columns: list[list[bytes]] = []
     due = 0
-    for element, children in native.elements(stored)[1:]:
+    for element, children in native.schema_elements(stored)[1:]:
         if not due:
             columns.append([])
         columns[-1].append(element)
@@ -74,68 +77,69 @@ def _check_time_zones(schema: pa.Schema) -> None:
             _ = stamp.tz
 
 
-def _flat_columns(stored: pq.ParquetSchema) -> list[ColumnDescriptor]:
+def _describe_leaves(stored: pq.ParquetSchema) -> list[ColumnDescriptor]:
     return [ColumnDescriptor._make(getattr(column, name) for name in ColumnDescriptor._fields) for column in stored]
 
 
 class Footer:
-    """Raises `ValueError` or one of `ARROW_ERRORS` at damage. Footers of one `dataset` may share their shape.
+    """A file's schema and row groups, and what reads have learnt of its pages.
 
-    One that has a `dataset` holds only an outline. Its stored bytes are cached apart, and once they have been let go,
-    a row group's part of them is read on its own.
+    Raises `ValueError` or one of `ARROW_ERRORS` at damage. Footers of one `dataset` may share their `FileSchema`, and
+    do not hold their stored bytes. Those are cached apart, and once evicted, a row group's part is read on its own.
     """
 
     def __init__(self, file: File, stored: bytes, dataset: Hashable | None) -> None:
-        outline = native.Outline(stored)
+        view = native.FooterView(stored)
         self.file, self.size = file, len(stored)
         self.key: Hashable = object()  # For the caches of what is found in this file.
         self._stored: bytes | None = stored
-        self._groups = np.frombuffer(outline.groups(), np.int64).reshape(-1, 4)
-        self.writer = outline.writer()
-        self.weight = _FOOTER_BYTES + _GROUP_BYTES * len(self._groups) + len(self.writer)
-        columns, notes = outline.columns(), outline.notes()
-        key, digest = (dataset, columns), hashlib.blake2b(notes, digest_size=16).digest()
-        shape = None if dataset is None else _shapes.get(key)
-        if shape is None or shape.notes != digest:
-            shape = _shapes[key] = FileSchema(parse_footer(stored), columns, digest, shape)
-            self.weight += len(notes) + _LEAF_BYTES * len(shape.paths)
-        self._shape, self.columns = shape, shape.columns  # A shape is shared only while some footer holds it.
-        self.schema, self.paths, self.leaves, self.elements = shape.schema, shape.paths, shape.leaves, shape.elements
-        self.forms, self.fields, self.types_key = shape.forms, shape.fields, shape.types_key
+        self._row_groups = np.frombuffer(view.row_groups(), np.int64).reshape(-1, 4)
+        self.created_by = view.created_by()
+        self.weight = _FOOTER_BYTES + _GROUP_BYTES * len(self._row_groups) + len(self.created_by)
+        schema, key_values = view.schema(), view.key_value_metadata()
+        key, digest = (dataset, schema), hashlib.blake2b(key_values, digest_size=16).digest()
+        shared = None if dataset is None else _file_schemas.get(key)
+        if shared is None or shared.metadata_digest != digest:
+            shared = _file_schemas[key] = FileSchema(parse_footer(stored), schema, digest, shared)
+            self.weight += len(key_values) + _LEAF_BYTES * len(shared.paths)
+        self._file_schema = shared  # It is shared only while some footer holds it.
+        self.schema, self.paths, self.leaves, self.columns = shared.schema, shared.paths, shared.leaves, shared.columns
+        self.elements, self.field_paths, self.types_key = shared.elements, shared.field_paths, shared.types_key
+        self.numeric_columns = shared.numeric_columns
         self.page_sizes: dict[int, int] = {}  # For some leaves, the size of a usual page.
         self.headers_checked: dict[int, int] = {}  # For each row group, a bit for each leaf whose headers are sound.
         self.has_checksums: dict[int, bool] = {}  # For each row group that has been looked at.
-        if (stated := outline.rows()) != sum(self._groups[:, 0].tolist()):
+        if (stated := view.num_rows()) != sum(self._row_groups[:, 0].tolist()):
             self._confirm_counts(stated)
         if dataset is not None:
             self._stored = None
             footer_bytes_cache.put(self.key, stored)
 
     @property
-    def groups(self) -> list[tuple[int, int]]:
+    def row_groups(self) -> list[tuple[int, int]]:
         """Each row group's rows, and its bytes before compression."""
-        return [(rows, size) for rows, size in self._groups[:, :2].tolist()]
+        return [(rows, size) for rows, size in self._row_groups[:, :2].tolist()]
 
     @property
     def metadata(self) -> pq.FileMetaData:
-        """The whole footer, as Arrow parses it. Raises one of `ARROW_ERRORS` at what the outline let pass."""
-        return _parsed.get(self.key, lambda: (parse_footer(self.stored()).metadata, self.size))[0]
+        """The whole footer, as Arrow parses it. Raises one of `ARROW_ERRORS` at what `FooterView` let pass."""
+        return _parsed_cache.get(self.key, lambda: (parse_footer(self.stored()).metadata, self.size))[0]
 
     @cached_property
     def may_understate_chunks(self) -> bool:
         """parquet-mr before 1.2.9 left the header of a dictionary page out of its chunk's size."""
-        found = re.match(rb"parquet-mr(?: version (\d{1,9})\.(\d{1,9})\.(\d{1,9}))?", self.writer)
+        found = re.match(rb"parquet-mr(?: version (\d{1,9})\.(\d{1,9})\.(\d{1,9}))?", self.created_by)
         return bool(found and tuple(map(int, found.groups(b"0"))) < (1, 2, 9))
 
     def stored(self) -> bytes:
         return self._stored or footer_bytes_cache.get(self.key, lambda: self._read(0, self.size, ReadContext()))
 
     def rows(self, group: int) -> int:
-        return int(self._groups[group, 0])
+        return int(self._row_groups[group, 0])
 
     def chunks(self, group: int, leaves: Sequence[int], context: ReadContext | None = None) -> list[ColumnChunk]:
-        """The entries for some leaves of a row group. Raises one of `ARROW_ERRORS` if one is damaged."""
-        rows, _, start, stop = self._groups[group].tolist()
+        """The column chunks of some leaves in a row group. Raises one of `ARROW_ERRORS` if one is damaged."""
+        rows, _, start, stop = self._row_groups[group].tolist()
         if whole := self._stored or footer_bytes_cache.find(self.key):
             stored = whole[start:stop]
         else:
@@ -148,7 +152,7 @@ class Footer:
             for leaf, column in zip(leaves, columns, strict=True)
         ]
         try:
-            chunks = name_entries(native.entries(stored, rows, levels))
+            chunks = column_chunks_from(native.column_chunks(stored, rows, levels))
         except ValueError as error:
             raise pa.ArrowInvalid(error) from None
         if [chunk.physical_type for chunk in chunks] != [column.physical_type for column in columns]:
@@ -162,7 +166,7 @@ class Footer:
         flat = [leaf for leaf, column in enumerate(self.columns) if not column.max_repetition_level]
         if stated and not flat:
             raise ValueError(f"its row groups do not add up to its {stated:,} rows")
-        for group, (rows, _) in enumerate(self.groups):
+        for group, (rows, _) in enumerate(self.row_groups):
             if rows:
                 self.chunks(group, flat[:1])
 
@@ -172,10 +176,10 @@ class Footer:
         return self.file.read(context, first + start, first + stop)
 
 
-_shapes: weakref.WeakValueDictionary[Hashable, FileSchema] = weakref.WeakValueDictionary()
+_file_schemas: weakref.WeakValueDictionary[Hashable, FileSchema] = weakref.WeakValueDictionary()
 footer_cache: SizedCache[Footer] = SizedCache(48 << 20, lambda footer: footer.weight)
 footer_bytes_cache: SizedCache[bytes] = SizedCache(16 << 20, len)
-_parsed: SizedCache[tuple[pq.FileMetaData, int]] = SizedCache(8 << 20, lambda entry: _PARSED_GROWTH * entry[1])
+_parsed_cache: SizedCache[tuple[pq.FileMetaData, int]] = SizedCache(8 << 20, lambda entry: _PARSED_GROWTH * entry[1])
 
 
 def parse_footer(stored: bytes) -> pq.ParquetReader:
@@ -187,16 +191,6 @@ def open_reader(file: pa.NativeFile, metadata: pq.FileMetaData | None = None, **
     # In nanoseconds, INT96 dates such as 9999-12-31 overflow without a word.
     reader.open(file, metadata=metadata, pre_buffer=False, coerce_int96_timestamp_unit="us", **options)
     return reader
-
-
-def is_damage(error: BaseException) -> bool:
-    """Whether an error from a read is about the bytes, rather than about getting them."""
-    return not isinstance(error, Error) and not getattr(error, "errno", None)
-
-
-def reason(error: BaseException) -> str:
-    """Arrow's own words for a fault, on one line."""
-    return printable(" ".join(str(error).split())[:300].rstrip("."))
 
 
 def read_footer(file: File, context: ReadContext, dataset: Hashable | None = None) -> Footer:

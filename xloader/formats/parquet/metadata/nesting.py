@@ -1,4 +1,4 @@
-"""Relates a nested column to its leaves: the flat Parquet columns that store it."""
+"""Relates a nested column to its leaves, the flat Parquet columns that store it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,9 +23,9 @@ def _paths(field: pa.Field) -> Iterator[tuple[pa.Field, ...]]:
 def field_path(footer: Footer, leaf: int) -> tuple[pa.Field, ...]:
     """The fields from a leaf's column down to the leaf."""
     name = footer.paths[leaf][0]
-    if name not in footer.fields:
-        footer.fields[name] = list(_paths(footer.schema.field(name)))
-    return footer.fields[name][leaf - footer.leaves[name][0]]
+    if name not in footer.field_paths:
+        footer.field_paths[name] = list(_paths(footer.schema.field(name)))
+    return footer.field_paths[name][leaf - footer.leaves[name][0]]
 
 
 def levels_per_row(footer: Footer, leaf: int) -> int | None:

@@ -23,8 +23,8 @@ FooterOf = Callable[[File], Footer]
 _CLASS_NAMES = b"huggingface"
 
 
-class Variants:
-    """Groups files by their schema."""
+class SchemaVariants:
+    """The distinct schemas of some files, each with the files that have it."""
 
     def __init__(self) -> None:
         self._found: dict[tuple[bytes, bytes | None], SchemaVariant] = {}
@@ -79,7 +79,7 @@ def _sound_variants(files: Sequence[File], footer_of: FooterOf) -> list[SchemaVa
             return None
         return schema
 
-    variants = Variants()
+    variants = SchemaVariants()
     with closing(map_files(schema_of, files)) as schemas:
         for file, schema in zip(files, schemas, strict=True):
             if schema is not None:

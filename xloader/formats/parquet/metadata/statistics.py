@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, open_reader
+from xloader.formats.parquet.errors import ARROW_ERRORS
+from xloader.formats.parquet.metadata.footer import Footer, open_reader
 from xloader.formats.pruning import Bounds
 
 
@@ -42,7 +43,7 @@ def holds_only_nulls(footer: Footer, name: str) -> bool:
     """Writers give a column without values any type: pandas takes double, and DuckDB int32."""
     if footer.schema.field(name).type.num_fields or len(footer.leaves.get(name, ())) != 1:
         return False
-    for group, (rows, _) in enumerate(footer.groups):
+    for group, (rows, _) in enumerate(footer.row_groups):
         if rows:
             statistics = _statistics(footer, group, name)
             if not (statistics and statistics.has_null_count and statistics.null_count == rows):
@@ -55,7 +56,7 @@ def fits_float64(footer: Footer, name: str) -> bool:
     leaves = footer.leaves.get(name, ())
     if len(leaves) != 1 or footer.columns[leaves[0]].physical_type != "INT64":
         return True
-    for group, (rows, _) in enumerate(footer.groups):
+    for group, (rows, _) in enumerate(footer.row_groups):
         statistics = _statistics(footer, group, name) if rows else None
         if statistics and statistics.has_min_max and max(abs(statistics.min), abs(statistics.max)) > 1 << 53:
             return False
@@ -68,7 +69,7 @@ def _statistics(footer: Footer, group: int, name: str) -> pq.Statistics | None:
         footer.chunks(group, leaves)
         # Asked for a damaged entry, pyarrow aborts the process. Asked to read by it, it raises before any read.
         with suppress(_FirstReadError):
-            reader = open_reader(pa.PythonFile(_Hollow(footer.file.size), "r"), footer.metadata, buffer_size=64)
+            reader = open_reader(pa.PythonFile(_UnreadableFile(footer.file.size), "r"), footer.metadata, buffer_size=64)
             next(reader.iter_batches(1, [group], leaves, use_threads=False), None)
         return footer.metadata.row_group(group).column(leaves[0]).statistics
     except ARROW_ERRORS:  # Without statistics the rows are read, and that reports any damage which matters.
@@ -79,7 +80,7 @@ class _FirstReadError(Exception):
     pass
 
 
-class _Hollow(io.RawIOBase):
+class _UnreadableFile(io.RawIOBase):
     """A file of some size that no byte can be read from."""
 
     def __init__(self, size: int) -> None:

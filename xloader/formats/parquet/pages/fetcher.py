@@ -1,44 +1,51 @@
-"""One read's access to its file."""
+"""One read's access to the bytes of its file, local or remote."""
 
 import os
+from bisect import bisect
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 
 from xloader._native import pages
-from xloader.formats.parquet.pages.tap import Tap
+from xloader.formats.parquet.metadata.column_chunk import ByteRange
+from xloader.formats.parquet.pages.header import MAX_HEADER_BYTES, checked_pages
 from xloader.storage import File
 from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 
-Span = tuple[int, int]  # A start and a stop in the file.
-
 
 class PageFetcher:
-    """Holds at most one descriptor. A file that has none must be told what will be read, by `announce`."""
+    """An open file that counts the bytes it gives.
+
+    It holds at most one descriptor. A file that has none must be told what will be read, by `prefetch`.
+    """
 
     def __init__(self, file: File, context: ReadContext) -> None:
         self.file, self.context = file, context
         self._opened: Any = LOCAL.open_raw(file) if file.store == LOCAL and os.name == "posix" else None
         self.descriptor: int | None = self._opened.fileno() if self._opened else None
-        self._tap: Tap | None = None
+        self._size_checks: list[_PageSizeCheck] = []
 
     def close(self) -> None:
         if self._opened is not None:
             self._opened.close()
 
-    def announce(self, spans: Sequence[Span]) -> None:
+    def prefetch(self, byte_ranges: Sequence[ByteRange]) -> None:
         if self.descriptor is None:
             self.close()
-            self._opened, self._tap = self.file.open(self.context, spans), None
+            self._opened, self._size_checks = self.file.open(self.context, byte_ranges), []
 
-    def watch(self, spans: Sequence[Span]) -> None:
-        """Has the size of each page in a remote file's `spans` checked as it is fetched. They must be read forward."""
-        self._tap = Tap(self._opened, spans) if spans else None
+    def check_page_sizes(self, byte_ranges: Sequence[ByteRange]) -> None:
+        """Has the size of each page in a remote file's `byte_ranges` checked as it arrives. They must be read forward.
+
+        So a column chunk need not be fetched for that alone.
+        """
+        self._size_checks = [_PageSizeCheck(*byte_range) for byte_range in sorted(byte_ranges)]
 
     def fetch_all(self) -> None:
-        """Makes a `peek` anywhere in the announced spans cost no request."""
+        """Makes a `peek` anywhere in the prefetched byte_ranges cost no request."""
         if self.file.remote:
             self._opened.fetch_all()
 
@@ -55,19 +62,19 @@ class PageFetcher:
             self._opened.read_at(count, place) if self.descriptor is None else os.pread(self.descriptor, count, place)
         )
 
-    def fetch(self, spans: Sequence[Span], tail: bytes = b"") -> pa.Buffer:
-        """The bytes of `spans` and then `tail`, end to end."""
-        if any(not 0 <= start <= stop <= self.file.size for start, stop in spans):
+    def fetch(self, byte_ranges: Sequence[ByteRange], tail: bytes = b"") -> pa.Buffer:
+        """The bytes of `byte_ranges` and then `tail`, end to end."""
+        if any(not 0 <= start <= stop <= self.file.size for start, stop in byte_ranges):
             raise pa.ArrowInvalid("its pages lie outside the file")
-        size = sum(stop - start for start, stop in spans)
+        size = sum(stop - start for start, stop in byte_ranges)
         self.context.count_bytes(size)
         if self.descriptor is not None:
             try:
-                return pa.py_buffer(pages.read_spans(self.descriptor, spans, tail))
+                return pa.py_buffer(pages.read_byte_ranges(self.descriptor, byte_ranges, tail))
             except pages.DeclinedError:  # Python's own read gives the reason.
-                parts = [self.read_at(stop - start, start) for start, stop in spans]
+                parts = [self.read_at(stop - start, start) for start, stop in byte_ranges]
         else:
-            parts = [self._read(*span) for span in spans]
+            parts = [self._read(*byte_range) for byte_range in byte_ranges]
         if sum(map(len, parts)) != size:
             raise pa.ArrowInvalid("the file ends inside its pages")
         return pa.py_buffer(parts[0] if len(parts) == 1 and not tail else b"".join([*parts, tail]))
@@ -81,6 +88,26 @@ class PageFetcher:
             self.file.check_unchanged(entry.size, entry.version)
 
     def _read(self, start: int, stop: int) -> pa.Buffer:
-        source = self._tap or self._opened
-        source.seek(start)
-        return source.read_buffer(stop - start)
+        self._opened.seek(start)
+        data = self._opened.read_buffer(stop - start)
+        if after := bisect(self._size_checks, start, key=attrgetter("start")):
+            self._size_checks[after - 1].feed(data, start)
+        return data
+
+
+class _PageSizeCheck:
+    """A check of the page headers in a byte range that arrives whole or in pieces."""
+
+    def __init__(self, start: int, stop: int) -> None:
+        self.start, self._stop = start, stop
+        self._next, self._partial = start, b""  # Where the next header lies, and what has come of it.
+
+    def feed(self, piece: pa.Buffer, start: int) -> None:
+        first, expected = self._next, self._next + len(self._partial)
+        if start >= self._stop or not start <= expected < start + len(piece):
+            return
+        new = memoryview(piece)[expected - start :]
+        rest = self._partial + new if self._partial else new
+        for page in checked_pages(lambda count, place: bytes(rest[place - first :][:count]), first, self._stop):
+            self._next = page.stop
+        self._partial = bytes(rest[self._next - first :][:MAX_HEADER_BYTES])

@@ -1,4 +1,7 @@
-"""Finds the rows that each page of a column chunk holds, so that a read can start at any page."""
+"""Offset indexes: the rows that each page of a column chunk holds, so that a read can start at any page.
+
+Most files store none. For a local file, one is then built from the page headers.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,11 +13,12 @@ from numpy.typing import NDArray
 from xloader._native import footer as native_footer
 from xloader._native import pages as native
 from xloader.formats.parquet.cache import SizedCache
-from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
-from xloader.formats.parquet.metadata.footer import ARROW_ERRORS, Footer, is_damage
+from xloader.formats.parquet.errors import ARROW_ERRORS, is_damage
+from xloader.formats.parquet.metadata.column_chunk import ByteRange, ColumnChunk
+from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.parquet.metadata.nesting import levels_per_row
-from xloader.formats.parquet.pages.fetcher import PageFetcher, Span
-from xloader.formats.parquet.pages.header import DICTIONARY_ENCODINGS, has_checksums, page_at
+from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import has_checksums, read_page_header
 from xloader.formats.parquet.pages.levels import count_rows
 from xloader.runtime.blocking import check_stopped
 from xloader.utils.ranges import Ranges
@@ -22,99 +26,98 @@ from xloader.utils.ranges import Ranges
 
 @dataclass(frozen=True, slots=True)
 class PageSelection:
-    """The stretches of a chunk that a read takes, each of whole pages."""
+    """The pages of a column chunk that a read takes, as byte ranges of whole pages."""
 
-    dictionary: Span | None
-    spans: list[Span]
-    first_rows: list[int]  # The first that begins in each stretch.
+    dictionary: ByteRange | None
+    byte_ranges: list[ByteRange]  # Of data pages.
+    first_rows: list[int]  # The first that begins in each byte range.
     end_rows: list[int]  # The first that begins after it.
     begins_inside_row: list[bool]
-    cuts_rows: bool = False  # Whether a stretch begins or ends inside a row.
-    is_mapped: bool = True
+    cuts_rows: bool = False  # Whether a byte range begins or ends inside a row.
+    is_indexed: bool = True  # Without an offset index, the one byte range is the whole column chunk.
 
     @staticmethod
     def whole(chunk: ColumnChunk, rows: int) -> "PageSelection":
-        return PageSelection(None, [chunk.byte_range], [0], [rows], [False], is_mapped=False)
+        return PageSelection(None, [chunk.byte_range], [0], [rows], [False], is_indexed=False)
 
     @property
-    def all_spans(self) -> list[Span]:
-        return [self.dictionary, *self.spans] if self.dictionary else self.spans
+    def all_byte_ranges(self) -> list[ByteRange]:
+        return [self.dictionary, *self.byte_ranges] if self.dictionary else self.byte_ranges
 
 
 @dataclass(frozen=True, slots=True)
 class OffsetIndex:
-    """A chunk's data pages.
+    """The places and first rows of a column chunk's data pages.
 
     `table` has a column for each and one for the chunk's end, and three lines: where the page starts in the file, how
     many rows begin before it, and whether it begins inside a row, as a version 1 page of lists may.
     """
 
     table: NDArray[np.int64]
-    indexed_pages: int  # No page after so many uses the dictionary.
+    dictionary_encoded_pages: int  # No page after so many uses the dictionary.
 
-    def runs(self, chunk: ColumnChunk, ranges: Ranges, keeps_dictionary: bool) -> PageSelection:
-        starts, first_rows, continues = self.table
+    def select(self, chunk: ColumnChunk, ranges: Ranges, keeps_dictionary: bool) -> PageSelection:
+        """The pages that hold `ranges`, with the dictionary page if they use it or if it `keeps_dictionary`."""
+        starts, first_rows, is_inside = self.table
         firsts, lasts = (first_rows.searchsorted(ranges, "right") - 1).T
-        ends = lasts + ((first_rows[lasts] < ranges[:, 1]) | continues[lasts])
+        ends = lasts + ((first_rows[lasts] < ranges[:, 1]) | is_inside[lasts])
         is_apart = firsts[1:] > ends[:-1]
         firsts, ends = np.append(firsts[:1], firsts[1:][is_apart]), np.append(ends[:-1][is_apart], ends[-1:])
         (begin, first, inside), (stop, end, cut) = self.table[:, firsts].tolist(), self.table[:, ends].tolist()
-        is_used = chunk.byte_range[0] < starts[0] and (keeps_dictionary or firsts[0] < self.indexed_pages)
+        is_used = chunk.byte_range[0] < starts[0] and (keeps_dictionary or firsts[0] < self.dictionary_encoded_pages)
         dictionary = (chunk.byte_range[0], int(starts[0])) if is_used else None
-        spans = list(zip(begin, stop, strict=True))
-        return PageSelection(dictionary, spans, first, end, list(map(bool, inside)), any(inside) or any(cut))
+        byte_ranges = list(zip(begin, stop, strict=True))
+        return PageSelection(dictionary, byte_ranges, first, end, list(map(bool, inside)), any(inside) or any(cut))
 
 
-_UNMAPPABLE = OffsetIndex(np.empty((3, 0), np.int64), 0)
-_maps: SizedCache[OffsetIndex] = SizedCache(48 << 20, lambda found: found.table.nbytes)
+_NO_INDEX = OffsetIndex(np.empty((3, 0), np.int64), 0)
+_cache: SizedCache[OffsetIndex] = SizedCache(48 << 20, lambda found: found.table.nbytes)
 
 
 def offset_indexes(
     fetcher: PageFetcher, footer: Footer, group: int, chunks: Mapping[int, ColumnChunk]
 ) -> dict[int, OffsetIndex]:
-    """A map for each of `chunks` that can have one. The others can only be read from their start."""
+    """An index for each of `chunks` that can have one. The others can only be read from their start."""
     keys = {leaf: (footer.key, group, leaf, fetcher.context.verify) for leaf in chunks}
-    maps = {leaf: found for leaf, key in keys.items() if (found := _maps.find(key))}
-    if due := {leaf: chunk for leaf, chunk in chunks.items() if leaf not in maps}:
-        made = _make_maps(fetcher, footer, group, due)
+    indexes = {leaf: found for leaf, key in keys.items() if (found := _cache.find(key))}
+    if due := {leaf: chunk for leaf, chunk in chunks.items() if leaf not in indexes}:
+        made = _load(fetcher, footer, group, due)
         fetcher.check_unchanged()
-        maps |= {leaf: _maps.put(keys[leaf], made.get(leaf) or _UNMAPPABLE) for leaf in due}
-    return {leaf: found for leaf, found in maps.items() if found is not _UNMAPPABLE}
+        indexes |= {leaf: _cache.put(keys[leaf], made.get(leaf) or _NO_INDEX) for leaf in due}
+    return {leaf: found for leaf, found in indexes.items() if found is not _NO_INDEX}
 
 
-def _make_maps(
+def _load(
     fetcher: PageFetcher, footer: Footer, group: int, chunks: Mapping[int, ColumnChunk]
 ) -> dict[int, OffsetIndex | None]:
     size, rows = fetcher.file.size, footer.rows(group)
     chunks = {leaf: chunk for leaf, chunk in chunks.items() if 0 < chunk.byte_range[0] < chunk.byte_range[1] <= size}
-    indexes = {
+    stored = {
         leaf: (start, start + length)
         for leaf, chunk in chunks.items()
         for start, length in [chunk.offset_index]
         if start > 0 and 0 < length <= size - start
     }
-    can_walk = fetcher.descriptor is not None
+    can_scan = fetcher.descriptor is not None
     # No checksum covers an index. The headers of a file with checksums are checked, so they are the ones to go by.
-    if (
-        can_walk
-        and indexes
-        and fetcher.context.verify
-        and has_checksums(fetcher.peek, *chunks[min(indexes)].byte_range)
-    ):
-        indexes = {}
-    if indexes:
-        fetcher.announce(list(indexes.values()))
-    maps = {leaf: _from_index(fetcher.fetch([span]).to_pybytes(), chunks[leaf], rows) for leaf, span in indexes.items()}
-    for leaf in chunks if can_walk else ():
+    if can_scan and stored and fetcher.context.verify and has_checksums(fetcher.peek, *chunks[min(stored)].byte_range):
+        stored = {}
+    if stored:
+        fetcher.prefetch(list(stored.values()))
+    indexes = {
+        leaf: _from_stored(fetcher.fetch([byte_range]).to_pybytes(), chunks[leaf], rows)
+        for leaf, byte_range in stored.items()
+    }
+    for leaf in chunks if can_scan else ():
         try:
-            maps[leaf] = maps.get(leaf) or _from_headers(fetcher, footer, leaf, chunks[leaf], rows)
+            indexes[leaf] = indexes.get(leaf) or _from_headers(fetcher, footer, leaf, chunks[leaf], rows)
         except (ValueError, *ARROW_ERRORS) as error:  # A read from the chunk's start reports any damage.
             if not is_damage(error):
                 raise
-    return maps
+    return indexes
 
 
-def _from_index(index: bytes, chunk: ColumnChunk, rows: int) -> OffsetIndex | None:
+def _from_stored(index: bytes, chunk: ColumnChunk, rows: int) -> OffsetIndex | None:
     with suppress(ValueError):
         starts, sizes, first_rows = np.frombuffer(native_footer.page_locations(index), np.int64).reshape(-1, 3).T
         table = np.zeros((3, len(starts) + 1), np.int64)
@@ -122,20 +125,22 @@ def _from_index(index: bytes, chunk: ColumnChunk, rows: int) -> OffsetIndex | No
         ascends = len(starts) and table.min() >= 0 and (np.diff(table[:2]) > 0).all()
         if ascends and chunk.byte_range[0] <= starts[0] and first_rows[0] == 0 and (np.diff(table[0]) == sizes).all():
             # A writer that has given up on its dictionary does not return to it.
-            return OffsetIndex(table, chunk.indexed_pages if chunk.indexed_pages > 0 else len(starts))
+            return OffsetIndex(
+                table, chunk.dictionary_encoded_pages if chunk.dictionary_encoded_pages > 0 else len(starts)
+            )
     return None
 
 
-def walk_headers(fetcher: PageFetcher, chunk: ColumnChunk) -> NDArray[np.int64]:
-    """Three lines, with each data page's start, values and encoding. Raises `ValueError` at damage."""
+def scan_pages(fetcher: PageFetcher, chunk: ColumnChunk) -> NDArray[np.int64]:
+    """Three lines, with each data page's start, number of values and use of the dictionary. Raises `ValueError`."""
     assert fetcher.descriptor is not None
-    walked, fetched = native.walk(fetcher.descriptor, *chunk.byte_range)
+    scanned, fetched = native.scan_pages(fetcher.descriptor, *chunk.byte_range)
     fetcher.context.count_bytes(fetched)
-    return np.frombuffer(walked, np.int64).reshape(-1, 3).T
+    return np.frombuffer(scanned, np.int64).reshape(-1, 3).T
 
 
 def _from_headers(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, rows: int) -> OffsetIndex | None:
-    starts, values, encodings = walk_headers(fetcher, chunk)
+    starts, values, uses_dictionary = scan_pages(fetcher, chunk)
     if not len(starts) or values.sum() != chunk.num_values:
         return None
     table, column = np.zeros((3, len(starts) + 1), np.int64), footer.columns[leaf]
@@ -147,20 +152,22 @@ def _from_headers(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: Column
     elif len(starts) == 1:
         table[1, 1] = rows
     else:  # A version 2 page states its rows, but some writers have begun one inside a row all the same.
-        counts, table[2, :-1] = zip(*(_count(fetcher, footer, leaf, chunk, at) for at in starts.tolist()), strict=True)
+        counts, table[2, :-1] = zip(
+            *(_count_rows(fetcher, footer, leaf, chunk, at) for at in starts.tolist()), strict=True
+        )
         np.cumsum(counts, out=table[1, 1:])
     if table[1, -1] != rows or table[2, 0]:
         return None
-    indexed = np.flatnonzero((encodings == DICTIONARY_ENCODINGS[0]) | (encodings == DICTIONARY_ENCODINGS[1]))
-    return OffsetIndex(table, int(indexed[-1]) + 1 if len(indexed) else 0)
+    encoded = np.flatnonzero(uses_dictionary)
+    return OffsetIndex(table, int(encoded[-1]) + 1 if len(encoded) else 0)
 
 
-def _count(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, start: int) -> tuple[int, bool]:
+def _count_rows(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, start: int) -> tuple[int, bool]:
     def read_at(count: int, place: int) -> bytes:
         fetcher.context.count_bytes(count)
         return fetcher.read_at(count, place)
 
     check_stopped()
-    if (page := page_at(read_at, start, chunk.byte_range[1])) is None:
+    if (page := read_page_header(read_at, start, chunk.byte_range[1])) is None:
         raise ValueError("a page header makes no sense")
-    return count_rows(read_at, page, chunk, footer.columns[leaf])
+    return count_rows(read_at, page, chunk.compression, footer.columns[leaf])

@@ -1,13 +1,13 @@
-// Reads any part of an uncompressed or Snappy page, without the bytes before it.
+// Random access to the body of an uncompressed or Snappy page.
 #pragma once
 
 #include <vector>
 
-#include "pages/reading.h"
+#include "pages/file_reads.h"
 
 namespace xloader {
 
-// Cuts a page into blocks that decompress on their own. Snappy's writers start afresh every 64 KiB of input, but the
+// The blocks of a page that decompress on their own. Snappy's writers start afresh every 64 KiB of input, but the
 // format does not promise it, so one pass over the tags finds where no later copy reaches back.
 class SeekTable {
  public:
@@ -31,7 +31,7 @@ class SeekTable {
   std::vector<Block> blocks_;  // The last marks the end.
 };
 
-// Keeps the latest block, for the small reads that follow one another.
+// Reads a page through its SeekTable. Keeps the latest block, for the small reads that follow one another.
 class SeekReader {
  public:
   // Of bytes that are stored as they are, a small read takes `ahead` at a time.

@@ -1,4 +1,4 @@
-// Steps through stored bytes, and gives up at anything unexpected.
+// How the native decoders give up: at anything unexpected they decline, and pyarrow takes over.
 #pragma once
 
 #include <stdexcept>
@@ -7,7 +7,7 @@
 
 namespace xloader {
 
-// The chunk is damaged, or uses something that is not decoded here. Either way Arrow then reads it, and has the say.
+// The column chunk is damaged, or uses something that is not decoded here.
 struct Declined : std::runtime_error {
   Declined() : std::runtime_error("its bytes make no sense") {}
 };

@@ -1,4 +1,4 @@
-#include "pages/assembler.h"
+#include "pages/column_reader.h"
 
 namespace xloader {
 namespace {
@@ -14,7 +14,7 @@ Buffer narrowed(const Buffer& values, size_t count, size_t stored_width, size_t 
 
 }  // namespace
 
-Column Assembler::read(const RowRanges& ranges) {
+Column ColumnReader::read(const Ranges& ranges) {
   size_t rows = rows_between(ranges, 0, group_rows_);
   Items items;
   double per_row = spec_.is_list ? 1.1 * static_cast<double>(spec_.levels) / static_cast<double>(group_rows_) : 1;
@@ -22,15 +22,15 @@ Column Assembler::read(const RowRanges& ranges) {
   items.values.reserve(static_cast<size_t>(std::min(expected, kMaxReservedBytes)));
   ArrayBuilder outer(spec_.is_list && !spec_.list_size);
   for (auto [start, stop] : ranges) {
-    if (start != row_) go_to(start);
+    if (start != row_) seek_to_row(start);
     spec_.is_list ? read_lists(stop - start, outer, items) : read_flat(stop - start, items);
     row_ = stop;
-    settle();
+    read_deferred_values();
   }
   require(row_ < group_rows_ || !has_levels());
-  Column column = items.level.finish();
+  Column column = items.array.finish();
   Buffer values = items.values.release();
-  if (spec_.width < spec_.stored_width) values = narrowed(values, items.level.size(), spec_.stored_width, spec_.width);
+  if (spec_.width < spec_.stored_width) values = narrowed(values, items.array.size(), spec_.stored_width, spec_.width);
   column.buffers.push_back(std::move(values));
   if (!spec_.is_list) return column;
   Column lists = outer.finish();
@@ -38,11 +38,11 @@ Column Assembler::read(const RowRanges& ranges) {
   return lists;
 }
 
-bool Assembler::has_levels() {
+bool ColumnReader::has_levels() {
   if (next_ == end_) {
-    if (pager_.is_at_page_end()) settle();
+    if (pages_.is_at_page_end()) read_deferred_values();
     next_ = 0;
-    end_ = pager_.read_levels(repetitions_, definitions_, kBlock);
+    end_ = pages_.read_levels(repetitions_, definitions_, kBlock);
     uint8_t lowest = spec_.value_level();
     for (size_t i = 0, end = end_; i < end; ++i) lowest = std::min(lowest, definitions_[i]);
     all_are_values_ = lowest == spec_.value_level();
@@ -50,8 +50,8 @@ bool Assembler::has_levels() {
   return next_ < end_;
 }
 
-void Assembler::go_to(size_t row) {
-  if (auto first = pager_.jump_towards(row)) row_ = *first, next_ = end_ = 0;
+void ColumnReader::seek_to_row(size_t row) {
+  if (auto first = pages_.seek_to_page_of(row)) row_ = *first, next_ = end_ = 0;
   require(row_ <= row);
   size_t rows = row - row_;
   do {
@@ -71,23 +71,23 @@ void Assembler::go_to(size_t row) {
   } while (next_ == end_);
 }
 
-void Assembler::skip_items(size_t stop) {
+void ColumnReader::skip_items(size_t stop) {
   size_t count = stop - next_;
   const uint8_t* levels = definitions_ + std::exchange(next_, stop);
   if (!all_are_values_) count = static_cast<size_t>(std::count(levels, levels + count, spec_.value_level()));
-  pager_.skip_values(count);
+  pages_.skip_values(count);
 }
 
-void Assembler::read_flat(size_t rows, Items& items) {
-  rows += items.level.size();
-  while (items.level.size() < rows) {
+void ColumnReader::read_flat(size_t rows, Items& items) {
+  rows += items.array.size();
+  while (items.array.size() < rows) {
     require(has_levels());
-    take_items(std::min(end_, next_ + rows - items.level.size()), items);
+    take_items(std::min(end_, next_ + rows - items.array.size()), items);
   }
 }
 
 // A row begins at each repetition level of 0. One that is null or empty has that level alone, and no item.
-void Assembler::read_lists(size_t rows, ArrayBuilder& lists, Items& items) {
+void ColumnReader::read_lists(size_t rows, ArrayBuilder& lists, Items& items) {
   for (; rows; --rows) {
     require(has_levels() && repetitions_[next_] == 0);
     if (definitions_[next_] < spec_.item_level()) {
@@ -97,50 +97,50 @@ void Assembler::read_lists(size_t rows, ArrayBuilder& lists, Items& items) {
       do {
         const void* found = std::memchr(repetitions_ + next_ + 1, 0, end_ - next_ - 1);
         take_items(found ? static_cast<size_t>(static_cast<const uint8_t*>(found) - repetitions_) : end_, items);
-        require(items.level.size() <= INT32_MAX);
+        require(items.array.size() <= INT32_MAX);
       } while (row_continues());
     }
-    spec_.list_size ? lists.add(1) : lists.add_ending_at(items.level.size());
-    require(!spec_.list_size || items.level.size() == lists.size() * spec_.list_size);
+    spec_.list_size ? lists.add(1) : lists.add_ending_at(items.array.size());
+    require(!spec_.list_size || items.array.size() == lists.size() * spec_.list_size);
   }
 }
 
 // In Arrow, a null list of a fixed size still has its items.
-void Assembler::add_null_list(ArrayBuilder& lists, Items& items) {
+void ColumnReader::add_null_list(ArrayBuilder& lists, Items& items) {
   lists.mark_next_null();
   if (!spec_.list_size) return;
-  settle();
-  require(items.level.size() + spec_.list_size <= INT32_MAX);
+  read_deferred_values();
+  require(items.array.size() + spec_.list_size <= INT32_MAX);
   size_t bytes = spec_.list_size * spec_.stored_width;
   std::memset(items.values.extend(bytes), 0, bytes);
-  items.level.add(spec_.list_size);
+  items.array.add(spec_.list_size);
 }
 
-void Assembler::settle() {
-  size_t count = std::exchange(owed_, 0);
+void ColumnReader::read_deferred_values() {
+  size_t count = std::exchange(deferred_count_, 0);
   if (!count) return;
-  if (spec_.stored_width == 4) return pager_.read_values(static_cast<uint32_t*>(owed_end_) - count, count);
-  pager_.read_values(static_cast<uint64_t*>(owed_end_) - count, count);
+  if (spec_.stored_width == 4) return pages_.read_values(static_cast<uint32_t*>(deferred_end_) - count, count);
+  pages_.read_values(static_cast<uint64_t*>(deferred_end_) - count, count);
 }
 
-void Assembler::take_items(size_t stop, Items& items) {
+void ColumnReader::take_items(size_t stop, Items& items) {
   spec_.stored_width == 4 ? take_values<uint32_t>(stop, items) : take_values<uint64_t>(stop, items);
   next_ = stop;
 }
 
 template <typename T>
-void Assembler::take_values(size_t stop, Items& items) {
+void ColumnReader::take_values(size_t stop, Items& items) {
   size_t count = stop - next_;
-  if (!all_are_values_) settle();
+  if (!all_are_values_) read_deferred_values();
   T* out = reinterpret_cast<T*>(items.values.extend(count * sizeof(T)));
   if (all_are_values_) {
-    owed_ += count, owed_end_ = out + count;
-    return items.level.add(count);
+    deferred_count_ += count, deferred_end_ = out + count;
+    return items.array.add(count);
   }
   const uint8_t *levels = definitions_ + next_, value_level = spec_.value_level();
   auto present = static_cast<size_t>(std::count(levels, levels + count, value_level));
   T values[kBlock + 1];
-  pager_.read_values(values, present);
+  pages_.read_values(values, present);
   values[present] = 0;
   const T* value = values;
   for (size_t i = 0; i < count; ++i) {
@@ -149,7 +149,7 @@ void Assembler::take_values(size_t stop, Items& items) {
     value += is_value;
   }
   require(*std::min_element(levels, levels + count) >= spec_.item_level());
-  items.level.add_where(levels, count, value_level);
+  items.array.add_where(levels, count, value_level);
 }
 
 }  // namespace xloader

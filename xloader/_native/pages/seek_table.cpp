@@ -1,4 +1,4 @@
-#include "pages/seek.h"
+#include "pages/seek_table.h"
 
 #include "pages/snappy.h"
 
@@ -6,8 +6,8 @@ namespace xloader {
 namespace {
 
 constexpr size_t kBlockBytes = 64 << 10;
-constexpr size_t kSmallestPiece = 32, kLargestPiece = 128 << 10;
-constexpr size_t kWorthSkipping = 8 << 10;  // A system call costs as much as copying this.
+constexpr size_t kMinPiece = 32, kMaxPiece = 128 << 10;
+constexpr size_t kMinSkip = 8 << 10;  // A system call costs as much as copying this.
 
 }  // namespace
 
@@ -24,14 +24,14 @@ SeekTable::SeekTable(const Input::Read& read, uint64_t start, size_t stored_size
 
 void SeekTable::scan(const Input::Read& read, uint64_t start, uint64_t stop, size_t size) {
   Buffer buffer;
-  auto piece = static_cast<size_t>(std::min<uint64_t>(kSmallestPiece, stop - start));
+  auto piece = static_cast<size_t>(std::min<uint64_t>(kMinPiece, stop - start));
   Cursor preamble(read_span(read, start, piece, buffer));
   require(preamble.varint() == size);
   uint64_t place = start + piece - preamble.left(), held_start = start, held_stop = start + piece;
   for (size_t done = 0, next_block = 0; done < size;) {
     require(place < stop);
-    if (place + SnappyElement::kLongestTag > held_stop && held_stop < stop) {
-      piece = place > held_stop + kWorthSkipping ? kSmallestPiece : std::min(4 * piece, kLargestPiece);
+    if (place + SnappyElement::kMaxTagBytes > held_stop && held_stop < stop) {
+      piece = place > held_stop + kMinSkip ? kMinPiece : std::min(4 * piece, kMaxPiece);
       held_start = place, held_stop = std::min(stop, place + piece);
       read_span(read, place, static_cast<size_t>(held_stop - place), buffer);
     }
@@ -88,7 +88,7 @@ void SeekReader::read(size_t offset, size_t size, uint8_t* out) {
         count = 0, held_stop_ = 0;
         size_t held = next->offset - block->offset;
         Span stored = read_span(read_, block->start, static_cast<size_t>(next->start - block->start), stored_);
-        expand_elements(stored, room_in(held_, held), held);
+        decode_elements(stored, reserve_padded(held_, held), held);
         held_start_ = block->offset, held_stop_ = next->offset;
       }
     }
