@@ -16,7 +16,8 @@ UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 @pytest.fixture
 def records(request):
     """The bytes of a TFRecord file of five Examples."""
-    return (request.path.parent / "data" / "tfds" / "kinds-train.tfrecord-00000-of-00001").read_bytes()
+    written = request.path.parents[1] / "layouts" / "data" / "tfds"
+    return (written / "kinds-train.tfrecord-00000-of-00001").read_bytes()
 
 
 def names(paths, **options):
