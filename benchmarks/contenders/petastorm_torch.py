@@ -1,9 +1,7 @@
 """Petastorm into torch: its "loader", or its bare "reader", which shuffles only within a row group."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -11,18 +9,7 @@ from petastorm.pytorch import BatchedDataLoader
 
 from benchmarks.contenders.job import Batch, Epochs, Job
 from benchmarks.contenders.petastorm_reader import open_reader
-from benchmarks.contenders.tensors import augment
-
-
-def _map_ahead(pool: Executor, function: Callable[[Any], Any], items: Iterable[Any], depth: int) -> Iterator[Any]:
-    """`map`, run in `pool` up to `depth` items ahead of the consumer."""
-    running: deque[Future[Any]] = deque()
-    for item in items:
-        running.append(pool.submit(function, item))
-        if len(running) > depth:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
+from benchmarks.contenders.tensors import augment, map_ahead
 
 
 def pipeline(job: Job) -> Epochs:
@@ -42,5 +29,5 @@ def pipeline(job: Job) -> Epochs:
         return {name: column if column.dtype == object else torch.from_numpy(column) for name, column in batch.items()}
 
     if workload.decode_images:
-        return lambda: _map_ahead(ThreadPoolExecutor(job.cores), convert, pieces(), 2 * job.cores)
+        return lambda: map_ahead(ThreadPoolExecutor(job.cores), convert, pieces(), 2 * job.cores)
     return lambda: map(convert, pieces())

@@ -1,8 +1,12 @@
-"""The decoding and the torch tensors that peers leave to their users, written with care for speed."""
+"""The threads, decoding and torch tensors that peers leave to their users, written with care for speed."""
 
 import io
 import math
 import random
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +15,17 @@ from PIL import Image
 
 from benchmarks.contenders.job import Batch
 from benchmarks.workloads import IMAGE_SIZE, Workload
+
+
+def map_ahead(pool: Executor, function: Callable[[Any], Any], items: Iterable[Any], depth: int) -> Iterator[Any]:
+    """`map`, run in `pool` up to `depth` items ahead of the consumer."""
+    running: deque[Future[Any]] = deque()
+    for item in items:
+        running.append(pool.submit(function, item))
+        if len(running) > depth:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 def augment(jpeg: bytes) -> np.ndarray:

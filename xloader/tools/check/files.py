@@ -58,7 +58,7 @@ def _declared(file: File, folder: str) -> dict[str, str]:
     """The files that TFDS or Petastorm lists, each with the name of the list."""
     context = ReadContext()
     shards = tfds.listed_shards(file, context).items()
-    listed = {path: "dataset_info.json" for path, shard in shards if shard.is_due(path, file)}
+    listed = {path: "dataset_info.json" for path, shard in shards if shard.is_expected(path, file)}
     if side := find_side_file(file, "_common_metadata", folder):
         listed |= dict.fromkeys(petastorm.listed_files(side, petastorm.read_metadata(side, context)), side.name)
     return listed

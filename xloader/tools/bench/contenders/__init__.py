@@ -10,8 +10,8 @@ from xloader.tools.bench.job import Passes, TimingJob
 # The usual reader of each format, for those who have no xloader.
 NATIVE_READERS = {"parquet": "pyarrow", "tfrecord": "tf.data", "records": "tf.data"}
 TF_DATA_SETTINGS = ("parallel readers", "one reader", "AUTOTUNE")
-PYARROW_SETTINGS = ("a thread for each core", "Arrow's threads")
-WITHOUT_TF_DATA = "tensors without tf.data"
+ARROW_THREADS, WITHOUT_TF_DATA = "Arrow's threads", "tensors without tf.data"
+PYARROW_SETTINGS = ("a thread for each core", ARROW_THREADS)
 
 _MODULES = {"xloader": "xloader_defaults", "tf.data": "tf_data", "pyarrow": "pyarrow_loop"}
 

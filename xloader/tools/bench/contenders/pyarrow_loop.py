@@ -3,6 +3,7 @@
 import io
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xloader.storage.parallel import map_in_threads
-from xloader.tools.bench.contenders import WITHOUT_TF_DATA, from_numpy
+from xloader.tools.bench.contenders import ARROW_THREADS, WITHOUT_TF_DATA, from_numpy
 from xloader.tools.bench.job import IMAGE_SIZE, Passes, TimingJob
 
 Batch = TypeVar("Batch")
@@ -19,30 +20,39 @@ Batch = TypeVar("Batch")
 Leaf = tuple[list[Any], Any]
 
 
+def reading_threads(setting: str, cores: int) -> int:
+    """How many row groups are read at once."""
+    return 1 if setting == ARROW_THREADS else cores
+
+
 def shuffled_batches(
     files: Sequence[str],
     columns: Sequence[str],
     to_batches: Callable[[pa.Table], Iterable[Batch]],
+    map_ahead: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]],
     *,
     setting: str,
-    cores: int,
+    keep_footers: bool,
 ) -> Callable[[], Iterator[Batch]]:
-    """A function that starts a pass. `to_batches` gets each shuffled row group, on the thread that read it."""
-    arrow_threads = setting == "Arrow's threads"
-    footers = {path: pq.read_metadata(path) for path in files}
-    groups = [(path, group) for path, footer in footers.items() for group in range(footer.num_row_groups)]
+    """A function that starts a pass.
 
-    def read(place: tuple[str, int]) -> Iterable[Batch]:
-        path, group = place
-        table = pq.ParquetFile(path, metadata=footers[path]).read_row_group(group, columns, use_threads=arrow_threads)
+    Args:
+        to_batches: Gets each shuffled row group, on the thread that read it.
+        map_ahead: A `map` that runs on `reading_threads` threads.
+        keep_footers: Spares parsing them in each pass, but thousands of them take much memory.
+    """
+    groups = []
+    for path in files:
+        footer = pq.read_metadata(path)
+        groups += [(path, footer if keep_footers else None, group) for group in range(footer.num_row_groups)]
+
+    def read(place: tuple[str, Any, int]) -> Iterable[Batch]:
+        path, footer, group = place
+        table = pq.ParquetFile(path, metadata=footer).read_row_group(group, columns, setting == ARROW_THREADS)
         table = table.take(np.random.default_rng().permutation(table.num_rows))
         return to_batches(table)
 
-    def one_pass() -> Iterator[Batch]:
-        shuffled = random.sample(groups, len(groups))
-        return chain.from_iterable(map_in_threads(read, shuffled, 1 if arrow_threads else cores))
-
-    return one_pass
+    return lambda: chain.from_iterable(map_ahead(read, random.sample(groups, len(groups))))
 
 
 def passes(job: TimingJob) -> Passes:
@@ -52,7 +62,8 @@ def passes(job: TimingJob) -> Passes:
         return [_cut(leaves, start, min(start + job.batch, table.num_rows)) for start in starts]
 
     columns = sorted(job.stored_columns, key=lambda name: name != job.image)  # The images come first.
-    batches = shuffled_batches(job.files, columns, to_batches, setting=job.setting, cores=job.cores)
+    map_ahead = partial(map_in_threads, threads=reading_threads(job.setting, job.cores))
+    batches = shuffled_batches(job.files, columns, to_batches, map_ahead, setting=job.setting, keep_footers=True)
 
     def arrays() -> Iterator[list[Any]]:
         return map_in_threads(_decode, batches(), job.cores) if job.image else batches()
