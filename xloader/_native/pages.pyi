@@ -41,7 +41,7 @@ class NumericReader:
     """A reader of `ranges` of column chunks of numbers. For one thread at a time, and not after it has declined.
 
     A chunk is given as the fields of `ColumnChunkSpec` in pages/page_reader.h, and an index as `OffsetIndex.table`.
-    A codec takes a page's address, its stored size and its full size. Snappy needs none.
+    A codec takes a page as stored and the memory to fill, both valid only during the call. Snappy needs none.
     """
 
     bytes_read: int
@@ -50,7 +50,7 @@ class NumericReader:
         self,
         descriptor: int,
         chunks: Sequence[tuple[int, int, int, int, int, bool, bool, bool, bool, int]],
-        codecs: Sequence[Callable[[int, int, int], NDArray[np.uint8]] | None],
+        codecs: Sequence[Callable[[memoryview, memoryview], None] | None],
         indexes: Sequence[NDArray[np.int64] | None],
         rows: int,
         ranges: NDArray[np.int64],

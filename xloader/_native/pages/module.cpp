@@ -104,14 +104,16 @@ Vector<int64_t> split(size_t offset, size_t size, size_t count, LengthAt length_
   return to_vector(std::move(bounds));
 }
 
-// Has `codec`, a function in Python, decompress a page.
+// Has `codec`, a function in Python, decompress a page into `out`.
 void call_codec(nb::handle codec, Span stored, uint8_t* out, size_t size) {
   nb::gil_scoped_acquire locked;
-  auto address = reinterpret_cast<uintptr_t>(stored.data);
-  auto page = nb::cast<Bytes>(codec(address, stored.size, size));
-  require(page.size() == size);
-  nb::gil_scoped_release released;
-  std::memcpy(out, page.data(), size);
+  auto view = [](const uint8_t* data, size_t bytes, int access) {
+    auto* memory = reinterpret_cast<char*>(const_cast<uint8_t*>(data));
+    nb::object made = nb::steal(PyMemoryView_FromMemory(memory, static_cast<Py_ssize_t>(bytes), access));
+    if (!made) throw nb::python_error();
+    return made;
+  };
+  codec(view(stored.data, stored.size, PyBUF_READ), view(out, size, PyBUF_WRITE));
 }
 
 // The same ranges of rows from several column chunks, as record batches.

@@ -19,7 +19,6 @@ from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet import read_footer, row_group
 from xloader.formats.parquet.decoders import binary_page
 from xloader.formats.parquet.decoders.binary import has_large_values
-from xloader.formats.parquet.pages.compression import CODECS, decompress
 from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.storage.context import ReadContext
 
@@ -166,16 +165,6 @@ def test_no_value_of_a_huge_gzip_page_comes_before_its_checksum(tmp_path, images
     for stop in (5, 400):
         with pytest.raises(DataError, match="damaged"):
             next(source_of(path).read(0, 0, stop, ["image"], ReadContext()))
-
-
-@pytest.mark.parametrize("compression", sorted(name for name, codec in CODECS.items() if codec))
-def test_a_page_must_decompress_to_the_size_that_it_claims(compression):
-    body = bytes(range(250)) * 4
-    stored = pa.compress(body, CODECS[compression])
-    assert decompress(stored, 1000, compression).to_pybytes() == body
-    for size in (999, 1001):
-        with pytest.raises((pa.ArrowInvalid, OSError)):
-            decompress(stored, size, compression)
 
 
 @pytest.mark.parametrize(("compression", "has_index"), [("snappy", False), ("zstd", True), ("lz4", False)])

@@ -24,12 +24,25 @@ def test_the_native_reader_alone_gives_what_arrow_gives(tmp_path, seed):
         assert read_natively(path, rng.choice([37, 2048, 10_000])).equals(pq.ParquetFile(path).read())
 
 
+@pytest.mark.parametrize("is_huge", [False, True])
 @pytest.mark.parametrize("compression", ["zstd", "gzip", "brotli"])
-def test_other_codecs_give_what_arrow_gives(tmp_path, monkeypatch, compression):
+def test_other_codecs_give_what_arrow_gives(tmp_path, monkeypatch, compression, is_huge):
+    if is_huge:
+        monkeypatch.setattr("xloader.formats.parquet.pages.compression.HUGE_PAGE", 0)
     monkeypatch.setattr(numeric, "_MIN_CALLBACK_PAGE", 0)
     for rng in map(random.Random, range(40)):
         path = write_numbers(rng, tmp_path / "a.parquet", compression=compression)
         assert read_natively(path, rng.choice([37, 10_000])).equals(pq.ParquetFile(path).read())
+
+
+def test_a_huge_zstd_page_is_decompressed_in_place(tmp_path):
+    column = pa.FixedSizeListArray.from_arrays(np.arange(9_000_000, dtype=np.int32) % 1000, 9000)
+    layout = {"compression": "zstd", "use_dictionary": False, "data_page_size": 1 << 30}
+    reader = layout_of(write(tmp_path / "a.parquet", {"x": column}, **layout)).reader
+    before, chunks = pa.total_allocated_bytes(), reader.read(0, 0, 1000, ["x"], ReadContext())
+    first = next(chunks)
+    assert pa.total_allocated_bytes() - before < column.nbytes / 4
+    assert pa.concat_batches([first, *chunks])["x"].equals(column)
 
 
 def test_large_zstd_pages_are_read_natively_by_range_and_their_damage_is_named(tmp_path):

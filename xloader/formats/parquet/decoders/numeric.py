@@ -7,9 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from xloader._native import pages as native
 from xloader.columns.buffers import import_batch
@@ -17,7 +15,7 @@ from xloader.formats.casts import convert
 from xloader.formats.parquet.errors import ARROW_ERRORS
 from xloader.formats.parquet.metadata.column_chunk import SIMPLE_ENCODINGS, ColumnChunk
 from xloader.formats.parquet.metadata.footer import Footer
-from xloader.formats.parquet.pages.compression import HUGE_PAGE, SEEKABLE_CODECS, STREAM_CODECS, decompress
+from xloader.formats.parquet.pages.compression import SEEKABLE_CODECS, STREAM_CODECS, decompress_into
 from xloader.formats.parquet.pages.fetcher import PageFetcher
 from xloader.formats.parquet.pages.header import chunk_pages
 from xloader.formats.parquet.pages.offset_index import OffsetIndex
@@ -68,14 +66,12 @@ def _has_large_pages(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: Col
         footer.page_sizes[leaf] = next(
             (page.uncompressed_size for page in chunk_pages(fetcher.peek, chunk) if page.num_values), 0
         )
-    return _MIN_CALLBACK_PAGE <= footer.page_sizes[leaf] <= HUGE_PAGE
+    return footer.page_sizes[leaf] >= _MIN_CALLBACK_PAGE
 
 
-def _decompress(compression: str, address: int, stored_size: int, size: int) -> NDArray[np.uint8]:
-    if size > HUGE_PAGE:  # It would be held twice.
-        raise native.DeclinedError
+def _decompress(compression: str, stored: memoryview, out: memoryview) -> None:
     try:
-        return np.frombuffer(decompress(pa.foreign_buffer(address, stored_size), size, compression), np.uint8, size)
+        decompress_into(pa.py_buffer(stored), out, compression)
     except ARROW_ERRORS:
         raise native.DeclinedError from None
 

@@ -2,6 +2,7 @@
 
 import struct
 
+import numpy as np
 import pyarrow as pa
 
 from xloader._native.pages import PageHeader, snappy_prefix, snappy_size
@@ -26,13 +27,29 @@ def decompress(stored: pa.Buffer, size: int, compression: str) -> pa.Buffer:
     return _decompress_exactly(stored, size, codec)
 
 
+def decompress_into(stored: pa.Buffer, out: memoryview, compression: str) -> None:
+    """As `decompress`, for one of `STREAM_CODECS`. A huge page is streamed, so that it is not held twice."""
+    if len(out) <= HUGE_PAGE:
+        np.asarray(out)[:] = np.frombuffer(decompress(stored, len(out), compression), np.uint8, len(out))
+    elif not _stream_fills(stored, out, STREAM_CODECS[compression]):
+        raise _wrong_size(len(out))
+
+
+def _stream_fills(stored: pa.Buffer, out: pa.Buffer | memoryview, codec: str) -> bool:
+    stream = pa.CompressedInputStream(stored, codec)
+    return stream.readinto(out) == len(out) and not stream.read(1)
+
+
+def _wrong_size(size: int) -> pa.ArrowInvalid:
+    return pa.ArrowInvalid(f"a page does not decompress to the {size:,} bytes that it claims")
+
+
 def _decompress_exactly(stored: pa.Buffer, size: int, codec: str) -> pa.Buffer:
     """Only for zstd does `pa.decompress` notice output that ends early. The rest of its buffer is then stale memory."""
     pool = pa.system_memory_pool() if size > HUGE_PAGE else None
     if codec in ("gzip", "brotli"):
-        stream = pa.CompressedInputStream(stored, codec)
         body = pa.allocate_buffer(size, pool)
-        is_exact = stream.readinto(body) == size and not stream.read(1)
+        is_exact = _stream_fills(stored, body, codec)
     else:
         if codec == "lz4_raw":  # It states no length, but fails where it has no room.
             is_exact = not _fits(stored, size - 1, codec, pool)
@@ -40,7 +57,7 @@ def _decompress_exactly(stored: pa.Buffer, size: int, codec: str) -> pa.Buffer:
             is_exact = codec == "zstd" or snappy_size(stored[:5].to_pybytes()) == size
         body = pa.decompress(stored, size, codec, memory_pool=pool)
     if not is_exact:
-        raise pa.ArrowInvalid(f"a page does not decompress to the {size:,} bytes that it claims")
+        raise _wrong_size(size)
     return body
 
 
