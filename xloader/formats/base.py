@@ -35,9 +35,10 @@ class Units:
     seekable: NDArray[np.bool_]
 
     @staticmethod
-    def whole_files(rows: Sequence[int]) -> "Units":
+    def whole_files(rows: Sequence[int], seekable: Sequence[bool] | bool = False) -> "Units":
         """One unit for each file, given the files' row counts."""
-        return Units(np.arange(len(rows), dtype=np.int64), np.array(rows, np.int64), np.zeros(len(rows), np.bool_))
+        files = np.arange(len(rows), dtype=np.int64)
+        return Units(files, np.array(rows, np.int64), np.full(len(rows), seekable, np.bool_))
 
 
 def max_seek_points(size: int) -> int:

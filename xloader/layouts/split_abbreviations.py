@@ -12,7 +12,9 @@ from typing import NamedTuple
 from xloader.layouts.split_words import is_training, snake_case, synonyms_of
 
 _MEANINGS = {"tr": "train"} | dict.fromkeys(("va", "vl", "cv"), "val") | dict.fromkeys(("te", "ts", "tt"), "test")
-_ABBREVIATION = re.compile(rf"(?i:{'|'.join(_MEANINGS)})(?![a-z])(?<![a-z]{{3}})")
+# Spelled out, since a search that ignores case is several times slower on a long listing.
+_CASES = [case for word in _MEANINGS for case in (word, word.title(), word.upper())]
+_ABBREVIATION = re.compile(rf"(?:{'|'.join(_CASES)})(?![a-z])(?<![a-z]{{3}})")
 # The ISO 639-1 codes that datasets commonly have, but for those above.
 _LANGUAGES = frozenset(
     """af am ar as az ba be bg bn bo br bs ca cs cy da de el en eo es et eu fa fi fr fy ga gd gl gu ha he hi hr ht hu hy

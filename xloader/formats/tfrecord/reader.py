@@ -58,9 +58,7 @@ class TFRecordReader(FormatReader):
         # What a cache happens to know of deferred files must not change the order.
         known = [None] * len(files) if indexes is None else indexes
         seekable = [index is None or index.compression == "none" for index in known]
-        self.units = Units(
-            np.arange(len(files), dtype=np.int64), np.array(rows, np.int64), np.array(seekable, np.bool_)
-        )
+        self.units = Units.whole_files(rows, seekable)
         self._uncompressed_sizes = [
             one.uncompressed_size if one else file.size for file, one in zip(files, known, strict=True)
         ]
