@@ -21,7 +21,7 @@ class FooterView:
 
 def column_chunks(
     stored: bytes, rows: int, leaves: Sequence[tuple[int, int, int]], /
-) -> list[tuple[int, int, int, int, int, int, tuple[int, int], bool, bool, tuple[int, int], int, int]]:
+) -> list[tuple[int, int, int, int, int, int, tuple[int, int], bool, tuple[int, int], int, int]]:
     """The fields of each leaf's `ColumnChunk`, with numbers for names and a bit for each encoding.
 
     A leaf is given by its number and its highest repetition and definition levels, which its entry must fit.

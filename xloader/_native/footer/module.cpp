@@ -58,8 +58,8 @@ nb::list column_chunks(nb::bytes list, int64_t rows, const std::vector<std::tupl
     found.append(nb::make_tuple(
         chunk[ColumnChunk::kType], chunk[ColumnChunk::kCodec], chunk.encodings, chunk[ColumnChunk::kNumValues],
         chunk[ColumnChunk::kUncompressedSize], chunk[ColumnChunk::kCompressedSize], chunk.byte_range(),
-        chunk.has(ColumnChunk::kDictionaryStart), chunk.is_in_another_file,
-        std::pair(chunk.index_start, chunk.index_size), chunk.dictionary_encoded_pages, chunk.value_bytes));
+        chunk.is_in_another_file, std::pair(chunk.index_start, chunk.index_size), chunk.dictionary_encoded_pages,
+        chunk.value_bytes));
   }
   return found;
 }

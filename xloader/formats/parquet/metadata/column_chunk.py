@@ -57,7 +57,6 @@ class ColumnChunk(NamedTuple):
     total_uncompressed_size: int
     total_compressed_size: int
     byte_range: ByteRange
-    has_dictionary_page: bool
     is_in_another_file: bool
     offset_index: tuple[int, int]  # Its place and size, or zeros.
     dictionary_encoded_pages: int  # Or -1 if the footer does not say.
