@@ -55,3 +55,15 @@ def test_torch_has_nothing_to_say_of_a_ragged_column(folder):
     script = "import sys, xloader; assert next(iter(xloader.open(sys.argv[1]).batch(2).to_torch()))['tokens'].is_nested"
     done = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_torch_without_the_private_function_gives_ragged_columns_too(folder):
+    script = """
+import sys, types, torch, xloader
+import torch.nested._internal.nested_tensor as real
+sys.modules[real.__name__] = types.ModuleType("changed")
+loader = xloader.open(sys.argv[1]).batch(8).to_torch()
+sys.modules[real.__name__] = real  # The public function needs it.
+print([row.tolist() for row in next(iter(loader))["tokens"].unbind()])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, folder], text=True).strip() == str(ROWS)

@@ -1,7 +1,9 @@
 import itertools
+import sys
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
+import accelerate
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -9,6 +11,7 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.state import AcceleratorState, GradientState
 from support.jobs import ROWS, assert_whole_and_different, finish, ids, joined, planned, reports, torchrun
+from support.upstream import rename_method, renamed
 from torch.utils.data import DataLoader
 
 import xloader as xl
@@ -65,12 +68,51 @@ def test_batches_are_not_skipped_a_second_time_after_a_loaded_state(train):
     assert ids(job.skip_first_batches(loader, 0)) == planned(train, 1)[0][5:]
 
 
-def test_hugging_faces_trainer_skips_within_the_epoch_that_it_resumes(train):
-    module = {"__name__": "transformers.trainer"}
-    exec("def train(self, loader): return self.accelerator.skip_first_batches(loader, 5)", module)
-    trainer = SimpleNamespace(accelerator=accelerator(), state=SimpleNamespace(epoch=1 + 5 / 13))
+@pytest.fixture
+def trainer(monkeypatch):
+    """A stand-in for Hugging Face's `Trainer`, which resumes after 5 steps of its second epoch."""
+    module = ModuleType("transformers")
+    source = "class Trainer:\n  def train(self, loader): return self.accelerator.skip_first_batches(loader, 5)"
+    exec(source, vars(module))
+    monkeypatch.setitem(sys.modules, "transformers", module)
+    trainer = module.Trainer()
+    trainer.accelerator, trainer.state = accelerator(), SimpleNamespace(epoch=1 + 5 / 13)
+    return trainer
+
+
+def test_hugging_faces_trainer_skips_within_the_epoch_that_it_resumes(train, trainer):
     loader, expected = trainer.accelerator.prepare(train.to_torch()), planned(train, 3)
-    assert [ids(module["train"](trainer, loader)), ids(loader)] == [expected[1][5:], expected[2]]
+    assert [ids(trainer.train(loader)), ids(loader)] == [expected[1][5:], expected[2]]
+
+
+def test_a_trainer_that_hides_its_epoch_is_an_error(train, trainer, monkeypatch):
+    del trainer.state.epoch
+    with pytest.raises(xl.UsageError, match=r"state\.epoch.*ignore_data_skip"):
+        trainer.train(train.to_torch())
+    rename_method(monkeypatch, type(trainer), "train")
+    with pytest.raises(xl.UsageError, match=r"Trainer\.train.*ignore_data_skip"):
+        trainer.train(train.to_torch())
+
+
+def test_renamed_functions_of_accelerate_are_errors(train, monkeypatch):
+    job = accelerator()
+    loader, skip = job.prepare(train.to_torch()), renamed(accelerate.skip_first_batches)
+    monkeypatch.delattr(GradientState, "_add_dataloader")
+    with pytest.raises(xl.UsageError, match=r"_add_dataloader.*install accelerate 1\."):
+        ids(loader)
+    monkeypatch.delattr(accelerate.data_loader, "skip_first_batches")
+    with pytest.raises(xl.UsageError, match="skip_first_batches"):
+        skip(loader, 5)
+    rename_method(monkeypatch, Accelerator, "prepare_data_loader")
+    with pytest.raises(xl.UsageError, match="prepare_data_loader"):
+        job.prepare(train.to_torch())
+    assert ids(train.to_torch()) == planned(train)[0]
+
+
+def test_an_old_name_that_is_kept_as_an_alias_is_followed(train, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "meta")
+    monkeypatch.setattr(Accelerator, "prepare_data_loader", renamed(Accelerator.prepare_data_loader))
+    assert next(iter(accelerator().prepare(train.to_torch())))["x"].is_meta
 
 
 def test_accumulated_gradients_are_applied_at_an_epochs_end(train):

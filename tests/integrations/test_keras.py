@@ -44,10 +44,8 @@ def test_each_fit_of_an_endless_stream_goes_on_from_the_one_before(seen, train, 
     fits, stream = seen[back_end][facade]["endless"], first + second
     starts = [stream.index(steps[0]) for steps in fits]
     assert fits == [stream[start : start + 4] for start in starts]
-    if (back_end, facade) == ("tensorflow", "to_torch"):  # Keras wraps it in a tf.data.Dataset, which may read ahead.
-        assert starts[0] == 0 and starts[1] >= 4 and starts[2] >= starts[1] + 4
-    else:
-        assert starts == [0, 4, 8]
+    assert starts == [0, 4, 8]
+    assert seen[back_end][facade]["endless take"] == fits
 
 
 @every_back_end
@@ -76,7 +74,29 @@ def test_mirrored_strategy_splits_each_batch_between_two_devices(seen, train):
         return [list(map(sorted, epoch)) for epoch in epochs]
 
     mirrored, expected = seen["tensorflow"]["mirrored"], unordered(planned(train, 3))
-    for name in ("unsharded", "sharded"):
+    for name in ("unsharded", "sharded", "to_torch"):
         assert_whole_and_different(*mirrored[name].values())
         assert unordered(mirrored[name].values()) == expected[:2]
     assert unordered(mirrored["recipe"].values()) == [expected[1][12:], expected[2]]
+
+
+@pytest.mark.parametrize(
+    ("back_end", "function", "facades"),
+    [
+        ("torch", "_symbolic_build", ["to_tf", "to_torch"]),
+        ("tensorflow", "_symbolic_build", []),
+        ("tensorflow", "_maybe_symbolic_build", []),
+        ("tensorflow", "_maybe_symbolic_build under a strategy", ["to_tf", "to_torch"]),
+        ("tensorflow", "get_tf_dataset", ["to_torch"]),
+        ("torch", "get_tf_dataset", []),
+        ("tensorflow", "on_epoch_begin", []),
+        ("torch", "on_epoch_begin", []),
+    ],
+)
+def test_a_renamed_function_gives_the_right_rows_or_an_error(seen, train, back_end, function, facades):
+    first, second = planned(train)
+    for facade, outcome in seen[back_end]["renamed"][function].items():
+        if facade in facades:
+            assert function.split()[0] in outcome and "install keras 3." in outcome
+        else:
+            assert outcome == {"0": first, "1": second}

@@ -5,7 +5,11 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint, OnExceptionCheckpoint
+from lightning.pytorch.loops import _FitLoop, fetchers
 from support.jobs import assert_whole_and_different, finish, free_ports, joined, planned, reports, start
+from support.upstream import rename_method
+
+import xloader as xl
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning", "error::xloader.LoaderWarning")
 
@@ -157,6 +161,52 @@ def test_a_batch_whose_step_failed_comes_again(train, tmp_path, stop):
         fit(train, *savers, LambdaCallback(on_train_batch_start=fail), max_epochs=2)
     resumed = fit(train, ckpt_path=tmp_path / "failed.ckpt", max_epochs=2)
     assert resumed.steps == list(itertools.chain(*planned(train)))[stop:]
+
+
+@pytest.mark.parametrize("limits", [{"max_steps": 1}, {"max_steps": 5}, {"max_epochs": 2, "limit_train_batches": 3}])
+def test_the_batch_fetched_ahead_comes_again_after_training_has_ended(train, tmp_path, limits):
+    loader, model, first = train.repeat().to_torch(), Recorder(), trainer(**limits)
+    first.fit(model, loader)
+    first.save_checkpoint(tmp_path / "end.ckpt")
+    done, stream = len(model.steps), planned(train)[0]
+    assert fit(train.repeat(), ckpt_path=tmp_path / "end.ckpt", max_steps=10).steps == stream[done:10]
+    trainer(max_steps=4).fit(model, loader)
+    assert model.steps == stream[: done + 4]
+
+
+def test_renamed_functions_of_the_loop_change_no_rows(train, tmp_path, monkeypatch):
+    rename_method(monkeypatch, _FitLoop, "on_advance_start")
+    rename_method(monkeypatch, lightning.Trainer, "_run")
+    unbroken = fit(train, saver(tmp_path, every_n_train_steps=5), max_epochs=2)
+    assert fit(train, ckpt_path=tmp_path / "5.ckpt", estimates=True, max_epochs=2).steps == unbroken.steps[5:]
+
+
+def test_a_renamed_checkpoint_function_is_an_error_only_under_lightning(train, tmp_path, monkeypatch):
+    rename_method(monkeypatch, _FitLoop, "on_save_checkpoint")
+    with pytest.raises(xl.UsageError, match=r"on_save_checkpoint.*install lightning 2\."):
+        fit(train, saver(tmp_path), max_epochs=1)
+    assert train.to_torch().state_dict() == train.state_after(0)
+
+
+def test_a_missing_attribute_of_the_loop_is_an_error_unless_the_release_predates_it(train, monkeypatch):
+    monkeypatch.setattr(_FitLoop, "is_resuming", property(lambda loop: loop.renamed))
+    with pytest.raises(xl.UsageError, match="is_resuming"):
+        fit(train, max_epochs=1)
+    monkeypatch.setattr(lightning, "__version__", "2.4.0")
+    assert fit(train, max_epochs=1).steps == planned(train)[0]
+
+
+def test_a_fetcher_that_hides_its_batches_is_an_error(train, monkeypatch):
+    monkeypatch.setattr(lightning.pytorch.loops.utilities, "_PrefetchDataFetcher", fetchers._DataFetcher)
+    with pytest.raises(xl.UsageError, match="needs batches"):
+        fit(train.repeat(), max_steps=1)
+
+
+def test_a_model_parallel_strategy_names_the_data_parallel_rank(shuffled):
+    job, model = trainer(max_epochs=1), Recorder()
+    job.strategy.device_mesh, job.strategy.distributed_sampler_kwargs = object(), {"rank": 1, "num_replicas": 2}
+    job.fit(model, shuffled.shard().batch(8).to_torch())
+    assert model.steps == planned(shuffled.shard(1, 2).batch(8))[0]
 
 
 def test_two_processes_and_a_resume_on_one(numbered, shuffled, tmp_path):

@@ -122,6 +122,8 @@ def test_jax_is_asked_only_once_it_has_started(rows, monkeypatch):
     assert len(dataset) == 3
     started.append(3)
     assert ids(dataset) == [6, 7, 8]
+    monkeypatch.setitem(sys.modules, "jax._src.xla_bridge", SimpleNamespace())
+    assert ids(rows.shard().batch(3)) == [6, 7, 8]
 
 
 def test_keras_names_the_data_parallel_rank_and_may_not_shard_again(rows, monkeypatch):

@@ -60,3 +60,17 @@ class TestAFork:
         message, *ending = fork_during_a_stall(s3, tmp_path)
         assert "forked during a stalled request" in message
         assert ending == ["goodbye", "7"]
+
+
+@pytest.mark.parametrize("change", ["del pafs.ensure_s3_finalized", "ctypes.CDLL = lambda name: None", ""])
+def test_an_exit_keeps_its_status_and_output_with_or_without_the_hook(change):
+    script = f"""
+import atexit, ctypes, sys, pyarrow.fs as pafs
+from xloader.storage import forks
+{change}
+atexit.register(print, "goodbye")
+forks._skip_aws_teardown()
+sys.exit(7)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr) == (7, "goodbye\n", "")

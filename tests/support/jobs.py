@@ -55,7 +55,7 @@ def free_ports(count):
 
 def start(*arguments, **variables):
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    variables |= {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    variables |= {"PYTHONPATH": f"{ROOT}:{ROOT}/tests", "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=os.environ | variables,

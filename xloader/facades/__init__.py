@@ -1,1 +1,1 @@
-"""Hands the engine's batches to each framework. Only these modules import one, and only when they are used."""
+"""Hands the engine's batches to each framework. A framework is imported when its facade is first used."""

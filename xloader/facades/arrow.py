@@ -10,10 +10,12 @@ from xloader.errors import SchemaError
 
 
 def arrow_loader(recipe: Recipe) -> Loader[pa.RecordBatch]:
-    return Loader(recipe, _Presenter(recipe.sources[0].schema), keep_arrow=True)
+    return Loader(recipe, _ToRecordBatches(recipe.sources[0].schema), keep_arrow=True)
 
 
-class _Presenter:
+class _ToRecordBatches:
+    """Splits a bundle into record batches. A column keeps its `stored` field if it has kept its type."""
+
     def __init__(self, stored: pa.Schema) -> None:
         self._fields = {field.name: field for field in stored}
 

@@ -13,7 +13,7 @@ Names = str | Sequence[str]
 
 @dataclass(frozen=True)
 class Targets:
-    """A single name stands for that column, and several for a dict of them."""
+    """The columns of `label=` and `weight=`. A single name stands for that column, and several for a dict of them."""
 
     label: str | tuple[str, ...] | None
     weight: str | tuple[str, ...] | None
@@ -25,6 +25,7 @@ class Targets:
         return cls(_checked(label, "label="), _checked(weight, "weight="))
 
     def check(self, columns: Collection[str]) -> None:
+        """Refuses names that are not among a batch's `columns`."""
         for argument, names in (("label=", self.label), ("weight=", self.weight)):
             for name in _listed(names):
                 if name == VALID and name not in columns:
@@ -33,6 +34,7 @@ class Targets:
                     raise unknown_column(name, columns, argument)
 
     def arrange(self, batch: dict[str, Any]) -> Any:
+        """The batch itself, `(features, label)` or `(features, label, weight)`."""
         if self.label is None:
             return batch
         self.check(batch)

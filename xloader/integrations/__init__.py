@@ -1,1 +1,1 @@
-"""What one trainer needs beyond a plain loader."""
+"""What one framework needs beyond a plain loader. `probes.py` lists what that takes from inside the frameworks."""

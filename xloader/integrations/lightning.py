@@ -1,31 +1,59 @@
-"""Lightning.
+"""Lightning, which loads a loader's state only in some restarts, and ends a resumed epoch by its own count.
 
-Its fit loop loads a loader's state only in some restarts, and ends a resumed epoch by its own count of batches. What it
-means to do shows in the loop itself, which is on the stack whenever it calls.
+What it means to do shows in its fit loop. A callback would not do: none is called as a restart enters its epoch.
 """
 
-from typing import Any
+import inspect
+from collections.abc import Mapping
+from typing import Any, Protocol
 
-from xloader.facades.torch.dataset import EndlessDataset, TorchDataset
-from xloader.runtime.call_stack import caller
+from xloader.integrations import probes
+from xloader.runtime.call_stack import direct_caller, is_in
+from xloader.runtime.frameworks import lightning_trainer
 
 
-def starting_fit_loop() -> Any:
-    """The fit loop, if this call comes from its start of an epoch."""
-    call = caller("loops.fit_loop", "on_advance_start")
-    return call and call["self"]
+class TrainingData(Protocol):
+    """What this module needs of `loader.batches`."""
+
+    @property
+    def is_endless(self) -> bool: ...
+    @property
+    def starts_within_a_pass(self) -> bool: ...
+    @property
+    def steps_left(self) -> int: ...
+    def __len__(self) -> int: ...
+    def give_back(self, steps: int) -> None: ...
+    def set_epoch(self, epoch: int) -> None: ...
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
+def calling_fit_loop() -> Any:
+    """The fit loop, if this call comes from Lightning and is for training. Otherwise `None`."""
+    if not is_in(direct_caller(), "lightning", "lightning_fabric", "pytorch_lightning"):
+        return None
+    trainer = lightning_trainer()
+    return _checked(trainer.fit_loop) if trainer and trainer.training else None
 
 
 def unused_batches() -> int:
-    """While a checkpoint is saved: a batch whose step has not run, and one fetched ahead of an endless loader."""
-    call = caller("loops.fit_loop", "on_save_checkpoint")
+    """The batches that the state in a checkpoint must leave out: one whose step has not run, and one fetched ahead."""
+    call = probes.LIGHTNING_CHECKPOINT.find()
     if call is None:
         return 0
-    counts = call["self"].epoch_loop.batch_progress.current
-    return counts.ready - counts.processed + _fetched_ahead(call["self"])
+    counts = _checked(call.self).epoch_loop.batch_progress.current
+    return counts.ready - counts.processed + _fetched_ahead(call.self)
 
 
-def start_epoch(loop: Any, dataset: TorchDataset) -> bool:
+def prefetch_depth(loop: Any) -> int:
+    """The batches of an endless loader that are fetched and not used when training ends.
+
+    It is known only for a single loader, since another may have run out.
+    """
+    fetcher = _prefetcher(loop)
+    return fetcher.prefetch_batches if fetcher and len(loop._combined_loader.flattened) == 1 else 0
+
+
+def start_epoch(loop: Any, dataset: TrainingData) -> bool:
     """Moves the dataset to where the loop is. Returns whether the epoch is to have any batches."""
     _load_missed_state(loop, dataset)
     if loop.restarting:
@@ -37,7 +65,7 @@ def start_epoch(loop: Any, dataset: TorchDataset) -> bool:
         elif not getattr(loop.epoch_loop, "restarted_on_train_batch_end", False):
             # The restart enters a finished epoch again, and would take one batch of the next for it.
             return False
-    if isinstance(dataset, EndlessDataset):
+    if dataset.is_endless:
         # A run's first iterator is made before this call. A later one is made after it, and drops what was fetched.
         if loop.trainer.current_epoch and not (loop.restarting or getattr(loop, "is_resuming", False)):
             dataset.give_back(_fetched_ahead(loop))
@@ -47,7 +75,13 @@ def start_epoch(loop: Any, dataset: TorchDataset) -> bool:
     return True
 
 
-def _load_missed_state(loop: Any, dataset: TorchDataset) -> None:
+def _checked(loop: Any) -> Any:
+    for attributes in probes.LIGHTNING_FIT_LOOP:
+        attributes.check(loop)
+    return loop
+
+
+def _load_missed_state(loop: Any, dataset: TrainingData) -> None:
     """A restart passes the states over at an epoch's end, and whenever `estimated_stepping_batches` was read."""
     states = getattr(loop, "_combined_loader_states_to_load", None)
     if not states or not getattr(loop, "is_resuming", loop.restarting):
@@ -60,17 +94,26 @@ def _load_missed_state(loop: Any, dataset: TorchDataset) -> None:
                 iter(loop._data_fetcher)
 
 
-def _recount(loop: Any, dataset: TorchDataset) -> None:
-    """The count of the epoch's batches that are done is wrong if the global batch has changed."""
-    if isinstance(dataset, EndlessDataset) or len(loop._combined_loader.flattened) > 1:
+def _recount(loop: Any, dataset: TrainingData) -> None:
+    """Corrects the count of the epoch's batches that are done, which is wrong if the global batch has changed."""
+    if dataset.is_endless or len(loop._combined_loader.flattened) > 1:
         return
     progress = loop.epoch_loop.batch_progress
     if loop.trainer.num_training_batches == len(dataset) and (dataset.starts_within_a_pass or progress.is_last_batch):
         left = dataset.steps_left if dataset.starts_within_a_pass else 0
         change = len(dataset) - left - progress.current.processed
-        for name in ("ready", "started", "processed", "completed"):
+        for name in probes.BATCH_COUNTS:
             setattr(progress.current, name, getattr(progress.current, name) + change)
 
 
 def _fetched_ahead(loop: Any) -> int:
-    return len(getattr(loop._data_fetcher, "batches", ()))
+    return len(fetcher.batches) if (fetcher := _prefetcher(loop)) else 0
+
+
+def _prefetcher(loop: Any) -> Any:
+    """There is none once training has ended, nor for a step that takes its batches from `dataloader_iter` itself."""
+    step = loop.trainer.lightning_module.training_step
+    if loop._data_fetcher is None or "dataloader_iter" in inspect.signature(step).parameters:
+        return None
+    probes.LIGHTNING_FETCHER.check(loop._data_fetcher)
+    return loop._data_fetcher

@@ -1,10 +1,13 @@
 """Asks the frameworks that the program has loaded about its job. None is imported or started for that."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
-from xloader.runtime.call_stack import caller
+from xloader.runtime.call_stack import running_instance
 from xloader.runtime.jobs import Job, Precedence
+
+LIGHTNING_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
 def framework_job() -> Job | None:
@@ -12,36 +15,38 @@ def framework_job() -> Job | None:
 
 
 def keras_distribution() -> Any:
-    """That of this thread."""
+    """This thread's `keras.distribution.Distribution`, or `None`."""
     find = getattr(sys.modules.get("keras.distribution"), "distribution", None)
     return find() if find else None
 
 
 def lightning_trainer() -> Any:
-    """The one that is running, on this thread."""
-    is_loaded = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
-    call = caller("trainer.trainer", "_run") if is_loaded else None
-    return call and call.get("self")
+    """The `Trainer` that is running on this thread, or `None`."""
+    return next(filter(None, (running_instance(package, "Trainer") for package in LIGHTNING_PACKAGES)), None)
 
 
 def _accelerate() -> Job | None:
     """Neighbouring ranks share a batch under tensor and context parallelism, as in Accelerate's own loaders."""
-    state = getattr(getattr(sys.modules.get("accelerate.state"), "AcceleratorState", None), "_shared_state", {})
-    config, mesh = state.get("parallelism_config"), state.get("ds_device_mesh")
+    module = sys.modules.get("accelerate.state")
+    if module is None or not hasattr(module, "AcceleratorState") or not module.is_initialized():
+        return None
+    state = module.AcceleratorState()
+    config, mesh = getattr(state, "parallelism_config", None), getattr(state, "ds_device_mesh", None)
     sharing = getattr(config, "tp_size", 1) * getattr(config, "cp_size", 1)
     if mesh is not None and "tp" in mesh.mesh_dim_names:
         sharing = mesh["tp"].size()
     if sharing == 1:
         return None
-    return Job(state["process_index"] // sharing, state["num_processes"] // sharing, Precedence.DATA_PARALLEL)
+    return Job(state.process_index // sharing, state.num_processes // sharing, Precedence.DATA_PARALLEL)
 
 
 def _lightning() -> Job | None:
-    strategy = getattr(lightning_trainer(), "strategy", None)
-    if getattr(strategy, "_device_mesh", None) is None:
-        return None
-    sampler = strategy.distributed_sampler_kwargs  # type: ignore[union-attr]
-    return Job(sampler["rank"], sampler["num_replicas"], Precedence.DATA_PARALLEL)
+    strategy: Any = getattr(lightning_trainer(), "strategy", None)
+    with suppress(RuntimeError):  # The processes have not met yet.
+        if getattr(strategy, "device_mesh", None) is not None:
+            sampler = strategy.distributed_sampler_kwargs
+            return Job(sampler["rank"], sampler["num_replicas"], Precedence.DATA_PARALLEL)
+    return None
 
 
 def _keras() -> Job | None:
@@ -74,6 +79,8 @@ def _jax() -> Job | None:
     if jax is None or not hasattr(jax, "process_count"):
         return None
     has_met = getattr(getattr(jax, "distributed", None), "is_initialized", bool)()
-    if (has_met or bridge is None or bridge.backends_are_initialized()) and jax.process_count() > 1:
+    # JAX has no public way to ask. Without the private one, the rank is still right.
+    has_started = getattr(bridge, "backends_are_initialized", lambda: True)
+    if (has_met or has_started()) and jax.process_count() > 1:
         return Job(jax.process_index(), jax.process_count(), Precedence.GROUP)
     return None

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from xloader.errors import UsageError, printable
+from xloader.storage.filesystem_options import constructor_options
 from xloader.storage.urls import Address
 
 SCHEMES = ("abfs", "abfss")
@@ -41,11 +42,16 @@ def check_account(address: Address, filesystem: Any) -> None:
             "filesystem=pyarrow.fs.AzureFileSystem(account)."
         )
     if filesystem is not None and account and filesystem.type_name == "abfs":
-        (options,) = filesystem.__reduce__()[1]
-        if options["account_name"].lower() != account.lower():
+        own = constructor_options(filesystem).get("account_name")
+        if own is None:
+            raise UsageError(
+                f"This pyarrow does not tell a filesystem's storage account, so {printable(address.shown)} cannot be "
+                f"checked against it. Leave the account out: {address.scheme}://container/path."
+            )
+        if own.lower() != account.lower():
             raise UsageError(
                 f"{printable(address.shown)} is in another storage account than the filesystem, which is for "
-                f"{options['account_name']!r}. Pass a filesystem for the URL's account, or none."
+                f"{own!r}. Pass a filesystem for the URL's account, or none."
             )
 
 

@@ -6,6 +6,7 @@ import threading
 import uuid
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
@@ -16,6 +17,7 @@ from xloader.storage import azure, forks
 from xloader.storage.base import Entry, File
 from xloader.storage.byte_ranges import Bytes, allocate
 from xloader.storage.filenames import is_hidden_name
+from xloader.storage.filesystem_options import constructor_options
 from xloader.storage.remote import fsspec_listings
 from xloader.storage.remote.error_kinds import ErrorKind, classify_error
 from xloader.storage.remote.store import RemoteStore, Result
@@ -141,7 +143,7 @@ class ArrowStore(ClientStore):
         self._lister = cache(self._connect_to_list)
 
     def _call(self, function: Callable[[], Result]) -> Result:
-        return super()._call(lambda: forks.calls.run(function))
+        return super()._call(lambda: forks.requests.run(function))
 
     def _connect(self) -> pafs.FileSystem:
         address = self.address
@@ -256,8 +258,11 @@ class FsspecStore(ClientStore):
 
 
 def _with_tries(client: pafs.S3FileSystem, tries: int) -> pafs.S3FileSystem:
-    (options,) = client.__reduce__()[1]
-    return pafs.S3FileSystem(**options | {"retry_strategy": pafs.AwsStandardS3RetryStrategy(max_attempts=tries)})
+    """A copy of the client that makes so many tries, which no URL can ask for. Failing that, the client itself."""
+    if options := constructor_options(client):
+        with suppress(TypeError):
+            return pafs.S3FileSystem(**options | {"retry_strategy": pafs.AwsStandardS3RetryStrategy(tries)})
+    return client
 
 
 def _read_range(opened: Any, start: int, stop: int) -> Bytes:

@@ -15,11 +15,11 @@ from xloader.storage.remote import retry
 Result = TypeVar("Result")
 
 
-class _Calls:
-    """A request under way at a fork leaves the child a lock that nobody will release. So a fork waits for them."""
+class _Requests:
+    """The requests under way. A fork waits for them, or the child would get a lock that nobody will release."""
 
     def __init__(self) -> None:
-        self._is_used = self._was_cut = False
+        self._is_used = self._forked_amid_request = False
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -27,7 +27,7 @@ class _Calls:
         self._running = self._forks = 0
 
     def run(self, function: Callable[[], Result]) -> Result:
-        if self._was_cut:
+        if self._forked_amid_request:
             raise StorageError(
                 "This process was forked during a stalled request, so pyarrow's remote filesystems would hang in it. "
                 'Start it again, or with the "spawn" method.'
@@ -55,31 +55,32 @@ class _Calls:
             self._changed.notify_all()
 
     def enter_child(self) -> None:
-        self._was_cut |= self._running > 0
+        self._forked_amid_request |= self._running > 0
         self._start_afresh()
         if self._is_used:
-            _skip_the_sdks_teardown()
+            _skip_aws_teardown()
             atexit.unregister(self.before_exit)
             atexit.register(self.hold)  # In its place: a request that returns during the shutdown would abort it.
 
     def before_exit(self) -> None:
         self.hold()
         if self._running:
-            _skip_the_sdks_teardown()
+            _skip_aws_teardown()
         self.release()
 
 
-def _skip_the_sdks_teardown() -> None:
-    """At exit, the AWS SDK waits for a request however long it trickles, and crashes on a parent's threads.
+def _skip_aws_teardown() -> None:
+    """Leaves out the C exit handlers that have been set so far. Python still ends as usual, with its own status.
 
-    Python still ends as usual. Only the C exit handlers that have been set so far are left out.
+    The AWS SDK's handler waits for a request however long it trickles, and crashes on a parent's threads, and pyarrow
+    has no switch for it. Without glibc's `on_exit` or pyarrow's hook, nothing is changed.
     """
     if hasattr(libc := ctypes.CDLL(None), "on_exit") and hasattr(pafs, "ensure_s3_finalized"):
         atexit.unregister(pafs.ensure_s3_finalized)
         libc.on_exit(libc._exit, None)
 
 
-calls = _Calls()
-atexit.register(calls.before_exit)
+requests = _Requests()
+atexit.register(requests.before_exit)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=calls.hold, after_in_parent=calls.release, after_in_child=calls.enter_child)
+    os.register_at_fork(before=requests.hold, after_in_parent=requests.release, after_in_child=requests.enter_child)

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
+from keras.src.trainers.data_adapters.torch_data_loader_adapter import TorchDataLoaderAdapter
+from support.upstream import rename_method
 
 import xloader as xl
 
@@ -79,6 +82,18 @@ def evaluations(model, facade):
     return [by_hand, *(model.evaluate(each, verbose=0, return_dict=True) for each in (plain, padded))]
 
 
+def fit_renamed(owner, name, make_model=Line):
+    outcomes = {}
+    with pytest.MonkeyPatch.context() as patch:
+        rename_method(patch, owner, name)
+        for facade in ("to_tf", "to_torch"):
+            try:
+                outcomes[facade] = fit(make_model(), getattr(train, facade)(label="y"), epochs=2)
+            except (xl.UsageError, tf.errors.OpError) as error:
+                outcomes[facade] = str(error)
+    return outcomes
+
+
 report = {}
 for facade in ("to_tf", "to_torch"):
     batches, model = getattr(train, facade)(label="y"), Line()
@@ -90,6 +105,8 @@ for facade in ("to_tf", "to_torch"):
     }
     endless = getattr(train.repeat(), facade)(label="y")
     report[facade]["endless"] = [fit(model, endless, steps_per_epoch=4)[0] for _ in range(3)]
+    endless = getattr(train.repeat().take(20), facade)(label="y")
+    report[facade]["endless take"] = [fit(model, endless, steps_per_epoch=4)[0] for _ in range(3)]
 report["resumed loader"] = [
     fit(Line(), train.resume(train.state_after(step)).to_torch(label="y"), epochs=2) for step in (5, STEPS - 1)
 ]
@@ -100,15 +117,22 @@ try:
 except tf.errors.OpError as error:
     report["resumed take"] = error.message
 
+renamed = report["renamed"] = {"_symbolic_build": fit_renamed(keras.Model, "_symbolic_build")}
+renamed |= {name: fit_renamed(TorchDataLoaderAdapter, name) for name in ("get_tf_dataset", "on_epoch_begin")}
+
 if keras.backend.backend() == "tensorflow":
+    renamed["_maybe_symbolic_build"] = fit_renamed(keras.Model, "_maybe_symbolic_build")
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    with strategy.scope():
-        model = Line()
-    mirrored = report["mirrored"] = {}
+
+    def mirrored_line():
+        with strategy.scope():
+            return Line()
+
+    model, mirrored = mirrored_line(), report.setdefault("mirrored", {})
     for name, dataset in {"unsharded": train, "sharded": rows.shuffle(1).shard().batch(8)}.items():
         mirrored[name] = fit(model, dataset.to_tf(label="y"), epochs=2)
-    with strategy.scope():
-        model = Line()
-    mirrored["recipe"] = fit_from(model, "to_tf", 2 * STEPS - 1, 3)
+    mirrored["to_torch"] = fit(model, train.to_torch(label="y"), epochs=2)
+    mirrored["recipe"] = fit_from(mirrored_line(), "to_tf", 2 * STEPS - 1, 3)
+    renamed["_maybe_symbolic_build under a strategy"] = fit_renamed(keras.Model, "_maybe_symbolic_build", mirrored_line)
 
 (out / "0.json").write_text(json.dumps(report))

@@ -1,4 +1,4 @@
-"""The form of the batches, which tf.data must know before the first, and their passage as a flat list of arrays."""
+"""The types and shapes of batches, which tf.data must know before the first."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,7 +23,10 @@ class _Scalar(DenseSpec):
 
 @dataclass(frozen=True)
 class Signature:
-    """`rows` is a batch's, if all have the same."""
+    """The `specs` of a batch's columns, and its `rows` if all batches have as many.
+
+    A batch crosses into TensorFlow as a flat list of arrays: `flatten` makes it, and `restore` reads it in the graph.
+    """
 
     specs: dict[str, Spec]
     rows: int | None
@@ -43,22 +46,22 @@ class Signature:
         return flat
 
     def check(self, batch: Batch) -> None:
-        """For a map's output, whose form was only seen on samples."""
+        """Refuses a map's output that does not fit the specs, which were only inferred from samples or declared."""
         if batch.keys() != self.specs.keys():
             raise SchemaError(f"The map gave the columns {list(batch)}, but {list(self.specs)} before. {REMEDY}")
         for name, spec in self.specs.items():
             # NumPy calls an empty list floats, whatever it would have held.
             if type(spec) is DenseSpec and getattr(batch[name], "size", 1) == 0:
                 batch[name] = batch[name].astype(spec.dtype)
-            found = form_of(batch[name])
-            if common_form(spec, found) != map_leaves(_as_tensorflow, spec):
+            found = spec_of_value(batch[name])
+            if common_spec(spec, found) != map_leaves(_as_tensorflow, spec):
                 raise SchemaError(f"The map gave {name!r} as {found}, but to_tf() expects {spec}. {REMEDY}")
 
     def restore(self, tensors: Iterator[tf.Tensor]) -> dict[str, Any]:
         return map_leaves(lambda spec: _restore(spec, tensors, self.rows), self.specs)
 
 
-def declared(spec: dict[str, Any]) -> dict[str, Spec]:
+def declared_specs(spec: dict[str, Any]) -> dict[str, Spec]:
     """Reads a user's `tf.TensorSpec`s and `tf.RaggedTensorSpec`s."""
 
     def convert(leaf: Any) -> Spec:
@@ -69,15 +72,15 @@ def declared(spec: dict[str, Any]) -> dict[str, Spec]:
         dtype, depth = np.dtype(leaf.dtype.as_numpy_dtype), getattr(leaf, "ragged_rank", 0)
         if not leaf.shape.rank:
             return _Scalar(dtype)
-        form: DenseSpec | RaggedSpec = DenseSpec(dtype, tuple(leaf.shape[1 + depth :]))
+        result: DenseSpec | RaggedSpec = DenseSpec(dtype, tuple(leaf.shape[1 + depth :]))
         for _ in range(depth):
-            form = RaggedSpec(form)
-        return form
+            result = RaggedSpec(result)
+        return result
 
     return map_leaves(convert, dict(spec))
 
 
-def form_of(value: Any) -> Any:
+def spec_of_value(value: Any) -> Any:
     return map_leaves(lambda leaf: batches.spec_of(leaf) if getattr(leaf, "ndim", 1) else _Scalar(leaf.dtype), value)
 
 
@@ -87,15 +90,15 @@ def _as_tensorflow(spec: Any) -> Any:
     return replace(spec, dtype=np.dtype(np.int64)) if spec.dtype.kind in "mM" else spec
 
 
-def common_form(one: Any, other: Any) -> Any:
+def common_spec(one: Any, other: Any) -> Any:
     """The narrowest spec that both fit, or `None`."""
     if type(one) is not type(other):
         return None
     if isinstance(one, dict):
-        merged = {name: common_form(spec, other.get(name)) for name, spec in one.items()}
+        merged = {name: common_spec(spec, other.get(name)) for name, spec in one.items()}
         return None if None in merged.values() or one.keys() != other.keys() else merged
     if isinstance(one, RaggedSpec):
-        inner = common_form(one.values, other.values)
+        inner = common_spec(one.values, other.values)
         return inner and RaggedSpec(inner)
     one, other = _as_tensorflow(one), _as_tensorflow(other)
     if one.dtype != other.dtype or len(one.shape) != len(other.shape):

@@ -1,8 +1,8 @@
-"""The `DataLoader`, and what it does for each trainer."""
+"""The `DataLoader` that `to_torch()` returns, and the points at which trainers reach it."""
 
 import itertools
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, Sampler
@@ -14,12 +14,11 @@ from xloader.facades.targets import Targets
 from xloader.facades.torch.dataset import EndlessDataset, TorchDataset
 from xloader.facades.torch.rows import CountedRows, Rows
 from xloader.facades.torch.transfer import Device, Transfer
-from xloader.integrations import accelerate, lightning
-from xloader.runtime.call_stack import caller
+from xloader.integrations import accelerate, keras, lightning
 
 
 class _EpochSampler(Sampler[None]):
-    """Trainers announce an epoch to a loader's sampler, never to the loader. It picks no rows."""
+    """A sampler that picks no rows. Trainers announce an epoch to a loader's sampler, never to the loader."""
 
     def __init__(self, dataset: TorchDataset) -> None:
         self._dataset = dataset
@@ -30,19 +29,29 @@ class _EpochSampler(Sampler[None]):
 
     def set_epoch(self, epoch: int) -> None:
         # Keras counts from 1 in every fit(), whatever initial_epoch is. The loader's own count is the right one.
-        if caller("torch_data_loader_adapter", "on_epoch_begin"):
+        if keras.is_calling():
             return
-        if loop := lightning.starting_fit_loop():
-            self.skips_epoch = not lightning.start_epoch(loop, self._dataset)
+        if fit_loop := lightning.calling_fit_loop():
+            self.skips_epoch = not lightning.start_epoch(fit_loop, self._dataset)
         else:
             self._dataset.set_epoch(epoch)
 
 
 class TorchLoader(DataLoader[Any]):
-    """Takes `DataLoader`'s arguments, because Lightning builds it anew from them."""
+    """The `torch.utils.data.DataLoader` that `Dataset.to_torch` returns. Each pass over it is the next epoch.
+
+    It reads on threads, so it needs no worker processes. Lightning, Accelerate and Keras take it as it is. Do not call
+    the constructor: it takes `DataLoader`'s arguments only because Lightning builds loaders anew from them.
+    """
 
     batches: TorchDataset
+    """An `IterableDataset` of the same batches, with the same position.
+
+    Where other code insists on its own `DataLoader`, give it this and `batch_size=None`.
+    """
+
     sampler: _EpochSampler
+    """A sampler that picks no rows. Its `set_epoch` is the loader's, for programs written for `DistributedSampler`."""
 
     def __init__(self, dataset: Rows, *arguments: Any, **options: Any) -> None:
         super().__init__(dataset, *arguments, **options)
@@ -50,55 +59,71 @@ class TorchLoader(DataLoader[Any]):
         # torch takes no sampler along with an iterable dataset, and refuses to have one assigned.
         vars(self)["sampler"] = _EpochSampler(self.batches)
         self._preparation: accelerate.Preparation | None = None
+        self._lightning_passes = 0
 
     @property
     def dataset(self) -> Rows | TorchDataset:
-        """Has the length of a loop in rows. To loop over it in another `DataLoader`, take `batches`."""
-        if (skipped := accelerate.batches_to_skip()) is None:
-            return vars(self)["dataset"]
-        if (epoch := accelerate.trainers_epoch()) is not None:
-            self.batches.set_epoch(epoch)
-        if skipped and self.batches.starts_within_a_pass:
-            raise UsageError(
-                f"This loader already goes on where it stopped, so skip_first_batches would lose {skipped} more "
-                "batches. Leave that call out, and loop over the loader itself."
-            )
-        return self.batches
+        """An object whose `len()` is the rows of a pass over all ranks, as in `correct / len(loader.dataset)`.
+
+        It has no length if the loader is endless, and cannot be looped over or indexed: see `batches`.
+        """
+        if (skipped := accelerate.batches_to_skip()) is not None:
+            return self._batches_to_skip_from(skipped)
+        rows = vars(self)["dataset"]
+        if rows.batches.resumes_after_a_break:
+            keras.turn_off_prefetch()
+        return rows
 
     @dataset.setter
     def dataset(self, rows: Dataset[Any]) -> None:
         vars(self)["dataset"] = rows  # Where Lightning looks for it.
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        # Keras looks at a few batches before it trains, which may be all that a resumed epoch has left.
-        if caller("trainers.trainer", "_symbolic_build") or caller("torch_data_loader_adapter", "get_tf_dataset"):
+        """Starts the next pass. Its threads stop when it ends or the iterator is dropped."""
+        if keras.is_calling() and (keras.is_converting(self.batches.resumes_after_a_break) or keras.is_building()):
             return self.batches.peek()
+        if self.batches.is_endless and (fit_loop := lightning.calling_fit_loop()):
+            self._lightning_passes += 1
+            return self._prefetched_loop(self._lightning_passes, lightning.prefetch_depth(fit_loop))
         return self._loop()
 
     def __len__(self) -> int:
+        """This rank's batches in a whole pass. After a resume, the first pass is just shorter.
+
+        An endless loader raises `TypeError`.
+        """
         return len(self.batches)
 
     def __bool__(self) -> bool:
         return True
 
     def state_dict(self) -> dict[str, Any]:
-        """The state after the batches handed over so far: JSON-ready, and the same on every rank."""
+        """The state after the batches handed over so far: a dict for JSON, the same on every rank.
+
+        Prefetched batches do not count. It is the state of `Loader.state_dict`, and fits any facade.
+        """
         return self.batches.state_before(lightning.unused_batches())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next loop go on from `state`."""
+        """Makes the next pass go on from `state`. A state of other data or another seed raises `StateError`."""
         self.batches.load_state_dict(state)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop the one with this number, but never goes back behind a loaded state."""
+        """Makes the next pass this epoch, from its start. Epochs advance without this call too.
+
+        It never goes back behind a loaded state, so a trainer that counts from 0 after a restart repeats nothing.
+        """
         self.batches.set_epoch(epoch)
 
     def stats(self) -> Stats:
-        """Totals since the loader was made, for this rank."""
+        """This rank's totals since the loader was made. What worker processes read is not counted."""
         return self.batches.stats()
 
     def close(self) -> None:
-        """Stops the threads of any loop under way. The loader can be used again."""
+        """Stops a pass under way and a map's processes, and frees the rows that are held. The loader can be used again.
+
+        The end of a `with` block calls it.
+        """
         self.batches.close()
 
     def __enter__(self) -> "TorchLoader":
@@ -109,7 +134,7 @@ class TorchLoader(DataLoader[Any]):
 
     @property
     def use_stateful_dataloader(self) -> bool:
-        """Whether Accelerate's `save_state` and `load_state` include this loader."""
+        """Whether Accelerate's `save_state` and `load_state` include this loader, by the option of this name."""
         return self._preparation is not None and self._preparation.saves_state
 
     @property
@@ -130,6 +155,17 @@ class TorchLoader(DataLoader[Any]):
     def _is_accelerate_prepared(self, _: bool) -> None:
         """Accelerate marks what it has prepared."""
 
+    def _batches_to_skip_from(self, skipped: int) -> TorchDataset:
+        """What Accelerate's `skip_first_batches` builds its loader around."""
+        if (epoch := accelerate.resumed_epoch()) is not None:
+            self.batches.set_epoch(epoch)
+        if skipped and self.batches.starts_within_a_pass:
+            raise UsageError(
+                f"This loader already goes on where it stopped, so skip_first_batches would lose {skipped} more "
+                "batches. Leave that call out, and loop over the loader itself."
+            )
+        return self.batches
+
     def _loop(self) -> Generator[Any, None, None]:
         if self.sampler.skips_epoch:
             self.sampler.skips_epoch = False
@@ -138,10 +174,20 @@ class TorchLoader(DataLoader[Any]):
             if self._preparation is None:
                 yield from batches
                 return
-            with accelerate.announced_loop() as loop:
+            with accelerate.announced_loop() as status:
                 for batch in batches:
-                    loop.end_of_dataloader = self.batches.is_between_passes
+                    status.end_of_dataloader = self.batches.is_between_passes
                     yield batch
+
+    def _prefetched_loop(self, number: int, depth: int) -> Generator[Any, None, None]:
+        """An endless pass for Lightning. The `depth` batches that it holds unused when training ends come again."""
+        try:
+            yield from self._loop()
+        except GeneratorExit:
+            if depth and number == self._lightning_passes:  # Otherwise the next epoch's start has seen to it.
+                with suppress(FileNotFoundError):  # At exit, the position's file may go before a pass does.
+                    self.batches.give_back(depth)
+            raise
 
 
 def torch_loader(recipe: Recipe, targets: Targets, pin_memory: bool, device: Device | None) -> TorchLoader:

@@ -23,7 +23,7 @@ class Rows(IterableDataset[Any]):
 
 
 class CountedRows(Rows):
-    """Apart from `Rows`, because Keras calls `len()` on an endless loader if it finds `__len__`."""
+    """`Rows` with a length. An endless loader must have no `__len__`, because Keras calls it if it is there."""
 
     def __len__(self) -> int:
         return self.batches.rows

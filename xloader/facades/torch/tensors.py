@@ -2,34 +2,39 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nested._internal.nested_tensor import nested_view_from_values_offsets
 
 from xloader.columns.batches import split_value
 from xloader.columns.values import Batch, Ragged, Value
+
+try:
+    # What the public function calls. That one raises while any thread traces a model, as `torch.compile` does.
+    from torch.nested._internal.nested_tensor import nested_view_from_values_offsets as _nested_view
+except ImportError:
+    _nested_view = torch.nested.nested_tensor_from_jagged  # type: ignore[assignment]
 
 _TAKES_LENGTH_BOUNDS = torch.__version__ >= "2.5"  # Before, torch works them out when it first needs them.
 _numbering_locks: dict[int, threading.Lock] = {}  # By process, since a fork may copy one that is held.
 
 
-def each_step(columns: Batch, steps: int) -> Iterator[dict[str, Any]]:
-    """The batches of a bundle. Arrays of numbers are wrapped only when their step is taken: tensors that are made
-    ahead by the thousand keep the garbage collector busy.
-    """
+def step_tensors(columns: Batch, steps: int) -> Iterator[dict[str, Any]]:
+    """The batches of a bundle, as tensors."""
     if steps == 1 or not columns:
         return iter([to_torch(columns) for _ in range(steps)])
-    tensors = [
-        map(torch.from_numpy, value.reshape(steps, len(value) // steps, *value.shape[1:]))
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-        else list(map(to_torch, split_value(value, steps)))
-        for value in columns.values()
-    ]
+    tensors = [_split_column(value, steps) for value in columns.values()]
     return (dict(zip(columns, step, strict=True)) for step in zip(*tensors, strict=True))
+
+
+def _split_column(value: Value, steps: int) -> Iterable[Any]:
+    """Numbers are wrapped only when their step is taken: tensors made by the thousand keep the collector busy."""
+    parts = split_value(value, steps)
+    holds_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return map(torch.from_numpy, parts) if holds_numbers else list(map(to_torch, parts))
 
 
 def to_torch(value: Value) -> Any:
@@ -47,12 +52,9 @@ def to_torch(value: Value) -> Any:
 
 
 def jagged_tensor(values: torch.Tensor, offsets: torch.Tensor, lengths: NDArray[Any]) -> torch.Tensor:
-    """`torch.nested.nested_tensor_from_jagged` for a loader's thread.
-
-    That function raises while any thread of the process traces a model, as `torch.compile` does. This is what it calls.
-    """
+    """`torch.nested.nested_tensor_from_jagged`, made safe for a loader's threads."""
     shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
     bounds = {"min_seqlen": shortest, "max_seqlen": longest} if _TAKES_LENGTH_BOUNDS else {}
     # torch numbers ragged dimensions from a bare counter, and takes two with one number for the same shape.
     with _numbering_locks.setdefault(os.getpid(), threading.Lock()):
-        return nested_view_from_values_offsets(values, offsets, **bounds)
+        return _nested_view(values, offsets, **bounds)

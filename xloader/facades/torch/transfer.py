@@ -18,7 +18,7 @@ _WITH_STREAMS = ("cuda", "xpu")
 
 @dataclass(frozen=True)
 class Transfer:
-    """What was asked for. Making one starts no device, so a trainer may still fork, or choose the device."""
+    """Where batches are to go. Making one starts no device, so a trainer may still fork, or choose the device."""
 
     pin_memory: bool = False
     device: torch.device | None = None
@@ -39,7 +39,7 @@ class Transfer:
         return cls(bool(pin_memory), target)
 
     def start(self) -> "DeviceCopier":
-        """Called on the consumer's thread, since the current device is a setting of each thread."""
+        """The copier for one pass. Call it on the consumer's thread: the current device is a setting of each thread."""
         target = self.device
         if target is not None and target.type in _WITH_STREAMS:
             return _StreamCopier(target)
@@ -50,13 +50,13 @@ class Transfer:
 
 
 class DeviceCopier:
-    """`send` runs on a worker thread, and `receive` on the consumer's. This one leaves a batch where it is."""
+    """Moves batches, by `send` on a pool's thread and `receive` on the consumer's. This one leaves them in place."""
 
     def send(self, batch: Any) -> Any:
         return batch
 
-    def receive(self, parcel: Any) -> Any:
-        return parcel
+    def receive(self, sent: Any) -> Any:
+        return sent
 
 
 class _SynchronousCopier(DeviceCopier):
@@ -65,12 +65,12 @@ class _SynchronousCopier(DeviceCopier):
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
-    def receive(self, parcel: Any) -> Any:
-        return _map_tensors(lambda tensor: tensor.to(self._device), parcel)
+    def receive(self, sent: Any) -> Any:
+        return _map_tensors(lambda tensor: tensor.to(self._device), sent)
 
 
 class _PinningCopier(DeviceCopier):
-    """torch's host allocator reuses pinned buffers, each only after the copies from it have ended."""
+    """Pins batches. torch's host allocator reuses a pinned buffer only after the copies from it have ended."""
 
     def __init__(self, device: torch.device) -> None:
         backend = getattr(torch, device.type)
@@ -90,6 +90,8 @@ class _PendingCopy(NamedTuple):
 
 
 class _StreamCopier(_PinningCopier):
+    """Copies on a side stream, which the consumer's stream waits for."""
+
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
         self._stream = _side_stream(self._device)
@@ -105,13 +107,13 @@ class _StreamCopier(_PinningCopier):
             moved = _map_tensors(copy, batch)
             return _PendingCopy(moved, copies, self._stream.record_event())
 
-    def receive(self, parcel: _PendingCopy) -> Any:
+    def receive(self, sent: _PendingCopy) -> Any:
         stream = self._backend.current_stream(self._device)
-        stream.wait_event(parcel.copied)
+        stream.wait_event(sent.copied)
         # The memory is the side stream's, which would otherwise reuse it while the consumer's kernels still read it.
-        for tensor in parcel.copies:
+        for tensor in sent.copies:
             tensor.record_stream(stream)
-        return parcel.batch
+        return sent.batch
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Takes several batches into TensorFlow at once, along one more leading axis, and apart again without a copy."""
+"""How a bundle crosses into TensorFlow in one call, and is split into its batches there without a copy."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeGuard
@@ -13,10 +13,11 @@ from xloader.columns.values import Batch, DenseSpec, map_leaves
 from xloader.facades.tensorflow.signature import Signature
 
 
-class Stacks:
-    """A padded column crosses as a slot for each batch, of which the batch takes the start, and the batches' shapes.
+class BundleSignature:
+    """A `Signature` for several batches, stacked along one more leading axis. Use it only if it `fits` the columns.
 
-    A column of `strings` crosses as one long string, which TensorFlow cuts up without the GIL.
+    A padded column crosses as a slot for each batch, of which the batch takes the start, and the batches' shapes. A
+    column of `strings` crosses as one long string, which TensorFlow cuts up without the GIL.
     """
 
     def __init__(self, signature: Signature, strings: Sequence[str]) -> None:
@@ -47,7 +48,7 @@ class Stacks:
         return flat
 
     def restore(self, tensors: Iterator[tf.Tensor]) -> dict[str, Any]:
-        """What `from_tensor_slices` turns into batches, once `cut` has seen them."""
+        """The stacked columns. Each of their slices is a batch, once `trim` has seen it."""
         stacked = map_leaves(lambda spec: DenseSpec(spec.dtype, (self._rows, *spec.shape)), self._regular.specs)
         batch = Signature(stacked, None).restore(tensors)
         for name in self.padded:
@@ -60,7 +61,8 @@ class Stacks:
             batch[name].set_shape([None, self._rows])
         return {name: batch[name] for name in self._specs}
 
-    def cut(self, batch: dict[str, Any]) -> dict[str, Any]:
+    def trim(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Cuts each padded column out of its slot."""
         tf.timestamp()  # tf.data runs a map without state ahead of the loop, where a peek could use up an epoch.
         for name in self.padded:
             slot, size, shape = batch[name]

@@ -1,9 +1,12 @@
-"""A Python loop over dense batches takes a short cut, which must show in nothing but its speed."""
+"""The ways to loop over a `to_tf()` dataset."""
+
+import itertools
+import sys
+from types import ModuleType
 
 import pytest
 import tensorflow as tf
 from support.numbered import ids, workers, write_numbered
-from tensorflow.python.data.util import structure
 
 import xloader as xl
 
@@ -30,13 +33,18 @@ def shown(batches):
     return repr([tf.nest.map_structure(lambda one: (one.dtype, one.numpy().tolist()), batch) for batch in batches])
 
 
-@pytest.mark.parametrize("targets", [{}, {"label": "id"}, {"label": ["name", "box"], "weight": "weight"}])
-def test_it_gives_what_the_usual_iterator_gives_without_its_unpacking(dense, targets, monkeypatch):
-    usual, quick = dense.to_tf(**targets).skip(0), dense.to_tf(**targets)
-    expected = [shown(usual), shown(usual)]
+@pytest.mark.parametrize("change", ["gone", "other arguments"])
+def test_a_tensorflow_without_the_private_map_gives_the_same_batches(dense, change, monkeypatch):
+    def two_loops():
+        batches = dense.repeat().to_tf(label="id")
+        return [shown(itertools.islice(batches, 5)) for _ in range(2)]
+
+    expected, changed = two_loops(), ModuleType("map_op")
     assert expected[0] != expected[1]
-    monkeypatch.delattr(structure, "from_compatible_tensor_list")
-    assert [shown(quick), shown(quick)] == expected
+    if change == "other arguments":
+        changed._MapDataset = lambda dataset, function: None
+    monkeypatch.setitem(sys.modules, "tensorflow.python.data.ops.map_op", changed)
+    assert two_loops() == expected
 
 
 def test_one_iterator_serves_python_and_graphs_in_turn(dense):

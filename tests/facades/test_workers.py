@@ -133,6 +133,11 @@ def test_a_loop_that_breaks_inside_a_wrapper_is_followed_by_the_next_epoch(train
     assert [ids(itertools.islice(wrapper, 3)) for _ in range(2)] == [epoch[:3] for epoch in planned(train)]
 
 
+def test_a_wrapper_may_loop_over_the_loader_itself_in_a_worker(train):
+    loader = train.to_torch()
+    assert ids(wrap(Made(lambda: loader))) == planned(train)[0]
+
+
 @pytest.mark.parametrize("options", [{"batch_size": None}, {"batch_size": 8, "collate_fn": list}, {"num_workers": 1}])
 def test_a_dataloader_around_the_rows_is_refused(train, options):
     with pytest.raises(xl.UsageError, match=r"loader\.batches and batch_size=None.*Trainer"):

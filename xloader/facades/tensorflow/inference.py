@@ -1,4 +1,4 @@
-"""Learns the form of what a dataset's maps give, by running them on a few batches."""
+"""Infers the specs of what a dataset's maps give, by running them on a few batches."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +9,7 @@ from xloader.columns.values import Batch, DenseSpec, Spec, innermost, leaves, ma
 from xloader.engine.recipe import Map, Recipe
 from xloader.errors import SchemaError
 from xloader.facades.numpy import numpy_loader
-from xloader.facades.tensorflow.signature import REMEDY, Signature, common_form, form_of
+from xloader.facades.tensorflow.signature import REMEDY, Signature, common_spec, spec_of_value
 
 
 class _Samples(NamedTuple):
@@ -19,8 +19,8 @@ class _Samples(NamedTuple):
     made: list[Batch]
 
 
-def probe(recipe: Recipe, before_maps: dict[str, Spec]) -> dict[str, Spec]:
-    """A dimension is static if it is the same on all samples."""
+def infer_specs(recipe: Recipe, before_maps: dict[str, Spec]) -> dict[str, Spec]:
+    """The specs of the columns after the maps. A dimension is static if it is the same in all samples."""
     has_text = any(innermost(spec).dtype == object for spec in leaves(before_maps))
     may_vary = has_text or not Signature(before_maps, None).is_regular
     given, made = _sample(recipe, 4 if may_vary else 1)
@@ -31,24 +31,24 @@ def probe(recipe: Recipe, before_maps: dict[str, Spec]) -> dict[str, Spec]:
         with suppress(Exception):
             singles = _sample(replace(recipe, batch=1), 8)
             given, made = given + singles.given, made + singles.made
-    doubtful = _constant_by_chance(before_maps, _settle(given)) if given else set()
+    doubtful = _constant_by_chance(before_maps, _common_specs(given)) if given else set()
 
     def loosen(spec: Any) -> Any:
         if type(spec) is not DenseSpec:
             return spec
         return replace(spec, shape=tuple(None if size in doubtful else size for size in spec.shape))
 
-    return map_leaves(loosen, _settle(made))
+    return map_leaves(loosen, _common_specs(made))
 
 
 def _sample(recipe: Recipe, steps: int) -> _Samples:
     given: list[Batch] = []
 
-    def note(batch: Batch) -> Batch:
+    def record(batch: Batch) -> Batch:
         given.append(batch)
         return batch
 
-    first = () if recipe.mix else (Map(note, wants_rng=False),)
+    first = () if recipe.mix else (Map(record, wants_rng=False),)
     # The stored order spares the filling of a window.
     sources = tuple(replace(source, seed=None, maps=(*first, *source.maps)) for source in recipe.sources)
     fresh = replace(recipe, sources=sources, saved_state=None, shard=None, repeat=None if recipe.mix else 1)
@@ -61,18 +61,18 @@ def _constant_by_chance(allowed: dict[str, Spec], seen: dict[str, Spec]) -> set[
     return {
         size
         for name in allowed
-        for spec, form in zip(leaves(allowed[name]), leaves(seen[name]), strict=True)
+        for spec, found in zip(leaves(allowed[name]), leaves(seen[name]), strict=True)
         if isinstance(spec, DenseSpec)
-        for fixed, size in zip(spec.shape, form.shape, strict=True)
+        for fixed, size in zip(spec.shape, found.shape, strict=True)
         if fixed is None and size is not None
     }
 
 
-def _settle(samples: list[Batch]) -> dict[str, Spec]:
-    return {name: _settle_column([sample[name] for sample in samples if name in sample]) for name in samples[0]}
+def _common_specs(samples: list[Batch]) -> dict[str, Spec]:
+    return {name: _column_spec([sample[name] for sample in samples if name in sample]) for name in samples[0]}
 
 
-def _settle_column(values: list[Any]) -> Spec:
-    """An empty array says little of its type. A value that fits no common form is refused when its batch comes."""
-    forms = [form_of(value) for value in values if getattr(value, "size", 1)] or [form_of(values[0])]
-    return reduce(lambda common, form: common_form(common, form) or common, forms, common_form(forms[0], forms[0]))
+def _column_spec(values: list[Any]) -> Spec:
+    """An empty array says little of its type. A value that fits no common spec is refused when its batch comes."""
+    specs = [spec_of_value(value) for value in values if getattr(value, "size", 1)] or [spec_of_value(values[0])]
+    return reduce(lambda common, spec: common_spec(common, spec) or common, specs, common_spec(specs[0], specs[0]))

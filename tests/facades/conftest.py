@@ -1,0 +1,1 @@
+from support.training import numbered, shuffled, train  # noqa: F401
