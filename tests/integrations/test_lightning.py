@@ -169,7 +169,8 @@ def test_the_batch_fetched_ahead_comes_again_after_training_has_ended(train, tmp
     first.fit(model, loader)
     first.save_checkpoint(tmp_path / "end.ckpt")
     done, stream = len(model.steps), planned(train)[0]
-    assert fit(train.repeat(), ckpt_path=tmp_path / "end.ckpt", max_steps=10).steps == stream[done:10]
+    resumed = fit(train.repeat(), ckpt_path=tmp_path / "end.ckpt", max_steps=10)
+    assert resumed.steps == stream[done:10]
     trainer(max_steps=4).fit(model, loader)
     assert model.steps == stream[: done + 4]
 
@@ -198,7 +199,7 @@ def test_a_missing_attribute_of_the_loop_is_an_error_unless_the_release_predates
 
 def test_a_fetcher_that_hides_its_batches_is_an_error(train, monkeypatch):
     monkeypatch.setattr(lightning.pytorch.loops.utilities, "_PrefetchDataFetcher", fetchers._DataFetcher)
-    with pytest.raises(xl.UsageError, match="needs batches"):
+    with pytest.raises(xl.UsageError, match="attribute batches"):
         fit(train.repeat(), max_steps=1)
 
 

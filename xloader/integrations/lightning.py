@@ -4,7 +4,7 @@ What it means to do shows in its fit loop. A callback would not do: none is call
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from xloader.integrations import probes
@@ -44,13 +44,14 @@ def unused_batches() -> int:
     return counts.ready - counts.processed + _fetched_ahead(call.self)
 
 
-def prefetch_depth(loop: Any) -> int:
-    """The batches of an endless loader that are fetched and not used when training ends.
-
-    It is known only for a single loader, since another may have run out.
-    """
-    fetcher = _prefetcher(loop)
-    return fetcher.prefetch_batches if fetcher and len(loop._combined_loader.flattened) == 1 else 0
+def step_counter() -> Callable[[], int] | None:
+    """A function for the batches that the calling fit loop has trained on since, if there is one and it prefetches."""
+    loop = calling_fit_loop()
+    if loop is None or _prefetcher(loop) is None:
+        return None
+    progress = loop.epoch_loop.batch_progress
+    before = progress.total.processed
+    return lambda: progress.total.processed - before
 
 
 def start_epoch(loop: Any, dataset: TrainingData) -> bool:

@@ -51,13 +51,13 @@ class Attributes:
     names: tuple[str, ...]
     since: tuple[int, ...] = ()
 
-    def check(self, owner: object) -> None:
+    def check(self, owner: object, label: str = "the attribute {}") -> None:
         for name in self.names:
             try:
                 attrgetter(name)(owner)
             except AttributeError:
                 if not self.framework.is_before(self.since):
-                    raise self.framework.unsupported(name) from None
+                    raise self.framework.unsupported(label.format(name)) from None
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ class Probe:
                 else:
                     is_owners = frame.f_globals is inspect.unwrap(getattr(owner, name)).__globals__
                 if is_owners:
-                    Attributes(self.framework, self.variables).check(call := SimpleNamespace(**frame.f_locals))
+                    call = SimpleNamespace(**frame.f_locals)
+                    Attributes(self.framework, self.variables).check(call, f"the variable {{}} of {path}")
                     return call
         return None
 
@@ -140,13 +141,13 @@ LIGHTNING_CHECKPOINT = Probe(LIGHTNING, "{}.loops.fit_loop:_FitLoop.on_save_chec
 BATCH_COUNTS = ("ready", "started", "processed", "completed")
 LIGHTNING_FIT_LOOP = (
     Attributes(LIGHTNING, ("restarting", "_data_fetcher", "_combined_loader")),
-    Attributes(LIGHTNING, ("epoch_loop.batch_progress.is_last_batch",)),
+    Attributes(LIGHTNING, ("epoch_loop.batch_progress.is_last_batch", "epoch_loop.batch_progress.total.processed")),
     Attributes(LIGHTNING, tuple(f"epoch_loop.batch_progress.current.{count}" for count in BATCH_COUNTS)),
     Attributes(LIGHTNING, ("_combined_loader_states_to_load",), since=(2, 2)),
     Attributes(LIGHTNING, ("epoch_loop.restarted_on_train_batch_end",), since=(2, 5)),
     Attributes(LIGHTNING, ("is_resuming",), since=(2, 5, 3)),
 )
-LIGHTNING_FETCHER = Attributes(LIGHTNING, ("batches", "prefetch_batches"))
+LIGHTNING_FETCHER = Attributes(LIGHTNING, ("batches",))
 
 # Accelerate prepares the loader, or builds one that skips batches. It follows loops to sync gradients at their end.
 ACCELERATE_PREPARE = Probe(ACCELERATE, "accelerate:Accelerator.prepare_data_loader", ("device_placement",))

@@ -82,10 +82,7 @@ class TorchLoader(DataLoader[Any]):
         """Starts the next pass. Its threads stop when it ends or the iterator is dropped."""
         if keras.is_calling() and (keras.is_converting(self.batches.resumes_after_a_break) or keras.is_building()):
             return self.batches.peek()
-        if self.batches.is_endless and (fit_loop := lightning.calling_fit_loop()):
-            self._lightning_passes += 1
-            return self._prefetched_loop(self._lightning_passes, lightning.prefetch_depth(fit_loop))
-        return self._loop()
+        return self._endless_loop() if self.batches.is_endless else self._loop()
 
     def __len__(self) -> int:
         """This rank's batches in a whole pass. After a resume, the first pass is just shorter.
@@ -179,14 +176,23 @@ class TorchLoader(DataLoader[Any]):
                     status.end_of_dataloader = self.batches.is_between_passes
                     yield batch
 
-    def _prefetched_loop(self, number: int, depth: int) -> Generator[Any, None, None]:
-        """An endless pass for Lightning. The `depth` batches that it holds unused when training ends come again."""
-        try:
+    def _endless_loop(self) -> Generator[Any, None, None]:
+        """Lightning fetches ahead of a loader without a length. What it holds when training ends must come again."""
+        steps_trained = lightning.step_counter()
+        if steps_trained is None:
             yield from self._loop()
+            return
+        self._lightning_passes += 1
+        number, fetched = self._lightning_passes, 0
+        try:
+            with closing(self._loop()) as batches:
+                for batch in batches:
+                    fetched += 1
+                    yield batch
         except GeneratorExit:
-            if depth and number == self._lightning_passes:  # Otherwise the next epoch's start has seen to it.
+            if number == self._lightning_passes and (unused := fetched - steps_trained()) > 0:
                 with suppress(FileNotFoundError):  # At exit, the position's file may go before a pass does.
-                    self.batches.give_back(depth)
+                    self.batches.give_back(unused)
             raise
 
 
