@@ -171,8 +171,8 @@ def test_the_batch_fetched_ahead_comes_again_after_training_has_ended(train, tmp
     done, stream = len(model.steps), planned(train)[0]
     resumed = fit(train.repeat(), ckpt_path=tmp_path / "end.ckpt", max_steps=10)
     assert resumed.steps == stream[done:10]
-    trainer(max_steps=4).fit(model, loader)
-    assert model.steps == stream[: done + 4]
+    trainer(max_steps=4).fit(again := Recorder(), loader)
+    assert model.steps + again.steps == stream[: done + 4]
 
 
 def test_renamed_functions_of_the_loop_change_no_rows(train, tmp_path, monkeypatch):
