@@ -55,3 +55,10 @@ def test_the_demo_learns_in_both_frameworks_from_both_formats(tmp_path):
     accuracies = [float(percent) for percent in re.findall(r"accuracy ([\d.]+)%", output)]
     assert len(accuracies) == 4
     assert min(accuracies) > 85
+
+
+def test_the_architecture_names_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    paths = set(re.findall(r"`(\w+/[\w/.]*)`", page))
+    assert len(paths) > 40
+    assert [path for path in paths if not ((ROOT / "xloader" / path).exists() or (ROOT / path).exists())] == []
