@@ -140,6 +140,9 @@ def test_keras_names_the_data_parallel_rank_and_may_not_shard_again(rows, monkey
             list(batches)
         with pytest.raises(xl.UsageError, match="auto_shard_dataset=False"):
             keras.Sequential([keras.layers.Identity()]).predict(early)
+        (model := keras.Sequential([keras.layers.Identity()])).compile("sgd", "mse")
+        with pytest.raises(xl.UsageError, match="auto_shard_dataset=False"):
+            model.fit(early, class_weight={0: 1.0}, shuffle=False)
         distribution.auto_shard_dataset = False
         assert ids(batches) == [3, 4, 5]
 

@@ -6,6 +6,7 @@ changes how malloc behaves for the whole process, and logs an error if its itera
 """
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from xloader.engine.recipe import Recipe
 from xloader.errors import SchemaError
 from xloader.facades.targets import Targets
 from xloader.facades.tensorflow.loader import GraphLoader
+from xloader.integrations import keras
 from xloader.integrations.tensorflow import map_inline
 from xloader.runtime import interrupts
 from xloader.runtime.frameworks import keras_distribution
@@ -90,11 +92,14 @@ def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[s
     if recipe.shard is not None:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     dataset = dataset.with_options(options)
-    # Keras's own sharding starts with this call, on the thread that knows its distribution.
-    dataset.rebatch = partial(_rebatch, loader, copy.copy(dataset))
+    # Keras adds its own sharding on the thread that knows its distribution, which a pass does not run on.
+    plain = copy.copy(dataset)
+    for name in ("apply", "map", "rebatch", "shard", "unbatch"):
+        setattr(dataset, name, partial(_add_stage, loader, getattr(plain, name)))
     return dataset
 
 
-def _rebatch(loader: GraphLoader, dataset: tf.data.Dataset, *arguments: Any, **options: Any) -> tf.data.Dataset:
-    loader.check_job(keras_distribution())
-    return dataset.rebatch(*arguments, **options)
+def _add_stage(loader: GraphLoader, method: Callable[..., Any], /, *arguments: Any, **options: Any) -> tf.data.Dataset:
+    if keras.is_calling():
+        loader.check_job(keras_distribution())
+    return method(*arguments, **options)
