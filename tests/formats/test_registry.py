@@ -1,6 +1,7 @@
 """A toy format, Arrow IPC files, works everywhere once it is described and listed."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +11,9 @@ import pytest
 
 import xloader as xl
 from xloader import tools
-from xloader.formats.base import Format, FormatReader, FormatWriter, Units
+from xloader.formats.base import Format, FormatReader, FormatWriter, LostRows, Units
 from xloader.formats.registry import FORMATS
+from xloader.utils.ranges import row_count
 
 
 def read_table(file, context):
@@ -28,7 +30,15 @@ class IpcReader(FormatReader):
         self.units = Units.whole_files([table.num_rows for table in tables])
 
     def read_ranges(self, unit, ranges, columns, context):
-        table = read_table(self.files[unit], context).select(columns)
+        file = self.files[unit]
+        context.count_bytes(file.size)
+        table = read_table(file, context).select(columns)
+        try:
+            table.validate(full=True)
+        except pa.ArrowInvalid:
+            context.tolerate(xl.DataError(f"{file.url} is damaged. Write it again."), place=file.url)
+            yield LostRows(row_count(ranges))
+            return
         for start, stop in ranges.tolist():
             yield from table[start:stop].to_batches()
 
@@ -140,3 +150,40 @@ def test_messages_name_it(folder):
         xl.open(folder / "notes.txt")
     with pytest.raises(xl.UsageError, match="Did you mean 'ipc'"):
         xl.open(folder, format="ipcc")
+
+
+def test_damage_is_named_or_masked_and_counts_once(folder, caplog):
+    damaged = folder / "part-2.arrow"
+    damaged.write_bytes(damaged.read_bytes().replace(b"row 260", b"row \xff60"))
+    with pytest.raises(xl.DataError, match=r"part-2\.arrow is damaged"):
+        list(xl.open(folder).batch(64))
+    loader = xl.open(folder, max_errors=1).batch(64).to_numpy()
+    for _ in range(2):
+        kept = [row for batch in loader for row in batch["id"][batch["_valid"]].tolist()]
+        assert kept == [*range(250), *range(301, ROWS)]
+    assert [record.getMessage().partition(":")[0] for record in caplog.records] == ["Fault 1 of at most 1"]
+    assert loader.stats()["bytes_read"] > 0
+
+
+def test_a_format_without_magic_bytes_is_known_by_its_extension(folder, monkeypatch):
+    monkeypatch.setitem(FORMATS, IPC.name, replace(IPC, recognises=None))
+    assert ids(xl.open(folder).batch(64)) == list(range(ROWS))
+    pq.write_table(table_of(0, 1), folder / "other.parquet")
+    assert xl.open(folder).num_rows == 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda ranges, columns: (ranges, columns[::-1]), "other columns"),
+        (lambda ranges, columns: (ranges + np.array([0, 1]), columns), "more rows"),
+        (lambda ranges, columns: (ranges - np.array([0, 1]), columns), "fewer rows"),
+    ],
+)
+def test_a_reader_that_breaks_its_contract_gives_no_wrong_rows(folder, monkeypatch, mistake, message):
+    read = IpcReader.read_ranges
+    monkeypatch.setattr(
+        IpcReader, "read_ranges", lambda self, unit, *asked: read(self, unit, *mistake(*asked[:2]), asked[2])
+    )
+    with pytest.raises(RuntimeError, match=rf"ipc reader gave {message}.*part-0\.arrow"):
+        list(xl.open(folder).slice(10, 20).batch(64))

@@ -140,7 +140,7 @@ def check(as_json: bool, **options: Any) -> None:
 @_format
 @_json
 def convert(as_json: bool, **options: Any) -> None:
-    """Write a dataset as Parquet or TFRecord, in the folder DST."""
+    """Write a dataset in the format that --to names, in the folder DST."""
     if not options["paths"]:  # Click takes a single argument for the last.
         raise click.UsageError("Missing argument 'DST', the folder to write.")
     with progress_bar("Converting") as progress:

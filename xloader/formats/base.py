@@ -26,8 +26,8 @@ HEAD_BYTES = 4096  # How much of a file's start `Format.recognises` is given.
 class Units:
     """The parts of the files that can be read on their own, in stored order: row groups, or whole record files.
 
-    Each array has an item for each unit. Shuffle order 1 and the digest of a filter's matches cut a `seekable` unit
-    into blocks, so stored states depend on that flag.
+    Each array has an item for each unit. A new format leaves `seekable` false, and says in `FormatReader.seek_rows`
+    what a seek costs. The flag marks plain TFRecord files, which stored states count in blocks smaller than a unit.
     """
 
     file: NDArray[np.int64]  # The number of its file, in `FormatReader.files`.
@@ -42,10 +42,7 @@ class Units:
 
 
 def max_seek_points(size: int) -> int:
-    """At how many rows a seekable file of `size` bytes may be cut into blocks.
-
-    They are the multiples of the least power of two that has no more. Stored states depend on this.
-    """
+    """The most blocks into which a `seekable` unit of `size` bytes is cut. Stored states depend on this."""
     gap = min(max(size // 128, 16 << 10), 1 << 20)
     return size * 3 // (2 * gap) + 1
 
@@ -100,10 +97,13 @@ class FormatReader(ABC):
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
         """Yields exactly the unit's rows in `ranges`, end to end, as record batches of up to about `CHUNK_BYTES`.
 
-        The ranges ascend and do not touch, and a batch may span many. It has `columns`, in that order, with their
-        types in `schema`. Bytes come from `File.open` or `File.read`, which take the `context`. The generator may be
-        resumed on another thread, or closed early. Damage goes to `context.tolerate`, and then a `LostRows` takes the
-        rows' place.
+        Rows count from the unit's start. The ranges ascend and do not touch, and a batch may span many. It has
+        `columns`, in that order, with their types in `schema`. This must be a generator, which may be resumed on
+        another thread, or closed early.
+
+        Get bytes from `File.open` or `File.read`, and report them to `context.count_bytes`. For damage, call
+        `context.tolerate(DataError(...), place)`. If that returns, yield a `LostRows` in the rows' stead. `place` is a
+        text that is the same whenever that damage is met, so that it counts once.
         """
 
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
@@ -178,12 +178,14 @@ class Format:
     name: str  # As in `format=` and `to=`.
     title: str  # For messages.
     extensions: tuple[str, ...]  # Without a dot. The first is the one that is written.
-    recognises: Callable[[bytes], bool]  # Whether a file that starts with these bytes is in this format.
+    # Whether a file that starts with these bytes is in this format. It is asked of every file in every folder, and
+    # outranks the extension. So a format without magic bytes has None, and is known by its extensions alone.
+    recognises: Callable[[bytes], bool] | None
     open: Callable[[Sequence[File], OpenOptions], FormatReader]
     writer: type[FormatWriter] | None = None
-    # True if a file is a bare run of records, with no header or schema. It may then be empty or gzipped as a whole,
-    # and `OpenOptions.schema` adds the columns that no record has.
-    is_record_stream: bool = False
+    # True only if a file is a bare run of tf.train.Example records. `convert` then stores columns as features. The
+    # reader must accept empty files, inflate gzip and zlib, and add the columns of `OpenOptions.schema` that none has.
+    is_example_stream: bool = False
     # Set if this is another way to read the files of that format. It is then used only when it is asked for by name.
     view_of: "Format | None" = None
     # Stores beside the files what opening them has to find out, and returns the URLs that it wrote.

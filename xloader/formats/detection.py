@@ -63,7 +63,7 @@ def _seems_compressed_whole(file: File) -> bool:
     """Whether its name ends in a compression that its format cannot be read through."""
     if not _COMPRESSION.search(file.name):
         return False
-    return bool(_OTHER_COMPRESSION.search(file.name) or ((format := _by_name(file)) and not format.is_record_stream))
+    return bool(_OTHER_COMPRESSION.search(file.name) or ((format := _by_name(file)) and not format.is_example_stream))
 
 
 def _sniff_all(files: Sequence[File], context: ReadContext) -> list[Format | None]:
@@ -115,7 +115,7 @@ def _choose(files: Sequence[File], found: Sequence[Format | None], context: Read
     if named:
         unknown = next(file for file in named if file.size)
         refuse_other_format(unknown.url, unknown.read(context, 0, HEAD_BYTES))
-        titles = [format.title + " (plain, gzip or zlib)" * format.is_record_stream for format in formats]
+        titles = [format.title + " (plain, gzip or zlib)" * format.is_example_stream for format in formats]
         raise DataError(f"{unknown.url} is neither {' nor '.join(titles)}, or its first bytes are damaged.")
     for file in files:
         if match := _TFDS_SHARD.search(file.name):
@@ -149,7 +149,7 @@ def _by_name(file: File) -> Format | None:
 
 
 def _format_of_empty_files() -> Format:
-    return next(format for format in detectable_formats() if format.is_record_stream)
+    return next(format for format in detectable_formats() if format.is_example_stream)
 
 
 def _extension(name: str) -> str:

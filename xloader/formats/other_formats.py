@@ -32,7 +32,7 @@ def refuse_compressed(url: str, head: bytes) -> None:
     with suppress(zlib.error):
         title = "gzip" if recognise(zlib.decompressobj(wbits=31).decompress(head, _MAGIC_BYTES)) else title
     if title:
-        streams = " or ".join(format.title for format in detectable_formats() if format.is_record_stream)
+        streams = " or ".join(format.title for format in detectable_formats() if format.is_example_stream)
         raise DataError(
             f"{url} is compressed as a whole with {title}. Only {streams} can be read so, and only from gzip or zlib. "
             "Decompress it."

@@ -39,4 +39,5 @@ def detectable_formats() -> list[Format]:
 
 def recognise(head: bytes) -> Format | None:
     """The format of a file that starts with `head`."""
-    return next((format for format in detectable_formats() if head and format.recognises(head)), None)
+    with_magic = ((format, format.recognises) for format in detectable_formats() if format.recognises)
+    return next((format for format, recognises in with_magic if head and recognises(head)), None)

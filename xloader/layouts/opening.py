@@ -62,7 +62,7 @@ def open_data_files(
     texts = partition_texts(files, wanted or ())
 
     # A stream of records would give a partition's column of its own, all null, if the schema named it.
-    stated = [field for field in overrides if not (found.format.is_record_stream and field.name in texts)]
+    stated = [field for field in overrides if not (found.format.is_example_stream and field.name in texts)]
     reader, declared = _open_declared(found, OpenOptions(context, pa.schema(stated), wanted, None, other_splits))
 
     columns = _columns(reader.schema, declared, overrides)

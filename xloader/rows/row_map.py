@@ -14,7 +14,7 @@ from xloader.columns.plain_types import plain_schema, recast_batch
 from xloader.formats.base import Chunks, FormatReader, LostRows, max_seek_points
 from xloader.runtime.blocking import check_stopped
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges, bounds_of, cut, runs_of
+from xloader.utils.ranges import Ranges, bounds_of, cut, row_count, runs_of
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,24 @@ def plain_columns(reader: FormatReader, columns: Sequence[str]) -> pa.Schema:
 
 
 def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Schema, context: ReadContext) -> Chunks:
+    """`FormatReader.read_ranges` in plain types. A reader that breaks its contract raises, and gives no wrong rows."""
+    left = row_count(ranges)
     with closing(reader.read_ranges(unit, ranges, schema.names, context)) as chunks:
         for chunk in chunks:
             check_stopped()
-            yield chunk if isinstance(chunk, LostRows) else recast_batch(chunk, schema)
+            if (left := left - chunk.num_rows) < 0:
+                raise _broken(reader, unit, "more rows")
+            if not isinstance(chunk, LostRows) and not chunk.schema.equals(schema):
+                if chunk.schema.names != schema.names:
+                    raise _broken(reader, unit, "other columns, or another order of them,")
+                chunk = recast_batch(chunk, schema)
+            yield chunk
+    if left:
+        raise _broken(reader, unit, "fewer rows")
+
+
+def _broken(reader: FormatReader, unit: int, what: str) -> RuntimeError:
+    return RuntimeError(
+        f"The {reader.format} reader gave {what} than were asked of the unit at {reader.place(unit, 0)}. "
+        "This is a fault in its read_ranges."
+    )

@@ -29,6 +29,7 @@ class ReadContext:
         self._lock = threading.Lock()
 
     def count_bytes(self, count: int) -> None:
+        """Adds to the `bytes_read` of `stats()`. A reader calls it for the stored bytes of the rows that it reads."""
         with self._lock:
             self.bytes_read += count
 
@@ -42,4 +43,4 @@ class ReadContext:
             if len(self._faults) == self.max_errors:
                 raise DataError(f"{error} That is one fault more than max_errors={self.max_errors} allows.") from error
             self._faults.add(place)
-            logger.warning("ErrorKind %d of at most %d: %s", len(self._faults), self.max_errors, error)
+            logger.warning("Fault %d of at most %d: %s", len(self._faults), self.max_errors, error)

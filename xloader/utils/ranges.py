@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# A line for each range, with its start and its stop. None is empty.
+# An array of shape (n, 2): the start and the stop of each range, as in a slice. No range is empty.
 Ranges = NDArray[np.int64]
 
 

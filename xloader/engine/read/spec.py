@@ -86,7 +86,7 @@ class ReadQueue:
 
 @dataclass(frozen=True)
 class ReadSpec:
-    """How to read one source. `read` takes ranges that ascend and do not touch."""
+    """How to read one source. `read` is its `Selection.read`, which takes ranges that ascend and do not touch."""
 
     read: Callable[[Ranges], Chunks]
     selection: Selection

@@ -1,4 +1,8 @@
-"""Batches as a real `tf.data.Dataset`."""
+"""Batches as a real `tf.data.Dataset`.
+
+`dataset.py` builds its graph, which calls `open_pass` and `fetch` of the `GraphLoader` in `loader.py`. A batch crosses
+as flat arrays, which `signature.py` describes, or `bundles.py` for several batches at once.
+"""
 
 from xloader.errors import import_extra
 

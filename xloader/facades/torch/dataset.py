@@ -25,7 +25,7 @@ class TorchDataset(MultiprocessLoader, IterableDataset[Any]):
     is_endless = False
 
     def __init__(self, recipe: Recipe, targets: Targets, transfer: Transfer) -> None:
-        super().__init__(recipe, partial(_to_items, targets))
+        super().__init__(recipe, partial(_to_items_in_worker, targets))
         if not recipe.maps:
             targets.check(self._stages.specs)
         self.transfer, self._targets = transfer, targets
@@ -110,5 +110,6 @@ class EndlessDataset(TorchDataset):
         return super().__getattribute__(name)
 
 
-def _to_items(targets: Targets, bundle: Bundle) -> list[Any]:
+def _to_items_in_worker(targets: Targets, bundle: Bundle) -> list[Any]:
+    """For the worker processes of an outer `DataLoader`. A loop in this process has its own, in `_loop`."""
     return list(map(targets.arrange, step_tensors(bundle.columns, bundle.steps)))

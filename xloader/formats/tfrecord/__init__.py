@@ -22,7 +22,7 @@ TFRECORD = Format(
     recognises=lambda head: sniff(head) is not None,
     open=open_tfrecords,
     writer=TFRecordWriter,
-    is_record_stream=True,
+    is_example_stream=True,
     write_index=write_index,
 )
 

@@ -119,7 +119,7 @@ def open_converted(
     rows, features = [], dict(first.features)
     for file, manifest in zip(files, manifests, strict=True):
         if manifest is None or (manifest is not first and manifest.schema != first.schema):
-            if not format.is_record_stream:  # Its files carry their own types.
+            if not format.is_example_stream:  # Its files carry their own types.
                 return None
             raise DataError(
                 f"`xloader convert` wrote {files[manifests.index(first)].url}, but did not write {file.url} with the "
@@ -128,7 +128,7 @@ def open_converted(
         rows.append(manifest.rows[file.name])
         features |= manifest.features
 
-    if not format.is_record_stream:
+    if not format.is_example_stream:
         reader = format.open(files, OpenOptions(context))
         if reader.schema.names != first.schema.names:  # Another tool has written them again.
             return None
