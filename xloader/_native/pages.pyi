@@ -31,7 +31,7 @@ class PageHeader:
 
     def has_rle_levels(self, max_repetition_level: int, max_definition_level: int, /) -> bool: ...
 
-def parse_page_header(stored: bytes, place: int, /) -> PageHeader | None:
+def parse_page_header(stored: bytes, place: int, /, sizes_only: bool = False) -> PageHeader | None:
     """The header at `place` in its file, or `None` if `stored` ends inside it. Raises `ValueError` at damage."""
 
 def write_page_header(size: int, details: tuple[int, int, int, int, int, int], /) -> bytes:

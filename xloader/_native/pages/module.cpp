@@ -224,9 +224,9 @@ Vector<int64_t> split_values(Bytes body, size_t count) {
   return split(0, body.size(), count, [&](size_t at) { return load<uint32_t>(body.data() + at); });
 }
 
-std::optional<PageHeader> parse_page_header(nb::bytes stored, uint64_t place) {
+std::optional<PageHeader> parse_page_header(nb::bytes stored, uint64_t place, bool sizes_only) {
   try {
-    return PageHeader(to_span(stored), place);
+    return PageHeader(to_span(stored), place, sizes_only);
   } catch (const thrift::Truncated&) {
     return std::nullopt;
   }
@@ -294,7 +294,7 @@ NB_MODULE(pages, m) {
       .def_ro("bytes_scanned", &CountedSeekTable::bytes_scanned)
       .def_prop_ro("nbytes", [](const CountedSeekTable& held) { return held.table.bytes(); })
       .def_prop_ro("largest_block", [](const CountedSeekTable& held) { return held.table.largest_block(); });
-  m.def("parse_page_header", parse_page_header);
+  m.def("parse_page_header", parse_page_header, nb::arg(), nb::arg(), nb::arg("sizes_only") = false);
   m.def("write_page_header",
         [](int64_t size, const std::array<int64_t, 6>& details) { return to_bytes(write_page_header(size, details)); });
   m.def("scan_pages", scan);

@@ -11,11 +11,10 @@ namespace xloader {
 enum PageType { kDataPage = 0, kDictionaryPage = 2, kDataPageV2 = 3 };
 enum Encoding { kPlain = 0, kPlainDictionary = 2, kRle = 3, kRleDictionary = 8 };
 
-// Reads what Arrow reads, so that a check of a header holds for Arrow's decoders too. Like Arrow, it accepts a page of
-// an unknown type, which then has neither values nor entries.
+// Like Arrow, it accepts a page of an unknown type, which then has neither values nor entries.
 class PageHeader {
  public:
-  size_t type, header_size;
+  size_t type = SIZE_MAX, header_size;
   uint64_t start;                               // Of the page's body, in the file.
   uint64_t uncompressed_size, compressed_size;  // Only claims, which callers hold against their limits.
   std::optional<uint32_t> crc;
@@ -27,13 +26,13 @@ class PageHeader {
   bool is_compressed = true;
 
   // `stored` starts at `place` in the file. Throws `thrift::Truncated` if it is too short, and another
-  // `std::invalid_argument` at damage.
-  PageHeader(Span stored, uint64_t place) {
+  // `std::invalid_argument` at damage. With `sizes_only`, it reads on wherever Arrow would, which heeds less damage.
+  PageHeader(Span stored, uint64_t place, bool sizes_only = false) {
     thrift::Reader in(stored);
     Fields page, data, dictionary, data_v2;
     bool is_v2_compressed = true;
     in.read_struct([&](int64_t id, unsigned kind) {
-      thrift::expect(id > 4 || kind == thrift::kI32, kDamaged);  // Or a damaged CRC would pass for none.
+      thrift::expect(sizes_only || id > 4 || kind == thrift::kI32, kDamaged);  // Or a damaged CRC would pass for none.
       Fields* inner = id == 5 ? &data : id == 7 ? &dictionary : id == 8 ? &data_v2 : nullptr;
       if (!inner || kind != thrift::kStruct) return page.read(in, id, kind);
       in.read_struct([&](int64_t inner_id, unsigned inner_kind) {
@@ -43,7 +42,12 @@ class PageHeader {
       return true;
     });
     header_size = stored.size - in.left(), start = place + header_size;
-    type = page.count(1), uncompressed_size = page.size(2), compressed_size = page.size(3);
+    uncompressed_size = page.size(2), compressed_size = page.size(3);
+    if (sizes_only) {
+      compressed_size &= INT32_MAX;  // Thrift drops the higher bits.
+      return;
+    }
+    type = page.count(1);
     if (page.values[4]) crc = static_cast<uint32_t>(*page.values[4]);
     if (type == kDataPage) {
       num_values = data.count(1), encoding = data.count(2);

@@ -1,5 +1,6 @@
 """The one parser of page headers, and the checks that rest on it."""
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -44,3 +45,21 @@ def test_a_field_of_a_later_version_does_not_hide_a_page_from_the_limit(tmp_path
     monkeypatch.setattr(xl.limits, "decompressed_bytes", 100_000)
     with pytest.raises(xl.DataError, match="over the limit of 100,000"):
         table_of(path)
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_checksum_of_another_type_does_not_hide_a_page_from_the_limit(tmp_path, monkeypatch, is_remote):
+    layout = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": True}
+    path = write(tmp_path / "a.parquet", {"x": [["text"]] * 15_000}, **layout)
+    data, at = bytearray(path.read_bytes()), 4
+    for _ in range(3):  # The type and the two sizes: a tag each, and a varint.
+        at = next(end for end in range(at + 1, len(data)) if data[end] < 128) + 1
+    assert data[at] == 0x15
+    data[at] = 0x16  # An int64, which pyarrow skips.
+    path.write_bytes(data)
+    assert len(pq.read_table(path)) == 15_000
+    if is_remote:
+        fsspec.filesystem("memory").pipe(path := f"memory://{tmp_path.name}/a.parquet", bytes(data))
+    monkeypatch.setattr(xl.limits, "decompressed_bytes", 100_000)
+    with pytest.raises(xl.DataError, match="over the limit of 100,000"):
+        list(xl.open(path).options(verify=False).batch(1000).to_arrow())

@@ -108,6 +108,10 @@ class _PageSizeCheck:
             return
         new = memoryview(piece)[expected - start :]
         rest = self._partial + new if self._partial else new
-        for page in checked_pages(lambda count, place: bytes(rest[place - first :][:count]), first, self._stop):
+
+        def read_at(count: int, place: int) -> bytes:
+            return bytes(rest[place - first :][:count])
+
+        for page in checked_pages(read_at, first, self._stop, sizes_only=True):
             self._next = page.stop
         self._partial = bytes(rest[self._next - first :][:MAX_HEADER_BYTES])

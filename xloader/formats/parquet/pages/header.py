@@ -16,26 +16,31 @@ MAX_HEADER_BYTES = 16 << 20
 _HEADER_READS = (512, 32 << 10, MAX_HEADER_BYTES)  # A header is short, unless it holds statistics of long values.
 
 
-def read_page_header(read_at: ReadAt, place: int, stop: int) -> PageHeader | None:
+def read_page_header(read_at: ReadAt, place: int, stop: int, sizes_only: bool = False) -> PageHeader | None:
     """`None` if it makes no sense, or does not end before `stop`."""
     for count in _HEADER_READS:
         stored = read_at(min(count, stop - place), place)
         try:
-            if page := parse_page_header(stored, place):
+            if page := parse_page_header(stored, place, sizes_only):
                 return page
         except ValueError:
             break
     return None
 
 
-def _walk(read_at: ReadAt, place: int, stop: int) -> Iterator[PageHeader]:
-    while place < stop and (page := read_page_header(read_at, place, stop)) and (place := page.stop) <= stop:
+def _walk(read_at: ReadAt, place: int, stop: int, sizes_only: bool = False) -> Iterator[PageHeader]:
+    while place < stop and (page := read_page_header(read_at, place, stop, sizes_only)):
+        if (place := page.stop) > stop:
+            return
         yield page
 
 
-def checked_pages(read_at: ReadAt, start: int, stop: int) -> Iterator[PageHeader]:
-    """The pages of a byte range. Raises at one that is over the limit, and ends at a header that makes no sense."""
-    for page in _walk(read_at, start, stop):
+def checked_pages(read_at: ReadAt, start: int, stop: int, sizes_only: bool = False) -> Iterator[PageHeader]:
+    """The pages of a byte range. Raises at one that is over the limit, and ends at a header that makes no sense.
+
+    pyarrow reads past some such headers. With `sizes_only` this does too, so that they hide no page from the limit.
+    """
+    for page in _walk(read_at, start, stop, sizes_only):
         check_size(page)
         yield page
 

@@ -109,7 +109,7 @@ class _HeaderValidator:
             return None
 
     def _pages(self, start: int, stop: int) -> Iterator[PageHeader]:
-        for page in checked_pages(self._read_at, start, stop):
+        for page in checked_pages(self._read_at, start, stop, sizes_only=not self._verify):
             check_stopped()
             self._has_dictionary |= bool(page.num_entries)
             if self._verify and page.num_values and not (self._encodings_fit(page) and self._level_sizes_fit(page)):
