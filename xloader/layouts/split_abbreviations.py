@@ -1,7 +1,7 @@
 """Two-letter names of splits, such as "tr" and "te".
 
 Most of them are language codes too. So they count only where training and held-out names stand side by side, and
-other languages do not. Where that leaves a doubt they count, since `xl.open` then asks for a choice.
+other languages or codes do not. Where that leaves a doubt they count, since `xl.open` then asks for a choice.
 """
 
 import re
@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from xloader.layouts.partitions import is_partition
 from xloader.layouts.split_words import is_training, snake_case, synonyms_of
 
 _MEANINGS = {"tr": "train"} | dict.fromkeys(("va", "vl", "cv"), "val") | dict.fromkeys(("te", "ts", "tt"), "test")
@@ -33,56 +34,77 @@ class _Occurrence(NamedTuple):
     file: int
     word: str
     rest: tuple[str, ...]  # The words after it in its name.
+    folder: tuple[str, ...]
+    in_partition: bool
 
 
 def with_abbreviations(labels: Sequence[str | None], paths: Sequence[Sequence[str]]) -> list[str | None]:
     """Each file's split: its label from whole words, or what an abbreviation among the names in its path says.
 
     Abbreviations inside the training split, as in "train/tr" and "train/va", divide it into splits with those names.
+    None of its files keeps the label "train", so that `split="train"` cannot give only a part.
     """
     found = list(labels)
     if not _ABBREVIATION.search("/".join({name for names in paths for name in names})):
         return found
     for siblings in _siblings(paths):
-        if not _has_both_kinds({one.word for one in siblings}) or _are_languages(siblings):
+        words = {one.word for one in siblings}
+        if not _has_both_kinds(words) or _are_codes(siblings) or _are_languages(siblings):
             continue
         outer = {labels[one.file] for one in siblings}
-        is_inside_training = len(outer) == 1 and is_training(*outer)
-        for file, word, _ in siblings:
-            if found[file] is None:
-                found[file] = word
-            elif is_inside_training and found[file] == labels[file]:
-                found[file] = f"{labels[file]}/{word}"
+        if len(outer) == 1 and is_training(training := outer.pop()):
+            if "tr" in words:
+                parts = {one.file: one.word for one in siblings}
+                for file in (file for file, label in enumerate(found) if label == training):
+                    found[file] = f"{training}/{parts.get(file, 'other')}"
+            continue
+        for one in siblings:
+            if found[one.file] is None and (_is_split_word(one.word) or one.word in _LANGUAGES):
+                found[one.file] = one.word
     return found
 
 
-def meanings(splits: Collection[str]) -> dict[str, str]:
-    """What those of a dataset's `splits` that are abbreviations stand for. Empty if they may be languages."""
-    if _LANGUAGES.intersection(splits) or not _has_both_kinds(splits):
+def meanings(splits: Collection[str | None]) -> dict[str, str]:
+    """What those of the files' `splits` that are abbreviations stand for. Empty if other files leave a doubt."""
+    names = [split for split in splits if split and split not in _LANGUAGES]
+    if len(names) < len(splits) or not _has_both_kinds(names):
         return {}
-    return {split: _MEANINGS[split] for split in splits if split in _MEANINGS}
+    return {name: _MEANINGS[name] for name in names if name in _MEANINGS}
 
 
 def _siblings(paths: Sequence[Sequence[str]]) -> Iterator[list[_Occurrence]]:
-    """The words of splits and languages that stand in one place: at one depth, and after the same words."""
+    """The words that stand in one place with an abbreviation: at one depth, and after the same words."""
     words_in = cache(_words_in)  # Many files share a folder.
     places: dict[tuple[int, tuple[str, ...]], list[_Occurrence]] = {}
     for file, names in enumerate(paths):
         for depth, name in enumerate(names):
-            for before, word, rest in words_in(name):
-                places.setdefault((depth, before), []).append(_Occurrence(file, word, rest))
-    return (places[place] for place in sorted(places) if any(one.word in _MEANINGS for one in places[place]))
+            words, folder = words_in(name), tuple(names[:depth])
+            for at, word in enumerate(words):
+                occurrence = _Occurrence(file, word, words[at + 1 :], folder, is_partition(name))
+                places.setdefault((depth, words[:at]), []).append(occurrence)
+    for place in sorted(places):
+        if folders := {one.folder for one in places[place] if one.word in _MEANINGS}:
+            yield [
+                one
+                for one in places[place]
+                if one.folder in folders or _is_split_word(one.word) or one.word in _LANGUAGES
+            ]
 
 
-def _words_in(name: str) -> list[tuple[tuple[str, ...], str, tuple[str, ...]]]:
-    """Each word of a split or a language, between the words before and after it."""
+def _words_in(name: str) -> tuple[str, ...]:
     name = snake_case(name)
-    words: list[str] = [] if _LANGUAGE_PARTITION.match(name) else _WORD.findall(_HASH.sub("", name))
-    return [
-        (tuple(words[:at]), word, tuple(words[at + 1 :]))
-        for at, word in enumerate(words)
-        if word in _MEANINGS or word in _LANGUAGES or synonyms_of(word)
-    ]
+    return () if _LANGUAGE_PARTITION.match(name) else tuple(_WORD.findall(_HASH.sub("", name)))
+
+
+def _is_split_word(word: str) -> bool:
+    return word in _MEANINGS or bool(synonyms_of(word))
+
+
+def _are_codes(siblings: Sequence[_Occurrence]) -> bool:
+    """Whether the abbreviations stand among codes such as tickers: any other value of a partition, or most names."""
+    words = {one.word for one in siblings}
+    others = {word for word in words if not _is_split_word(word)}
+    return 2 * len(others) > len(words) or any(one.in_partition and one.word in others for one in siblings)
 
 
 def _has_both_kinds(words: Collection[str]) -> bool:

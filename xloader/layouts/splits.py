@@ -43,7 +43,7 @@ def _choose(
         return list(range(len(files)))
     places: list[int] = []
     for name in names:
-        matched = _match(name.strip(), known, files[0])
+        matched = _match(name.strip(), known, meanings({*splits, *incomplete}), files[0])
         for absent in sorted(matched.difference(splits)):
             raise MissingShardError(incomplete[absent])
         places += (place for place, split in enumerate(splits) if split in matched)
@@ -69,12 +69,12 @@ def _refuse_several(files: Sequence[File], splits: Sequence[str | None]) -> None
             )
 
 
-def _match(name: str, known: Sequence[str], example: File) -> set[str]:
+def _match(name: str, known: Sequence[str], meant: Mapping[str, str], example: File) -> set[str]:
     if name in known:
         return {name}
     if "*" in name and (matched := {split for split in known if fnmatchcase(split, name)}):
         return matched
-    meant, group = meanings(known), synonyms_of(name)
+    group = synonyms_of(name)
     alike = {split for split in known if group and synonyms_of(meant.get(split, split)) == group}
     if len(alike) == 1:
         return alike
