@@ -126,25 +126,28 @@ class Packing {
     });
   }
 
+  // Returns the bits that ever differ from the bit below. A lambda would load its captures again after each store.
+  template <typename Whole, typename Stored>
+  static uint64_t scatter(const uint8_t* in, int64_t count, uint8_t* out, int64_t stride) {
+    using Bits = std::make_unsigned_t<Whole>;
+    Bits changes = 0;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < count; ++i) {
+      Bits value = load<Bits>(in + i * sizeof(Whole));
+      if constexpr (sizeof(Stored) < sizeof(Whole)) changes |= value ^ value << 1;
+      std::memcpy(out + i * stride, &value, sizeof(Stored));
+    }
+    return changes;
+  }
+
   void transpose(const ArrowArray& batch, int64_t first, int64_t count, uint8_t* rows, uint64_t* changes) const {
     for (const Slot& slot : slots_) {
       const ArrowArray& column = *batch.children[slot.column];
       int64_t start = batch.offset + column.offset + first;
       const uint8_t* in = static_cast<const uint8_t*>(column.buffers[1]) + start * slot.width;
       for (int64_t byte = 0; byte < count * slot.width; byte += kCacheLine) prefetch(in + count * slot.width + byte);
-      with_types(slot, [=, out = rows + slot.place, stride = stride_](auto whole, auto stored) {
-        using Bits = std::make_unsigned_t<decltype(whole)>;
-        if constexpr (sizeof stored < sizeof whole) {
-          Bits seen = 0;
-          for (int64_t i = 0; i < count; ++i) {
-            Bits value = load<Bits>(in + i * sizeof whole);
-            seen |= value ^ value << 1;
-          }
-          *changes |= seen;
-        }
-        uint8_t* to = out;
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < count; ++i, to += stride) std::memcpy(to, in + i * sizeof whole, sizeof stored);
+      with_types(slot, [&](auto whole, auto stored) {
+        *changes |= scatter<decltype(whole), decltype(stored)>(in, count, rows + slot.place, stride_);
       });
       ++changes;
     }
