@@ -17,7 +17,6 @@ from xloader.formats.parquet.pages.header import read_page_header
 from xloader.formats.parquet.pages.offset_index import offset_indexes, scan_pages
 
 _longest: SizedCache[int] = SizedCache(8 << 20, lambda _: 0)
-_item_bytes: SizedCache[NDArray[np.float64]] = SizedCache(8 << 20, lambda found: found.nbytes)
 _ITEM_BYTES = 8
 
 
@@ -62,6 +61,10 @@ class ListSizes:
         return max(row + 1, int(np.interp(np.interp(row, self.rows, self.sizes) + size, self.sizes, self.rows)))
 
 
+_EVEN = ListSizes(np.empty(0, np.int64), np.empty(0))
+_list_sizes: SizedCache[ListSizes] = SizedCache(8 << 20, lambda found: found.rows.nbytes + found.sizes.nbytes)
+
+
 def uneven_lists(
     fetcher: PageFetcher, footer: Footer, group: int, leaf: int, chunk: ColumnChunk, step: int, room: int
 ) -> ListSizes | None:
@@ -69,16 +72,17 @@ def uneven_lists(
     most = max(chunk.total_uncompressed_size, chunk.num_values * _ITEM_BYTES)
     if not footer.columns[leaf].max_repetition_level or most <= room:
         return None
-    if (index := offset_indexes(fetcher, footer, group, {leaf: chunk}).get(leaf)) is None:
-        return None
-    starts, rows, _ = index.table
 
-    def measure() -> NDArray[np.float64]:
+    def measure() -> ListSizes:
+        if (index := offset_indexes(fetcher, footer, group, {leaf: chunk}).get(leaf)) is None:
+            return _EVEN
+        starts, rows, _ = index.table
         sizes = np.diff(starts) * (chunk.total_uncompressed_size / max(1, chunk.total_compressed_size))
         with suppress(ValueError):  # The read reports damage.
             if fetcher.descriptor is not None:
                 sizes = np.maximum(sizes, scan_pages(fetcher, chunk)[1] * _ITEM_BYTES)
-        return np.append(0.0, sizes.cumsum())
+        sizes = np.append(0.0, sizes.cumsum())
+        return ListSizes(rows.copy(), sizes) if (np.interp(rows + step, rows, sizes) - sizes).max() > room else _EVEN
 
-    sizes = _item_bytes.get((footer.key, chunk.byte_range, fetcher.context.verify), measure)
-    return ListSizes(rows, sizes) if (np.interp(rows + step, rows, sizes) - sizes).max() > room else None
+    found = _list_sizes.get((footer.key, chunk.byte_range, fetcher.context.verify, step, room), measure)
+    return None if found is _EVEN else found
