@@ -1,7 +1,6 @@
 """Every row once, equal steps and exact resume, on real files."""
 
 import itertools
-import json
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.numbered import FORMATS, ids, steps, write_numbered, write_table
+from support.numbered import FORMATS, ids, on_ranks, steps, write_numbered, write_table
 
 import xloader as xl
 
@@ -32,11 +31,6 @@ def build(factory, files, memory, selection="all"):
     if selection in ("filter", "both"):
         dataset, rows = dataset.filter(pc.bit_wise_and(pc.field("id"), 5) != 0), [row for row in rows if row & 5]
     return dataset if memory is None else dataset.shuffle(7, memory=memory), rows
-
-
-def on_ranks(dataset, world, batch, remainder="pad", lanes=None, state=None):
-    shards = [dataset.shard(rank, world, lanes=lanes).batch(batch, remainder=remainder) for rank in range(world)]
-    return [shard if state is None else shard.resume(json.loads(json.dumps(state))) for shard in shards]
 
 
 def global_steps(shards, count=None):

@@ -1,5 +1,6 @@
 """Datasets whose rows know their own number."""
 
+import json
 import threading
 
 import numpy as np
@@ -45,3 +46,8 @@ def ids(batches):
 
 def workers():
     return [thread for thread in threading.enumerate() if thread.name.startswith("xloader")]
+
+
+def on_ranks(dataset, world, batch, remainder="pad", lanes=None, state=None):
+    shards = [dataset.shard(rank, world, lanes=lanes).batch(batch, remainder=remainder) for rank in range(world)]
+    return [shard if state is None else shard.resume(json.loads(json.dumps(state))) for shard in shards]

@@ -17,6 +17,11 @@ def gather_bytes(
 ) -> list[bytes] | None:
     """The same rows of one binary column, or `None` if any is null."""
 
+def gather_lengths(
+    parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], column: int, is_large: bool, /
+) -> NDArray[np.int64]:
+    """The items or bytes in the same rows of a column of lists, text or binary."""
+
 def gather_padded(
     parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]],
     column: int,
@@ -59,6 +64,14 @@ class Reservation:
     def __init__(self, size: int, /) -> None: ...
 
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...
+def fit_pieces(sizes: NDArray[np.int64], length: int, /) -> NDArray[np.int64]:
+    """The row of `length` that each piece goes to. See pieces.h."""
+
+def number_pieces(
+    sizes: NDArray[np.int32], offsets: NDArray[np.int64], length: int, /
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The position ids and segment ids of rows, end to end. `offsets` say which of `sizes` each row's pieces have."""
+
 def allocate(size: int, /) -> NDArray[np.uint8]:
     """Uninitialised, aligned bytes that return to the pool when their last view dies."""
 

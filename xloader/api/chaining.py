@@ -3,10 +3,15 @@
 from xloader.engine.recipe import Recipe
 from xloader.errors import UsageError
 
+_AFTER_THE_ROWS = ("map", "shuffle", "shard", "bucket", "batch", "repeat", "take", "resume")
+_SEQUENCE_VERBS = ("pack", "window", "bucket")
 # For each verb, the verbs that it cannot follow.
 _CANNOT_FOLLOW = {
-    "slice": ("filter", "shuffle", "shard", "batch", "map", "repeat", "take", "resume"),
-    "filter": ("map", "take", "resume"),
+    "slice": ("filter", "pack", "window", *_AFTER_THE_ROWS),
+    "filter": ("pack", "window", "map", "take", "resume"),
+    "pack": _AFTER_THE_ROWS,
+    "window": _AFTER_THE_ROWS,
+    "bucket": ("map", "take", "resume"),
     "shuffle": ("take", "resume"),
     "shard": ("take",),
     "fill_nulls": ("map",),
@@ -19,6 +24,9 @@ def verbs_in(recipe: Recipe) -> set[str]:
     sources = recipe.sources
     present = {
         "filter": any(source.selection.condition is not None for source in sources),
+        "pack": any(source.regrouped and not source.window_size for source in sources),
+        "window": any(source.window_size for source in sources),
+        "bucket": recipe.bucket is not None,
         "shuffle": any(source.seed is not None for source in sources),
         "shard": recipe.shard is not None,
         "batch": recipe.batch is not None,
@@ -33,12 +41,22 @@ def verbs_in(recipe: Recipe) -> set[str]:
 
 def check_chain(recipe: Recipe, verb: str) -> None:
     before = verbs_in(recipe)
-    if recipe.mix and verb in ("slice", "filter", "shuffle"):
+    if recipe.mix and verb in ("slice", "filter", "pack", "window", "shuffle"):
         raise UsageError(f"A mix is endless, so {verb} cannot go on it. Call {verb} on each source, before mix.")
     if verb == "take" and "batch" not in before:
         raise UsageError("take counts batches, so it must follow batch. For the first n rows, use .slice(0, n).")
-    if verb in ("shard", "batch") and verb in before:
+    if verb in ("shard", "batch", *_SEQUENCE_VERBS) and verb in before:
         raise UsageError(f"The dataset has had {verb} already. Call it once, on the dataset from before that.")
+    if verb in _SEQUENCE_VERBS and "map" in before:
+        raise UsageError(
+            f"{verb} works on stored columns, so it cannot follow map. If it needs what the map gives, store that once "
+            f"and go on from there: xl.write(dataset.batch(1000).map(fn), folder).{verb}(...). Otherwise put it first."
+        )
+    if verb in _SEQUENCE_VERBS:
+        for earlier in before.intersection(_SEQUENCE_VERBS):
+            raise UsageError(
+                f"{verb} cannot follow {earlier}. Use one of them, or store what {earlier} gives with xl.write first."
+            )
     if verb == "shuffle" and recipe.maps_after_batch:
         raise UsageError(
             "shuffle after batch and map reads as if the map got neighbouring rows, but rows are always shuffled "

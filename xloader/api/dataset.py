@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
@@ -13,23 +13,24 @@ import pyarrow.compute as pc
 
 from xloader.api.chaining import check_chain
 from xloader.api.reprs import dataset_html, dataset_text
+from xloader.api.sequences import check_bucket, packed, windowed
 from xloader.codecs import Codec
 from xloader.columns.nulls import filled_field
 from xloader.columns.plain_types import plain_schema
 from xloader.columns.values import Batch
 from xloader.engine.loader import Loader
-from xloader.engine.planning import count_rows, placement_of, schedule_for, shuffles_for, start_of
-from xloader.engine.recipe import Map, Recipe, Shard, Source
-from xloader.errors import SchemaError, UsageError, unknown_column
+from xloader.engine.planning import count_rows, placement_of, schedule_for, shuffles_for, start_of, state_at
+from xloader.engine.recipe import Bucket, Map, Recipe, Shard, Source
+from xloader.errors import UsageError
 from xloader.facades.arrow import arrow_loader
 from xloader.facades.numpy import numpy_loader
 from xloader.facades.targets import Names, Targets
 from xloader.plan.sharding import Remainder
-from xloader.plan.state import MAX_LANES, read_state, write_state
+from xloader.plan.state import MAX_LANES, read_state
 from xloader.runtime.jobs import Job, Precedence
 from xloader.runtime.ranks import find_job
 from xloader.storage.context import CacheSettings
-from xloader.utils.arguments import parse_size, whole_number
+from xloader.utils.arguments import column_names, parse_size, whole_number
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -37,19 +38,24 @@ if TYPE_CHECKING:
 
     from xloader.facades.torch import TorchLoader
 
+_MAX_LENGTH = 1 << 24
+
 
 class Dataset:
     """An immutable, picklable description of batches. Make one with `xloader.open` or `xloader.mix`.
 
     Each verb returns a new dataset. Each call of a facade, such as `to_torch()`, gives a new loader that starts afresh.
 
-    The stages always run as: slice, filter, shuffle, shard, batch, fill nulls, decode, map, repeat, take. Write the
-    verbs in any order that means the same. A chain that reads as something else raises `UsageError`:
+    The stages always run as: slice, filter, pack or window, shuffle, shard, bucket, batch, fill nulls, decode, map,
+    repeat, take. Write the verbs in any order that means the same. A chain that reads as something else raises
+    `UsageError`:
 
     | Verb | Cannot follow |
     |---|---|
-    | `slice` | `filter`, `shuffle`, `shard`, `batch`, `map`, `repeat`, `take`, `resume` |
-    | `filter` | `map`, `take`, `resume`; `fill_nulls` or `decode` of a column that it reads |
+    | `slice` | `filter`, and all that `pack` cannot follow |
+    | `filter` | `pack`, `window`, `map`, `take`, `resume`; `fill_nulls` or `decode` of a column that it reads |
+    | `pack`, `window` | `pack`, `window`, `shuffle`, `shard`, `bucket`, `batch`, `map`, `repeat`, `take`, `resume` |
+    | `bucket` | `pack`, `window`, `bucket`, `map`, `take`, `resume` |
     | `shuffle` | `take`, `resume`; a `map` that follows `batch` |
     | `shard` | `shard`, `take` |
     | `batch` | `batch` |
@@ -72,7 +78,10 @@ class Dataset:
     @property
     def schema(self) -> pa.Schema:
         """The selected columns, before any decoding. For a mix, those of its first source."""
-        return self._recipe.sources[0].schema
+        source = self._recipe.sources[0]
+        if size := source.window_size:
+            return pa.schema([(field.name, pa.list_(field.type, size)) for field in source.schema])
+        return source.schema
 
     @property
     def num_rows(self) -> int:
@@ -118,8 +127,8 @@ class Dataset:
     def filter(self, expression: pc.Expression) -> Dataset:
         """Keeps the rows for which a `pyarrow.compute` expression is true.
 
-        It sees the stored values of any column, selected or not. To keep `len()` exact, its columns are read once
-        beforehand.
+        It sees the stored values of any column, selected or not. To keep `len()` exact, its columns are
+        [read once beforehand](sequences.md#what-is-read-beforehand).
         """
         if not isinstance(expression, pc.Expression):
             raise UsageError(
@@ -136,6 +145,44 @@ class Dataset:
             return replace(source, selection=selection)
 
         return self._each("filter", narrow)
+
+    def pack(
+        self, columns: str | Sequence[str], length: int, *, separator: Any = None, whole: bool = False, value: Any = 0
+    ) -> Dataset:
+        """Joins documents into [rows of one length](sequences.md#pack-documents). No item is lost or repeated.
+
+        A batch has each of `columns` as `[rows, length]`, and no other stored column. Beside them are two of int64,
+        which are 0 in padding: `position_ids`, from 0 in each piece of a document, and `segment_ids`, from 1 in each
+        row.
+
+        Args:
+            columns: A column of lists, or several whose rows have equal lengths. A null counts as an empty list.
+            length: The items in a row.
+            separator: An item to append to each document that has any. A dict gives one for each column.
+            whole: By default, documents are joined in stored order and cut every `length`, so only the last row is
+                padded. With `True`, a document that fits a row is never cut, a longer one is cut into pieces that fit,
+                and the pieces of neighbouring documents are fitted together.
+            value: What to pad with. A dict gives one for some columns, and the others get 0.
+        """
+        names, length = column_names(columns, "pack's columns"), whole_number(length, "pack's length", 1, _MAX_LENGTH)
+        if whole not in (True, False):
+            raise UsageError(f"whole must be True or False, not {whole!r}.")
+        return self._each("pack", lambda source: packed(source, names, length, separator, whole, value))
+
+    def window(self, size: int, *, stride: int = 1, by: str | Sequence[str] | None = None) -> Dataset:
+        """Makes each row a [window of neighbouring rows](sequences.md#cut-windows), across row groups and files.
+
+        Every column gains a dimension: `[rows, size, ...]`. Nulls are filled and codecs run as for single rows.
+
+        Args:
+            size: The rows in a window. Only full windows count.
+            stride: The rows from one window's start to the next.
+            by: A column, or several, selected or not. No window crosses a change in it, and each run of equal values
+                starts its own windows. A null equals a null.
+        """
+        size, stride = whole_number(size, "window's size", 1, _MAX_LENGTH), whole_number(stride, "stride", 1, 1 << 40)
+        names = () if by is None else column_names(by, "window's by")
+        return self._each("window", lambda source: windowed(source, size, stride, names))
 
     def shuffle(self, seed: int = 0, *, memory: int | str | None = None) -> Dataset:
         """Gives each epoch a [new order](shuffling.md). A second `shuffle` replaces the first.
@@ -168,6 +215,23 @@ class Dataset:
         lanes = None if lanes is None else whole_number(lanes, "lanes", 1, MAX_LANES)
         return self._then("shard", shard=Shard(job, lanes))
 
+    def bucket(self, by: str, *, pool: int = 64) -> Dataset:
+        """Gives each step [rows of like length](sequences.md#batch-by-length), so that little padding is needed.
+
+        Each row still comes once, and `len()` is unchanged.
+
+        Args:
+            by: A selected column. A list counts its items, text its bytes, a whole number its value, and a null as 0.
+            pool: The steps whose rows are sorted at a time. They then come in random order. Their rows stay in memory
+                meanwhile, even if that is more than a shuffle's `memory`.
+        """
+        if not isinstance(by, str):
+            raise UsageError(f"bucket takes the name of one column, not {by!r}.")
+        bucketed = self._then("bucket", bucket=Bucket(by, whole_number(pool, "pool", 1, _MAX_LENGTH)))
+        for source in self._recipe.sources:
+            check_bucket(source, by)
+        return bucketed
+
     def batch(self, n: int, *, remainder: Remainder = "keep") -> Dataset:
         """Gives each rank `n` rows a step. Every dataset needs it.
 
@@ -198,7 +262,7 @@ class Dataset:
             fills = {**(named or dict.fromkeys(source.columns)), **source.fills}
             schema = plain_schema(source.schema)
             for name in named:
-                _check_selected(name, source, "fill_nulls")
+                source.check_selected(name, "fill_nulls")
                 filled_field(schema.field(name), named[name])
             return replace(source, fills=fills)
 
@@ -225,7 +289,7 @@ class Dataset:
 
         def add(source: Source) -> Source:
             for name in named:
-                _check_selected(name, source, "decode")
+                source.check_selected(name, "decode")
                 if source.codecs.get(name) is not None:
                     raise UsageError(f"Column {name!r} is decoded already. Give each column one codec.")
             return replace(source, codecs={**source.codecs, **named})
@@ -336,7 +400,7 @@ class Dataset:
         """The state after `steps` batches from this dataset's start, across epochs. It reads no rows."""
         schedule = schedule_for(self._recipe, placement_of(self._recipe))
         point = schedule.after(start_of(self._recipe, schedule), whole_number(steps, "steps", 0))
-        return write_state(self._recipe.fingerprint, point, shuffles_for(self._recipe))
+        return state_at(self._recipe, schedule, point, shuffles_for(self._recipe))
 
     def resume(self, state: Mapping[str, Any]) -> Dataset:
         """The dataset that starts at a state, from `state_after` or a loader's `state_dict`.
@@ -425,11 +489,3 @@ def _merged(mapping: Mapping[str, Any] | None, named: dict[str, Any], verb: str)
     if mapping is not None and not isinstance(mapping, Mapping):
         raise UsageError(f"{verb} takes its values by column, as in {verb}(name=value) or a dict, not {mapping!r}.")
     return {**(mapping or {}), **named}
-
-
-def _check_selected(name: str, source: Source, verb: str) -> None:
-    if name in source.columns:
-        return
-    if name in source.layout.reader.schema.names:
-        raise SchemaError(f"{verb} names {name!r}, which is not selected. Add it to columns=.")
-    raise unknown_column(name, source.columns, verb)

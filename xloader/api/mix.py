@@ -22,9 +22,11 @@ def mix(datasets: Sequence[Dataset], *, weights: Sequence[float] | None = None, 
 
     | Goes on | Verbs |
     |---|---|
-    | each source | `slice`, `filter`, `shuffle` |
+    | each source | `slice`, `filter`, `pack`, `window`, `shuffle` |
     | the mix | `shard`, `batch`, `take`, `resume`, `synthetic` |
     | either | `fill_nulls`, `decode`, `map`, `cache`, `options` |
+
+    `bucket` sorts the rows of all sources together. So it goes on the mix, or alike on every source.
 
     Args:
         datasets: The sources.
@@ -49,6 +51,10 @@ def mix(datasets: Sequence[Dataset], *, weights: Sequence[float] | None = None, 
             raise UsageError(
                 f"Source {index} of the mix has had repeat({recipe.repeat}), but a source never ends. Leave it out."
             )
+    if len({recipe.bucket for recipe in recipes}) > 1:
+        raise UsageError(
+            "The sources of the mix differ in bucket, but their rows share each batch. Call bucket on the mix instead."
+        )
     weights = [1] * len(recipes) if weights is None else list(weights)
     usable = all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in weights)
     if len(weights) != len(recipes) or not usable or not any(weights):
@@ -56,6 +62,7 @@ def mix(datasets: Sequence[Dataset], *, weights: Sequence[float] | None = None, 
     mixed = Recipe(
         tuple(recipe.sources[0] for recipe in recipes),
         Mix(integer_shares([float(weight) for weight in weights]), whole_number(seed, "seed")),
+        bucket=recipes[0].bucket,
         repeat=None,
     )
     threads = [recipe.threads for recipe in recipes if recipe.threads is not None]

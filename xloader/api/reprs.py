@@ -57,6 +57,7 @@ def _stage_lines(recipe: Recipe) -> list[str]:
     remainder = "" if recipe.remainder == "keep" else f", remainder={recipe.remainder!r}"
     shared = {
         f".shard({'{}, {}'.format(*placement) if placement else ''})": recipe.shard,
+        f".bucket({recipe.bucket and recipe.bucket.by!r})": recipe.bucket,
         f".batch({recipe.batch}{remainder})": recipe.batch,
         f".repeat({recipe.repeat or ''})": recipe.repeat != 1 and not recipe.mix,
         f".take({recipe.take})": recipe.take is not None,
@@ -73,6 +74,7 @@ def _own_stages(source: Source) -> list[str]:
     stages = {
         f".slice({selection.start}, {selection.stop})": is_sliced,
         f".filter({str(selection.condition)[:200]})": selection.condition is not None,
+        f".{source.regrouped and source.regrouped.verb}": source.regrouped,
         f".shuffle(seed={source.seed})": source.seed is not None,
         ".fill_nulls(...)": source.fills,
     }
@@ -81,7 +83,7 @@ def _own_stages(source: Source) -> list[str]:
 
 
 def _columns(source: Source, most: int) -> list[tuple[str, str]]:
-    stored, decoders = source.layout.reader.schema, source.decoders
+    stored, decoders = source.row_set.schema, source.decoders
     columns = []
     for name in source.columns[:most]:
         decoded = f" -> {decoders[name]!r}" if name in decoders else ""

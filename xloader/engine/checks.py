@@ -30,6 +30,9 @@ def warn_of_settings(recipe: Recipe, schedule: Schedule, start: ResumePoint) -> 
         _warn(f"This process is one of {job.world_size} tasks, and the dataset has no shard. {_SHARD}")
     if sharder.rows and not sharder.steps_from(0) and sharder.remainder == "drop":
         _warn(f'There are no batches: remainder="drop" needs {sharder.step_rows} rows, and there are {sharder.rows}.')
+    for source in recipe.sources:
+        if source.window_size and source.regrouped and source.selection.rows and not source.regrouped.rows:
+            _warn(f"{source.regrouped.verb} gives no rows: no run is that long. A run's rows must be stored together.")
     if recipe.mix and schedule.lanes not in (None, start.lanes):
         _warn(f"lanes={schedule.lanes} has no effect: a mix has no epochs, and keeps its {start.lanes}.")
 

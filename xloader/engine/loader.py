@@ -10,14 +10,14 @@ from typing import Any, Generic, TypeVar
 
 from xloader.engine.checks import check_loop, warn_of_settings
 from xloader.engine.passes import Item, NextPassReads, Pass, StepStride, ToItems
-from xloader.engine.planning import schedule_for, shuffles_for, start_of
+from xloader.engine.planning import schedule_for, shuffles_for, start_of, state_at
 from xloader.engine.prefetch import PrefetchLimit
 from xloader.engine.recipe import Recipe
 from xloader.engine.stages import Stages
 from xloader.engine.stats import Stats, StatsCounter
 from xloader.engine.tracker import PassTracker
 from xloader.plan.schedule import Schedule
-from xloader.plan.state import read_state, write_state
+from xloader.plan.state import read_state
 from xloader.runtime.ranks import ALONE, find_job, require_job
 from xloader.utils.arguments import whole_number
 
@@ -63,7 +63,7 @@ class Loader(Generic[Item]):
         and its [`version` and `order`](compatibility.md#stored-formats).
         """
         self._current_schedule()
-        return write_state(self._recipe.fingerprint, self._tracker.point, self._shuffles)
+        return state_at(self._recipe, self._schedule, self._tracker.point, self._shuffles)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, as `Dataset.resume` does."""

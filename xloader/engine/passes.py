@@ -163,7 +163,7 @@ class Pass(Generic[Item]):
         # The last steps may be short, and must not pass for a reason to read the next epoch.
         full_steps = left - 1 - bool(sharder.lent_from(steps.position))
         rows_to_come = math.inf if self._looks_beyond else full_steps * sharder.step_rows / steps.lanes
-        pipeline.reader.read_ahead(rows_to_come, self._schedule.lanes or steps.lanes)
+        pipeline.read_ahead(rows_to_come, self._schedule.lanes or steps.lanes)
         return task
 
     def _submit_copies(self, pipeline: Pipeline, first: int, steps: Steps) -> Task[ReadyBatches[Item]]:

@@ -3,21 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xloader.columns.values import Batch
+from xloader.engine.planning import pools_for
 from xloader.engine.read.reader import WindowReader
 from xloader.engine.read.windows import WindowSlice
+from xloader.engine.recipe import Recipe
 from xloader.engine.stages import Stages
+from xloader.engine.stages.bucket import Bucketer, Drawn
 from xloader.engine.stages.gather import Gathered
 from xloader.engine.stages.merge import Merger
 from xloader.plan.epoch_shuffles import EpochShuffles
 from xloader.plan.keys import key_for
 from xloader.plan.mix import SourceDraw, SourceSampler
-from xloader.plan.sharding import RankRows, StepSharder
+from xloader.plan.sharding import LaneRange, RankRows, StepSharder
 from xloader.runtime.threads import NETWORK_WAITERS, Task, ThreadPool
 
 Result = TypeVar("Result")
@@ -41,45 +44,63 @@ class Bundle:
     files: NDArray[np.int32]
 
 
+class _Requester:
+    """The stages that find the rows of some ranges of lanes, and have them read."""
+
+    def __init__(self, recipe: Recipe, shuffles: EpochShuffles, reader: WindowReader) -> None:
+        self._shuffles, self._reader = shuffles, reader
+        self._source_rows = [source.row_set.rows for source in recipe.sources]
+        self._sampler = cache(partial(SourceSampler, recipe.mix.shares, recipe.mix.seed)) if recipe.mix else None
+
+    def __call__(self, epoch: int, lanes: int, lane_ranges: list[LaneRange]) -> Drawn:
+        # 2. Mix: the source that each row comes from.
+        if self._sampler:
+            sampler = self._sampler(lanes, self._shuffles.order1_rows_in(epoch))
+            draws = sampler.draw(epoch, lane_ranges, self._source_rows)
+        else:
+            draws = [SourceDraw(0, [(epoch, each) for each in lane_ranges], None)]
+        # 3. Read and shuffle: the windows that hold the rows. Most are in memory or on their way already.
+        return draws, [self._reader.request(draw, lanes) for draw in draws]
+
+
 class Pipeline:
     """Makes the batches of one pass, on a pool of threads of its own. The numbered comments are the stages."""
 
     def __init__(self, stages: Stages, sharder: StepSharder, shuffles: EpochShuffles, threads: int) -> None:
         recipe = stages.recipe
-        self._stages, self._sharder, self._shuffles, self._mix = stages, sharder, shuffles, recipe.mix
-        self._source_rows = [source.selection.rows for source in recipe.sources]
-        self._sampler = cache(partial(SourceSampler, recipe.mix.shares, recipe.mix.seed)) if recipe.mix else None
+        self._stages, self._sharder, self._mix = stages, sharder, recipe.mix
         self._merger = Merger(recipe.sources)
         self.pool = ThreadPool(threads, stages.processes + (NETWORK_WAITERS if recipe.is_remote else 0))
         contexts, scratch = [source.context for source in stages.sources], stages.shuffle_space().scratch
         self.reader = WindowReader(recipe, contexts, shuffles, sharder.world_size, self.pool, scratch)
+        self._request, pools = _Requester(recipe, shuffles, self.reader), pools_for(recipe, sharder, shuffles)
+        self._bucketer = pools and Bucketer(recipe, pools, self.pool, self._request)
 
     def submit(self, steps: Steps, to_facade: Callable[[list[Bundle]], Result]) -> Task[Result]:
         """Plans `steps` on the calling thread. The task that it returns runs once their windows are read."""
         # 1. Shard: the ranges of lanes that this rank gets.
         rows = self._sharder.rank_rows(steps.position, steps.lanes, steps.size)
-        # 2. Mix: the source that each of those rows comes from.
-        draws = self._draw(steps, rows)
-        # 3. Read and shuffle: the windows that hold the rows. Most are in memory or on their way already.
-        slices = [self.reader.request(draw, steps.lanes) for draw in draws]
-        windows = dict.fromkeys(each.window for own in slices for each in own)
+        after: list[Task[Any]]
+        if self._bucketer:  # Stages 2 and 3 run for a whole pool of steps, whose rows are then dealt by length.
+            after, locate = self._bucketer.plan(steps.epoch, steps.lanes, rows.lane_ranges)
+        else:
+            drawn = self._request(steps.epoch, steps.lanes, rows.lane_ranges)
+            after, locate = [each.window for own in drawn[1] for each in own], lambda: drawn
 
         def run() -> Result:
-            bundles = self._build(steps, rows, draws, slices)
+            bundles = self._build(steps, rows, *locate())
             # 8. Facade: the framework's tensors, over the same memory.
             return to_facade(bundles)
 
-        return self.pool.submit(run, after=windows, urgent=True)
+        return self.pool.submit(run, dict.fromkeys(after), urgent=True)
+
+    def read_ahead(self, rows: float, next_lanes: int) -> None:
+        """Starts the next windows. Each lane will give about `rows` after the steps that were submitted."""
+        self.reader.read_ahead(rows - (self._bucketer.rows_ahead if self._bucketer else 0), next_lanes)
 
     def close(self) -> None:
         self.pool.stop()
         self.reader.close()
-
-    def _draw(self, steps: Steps, rows: RankRows) -> list[SourceDraw]:
-        if self._sampler is None:
-            return [SourceDraw(0, [(steps.epoch, each) for each in rows.lane_ranges], None)]
-        sampler = self._sampler(steps.lanes, self._shuffles.order1_rows_in(steps.epoch))
-        return sampler.draw(steps.epoch, rows.lane_ranges, self._source_rows)
 
     def _build(
         self, steps: Steps, rows: RankRows, draws: list[SourceDraw], slices: list[list[WindowSlice]]

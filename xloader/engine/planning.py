@@ -1,12 +1,16 @@
 """Asks `plan` for a recipe's schedule and shuffles."""
 
+from dataclasses import replace
+from typing import Any
+
 from xloader.engine.recipe import Recipe
 from xloader.errors import UsageError
 from xloader.plan.epoch_shuffles import EpochShuffles
+from xloader.plan.pools import Pools
 from xloader.plan.schedule import ResumePoint, Schedule
 from xloader.plan.sharding import StepSharder
 from xloader.plan.shuffle import DEFAULT_MEMORY, MAX_PLACES, ShuffleSpec
-from xloader.plan.state import SavedState
+from xloader.plan.state import SavedState, write_state
 from xloader.runtime.jobs import Placement
 from xloader.runtime.ranks import ALONE, require_placement
 
@@ -16,7 +20,7 @@ def placement_of(recipe: Recipe) -> Placement:
 
 
 def count_rows(recipe: Recipe) -> list[int]:
-    return [source.selection.count(source.new_context(), recipe.threads) for source in recipe.sources]
+    return [source.row_set.count(source.new_context(), recipe.threads) for source in recipe.sources]
 
 
 def schedule_for(recipe: Recipe, placement: Placement) -> Schedule:
@@ -34,6 +38,17 @@ def start_of(recipe: Recipe, schedule: Schedule) -> ResumePoint:
     if recipe.saved_state is None:
         return ResumePoint(0, 0, schedule.lanes or schedule.sharder.world_size)
     return schedule.adopt(recipe.saved_state.point)
+
+
+def pools_for(recipe: Recipe, sharder: StepSharder, shuffles: EpochShuffles) -> Pools | None:
+    return Pools(recipe.bucket.pool, sharder, shuffles.pool_start) if recipe.bucket else None
+
+
+def state_at(recipe: Recipe, schedule: Schedule, point: ResumePoint, shuffles: EpochShuffles) -> dict[str, Any]:
+    pools = pools_for(recipe, schedule.sharder, shuffles)
+    return write_state(
+        recipe.fingerprint, point, shuffles, pools.begun_at(point.epoch, point.position) if pools else None
+    )
 
 
 def memories_of(recipe: Recipe) -> list[int]:
@@ -60,8 +75,9 @@ def fitted_shuffles(recipe: Recipe) -> list[ShuffleSpec | None]:
             source.seed,
             source.memory,
             memory,
-            source.selection.footprint(source.columns).row_bytes,
+            source.row_set.footprint(source.columns).row_bytes,
             MAX_PLACES * share // sum(shares),
+            source.row_set.overlap_bytes(source.columns),
         )
         for source, share, memory in zip(recipe.sources, shares, memories_of(recipe), strict=True)
     ]
@@ -77,5 +93,7 @@ def shuffles_for(
     point = through or saved_state.point
     if recipe.mix is None:
         return saved_state.shuffles.continued(fitted[0], point)
-    rows = [source.selection.rows for source in recipe.sources]
+    rows, resumed = [source.row_set.rows for source in recipe.sources], saved_state.shuffles.pool_start
+    if resumed and resumed.begun and resumed.epoch == point.epoch:  # Any of a pool's rows may have come already.
+        point = replace(point, position=max(point.position, resumed.begun.stop))
     return saved_state.shuffles.continued_mix(fitted, point, recipe.mix.shares, recipe.mix.seed, rows)

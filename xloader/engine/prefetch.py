@@ -35,7 +35,7 @@ class PrefetchConfig:
 def prefetch_config(stages: Stages) -> PrefetchConfig:
     recipe = stages.recipe
     threads = recipe.threads or default_threads()
-    row_bytes = max(source.selection.footprint(source.columns).row_bytes for source in recipe.sources)
+    row_bytes = max(source.row_set.batch_row_bytes(source.columns) for source in recipe.sources)
     row_bytes += sum(spec.dtype.itemsize * math.prod(size or 1 for size in spec.shape) for spec in stages.decoded)
     room = _BUNDLE_BYTES * (2 if len(recipe.sources[0].columns) >= _MANY_COLUMNS else 1)
     fitting = room // max(1, row_bytes * (recipe.batch or 1))

@@ -9,10 +9,14 @@ import pyarrow as pa
 
 from xloader.codecs import Codec, Pad
 from xloader.codecs.chained import ChainedCodec
+from xloader.errors import SchemaError, unknown_column
 from xloader.layouts import Layout
 from xloader.plan.sharding import Remainder
 from xloader.plan.state import Fingerprint, SavedState
+from xloader.rows.base import RowSet
+from xloader.rows.regrouped import Regrouped
 from xloader.rows.selection import Selection
+from xloader.rows.window import SlidingWindows
 from xloader.runtime.jobs import Job
 from xloader.storage.context import CacheSettings, ReadContext
 
@@ -55,14 +59,32 @@ class Source:
     maps: tuple[Map, ...] = ()
     verify: bool = True
     cache: CacheSettings | None = None
+    regrouped: Regrouped | None = None
+
+    @property
+    def row_set(self) -> RowSet:
+        """The rows that are shuffled and batched: those selected, or what `pack` or `window` makes of them."""
+        return self.regrouped or self.selection
+
+    @property
+    def window_size(self) -> int | None:
+        return self.regrouped.size if isinstance(self.regrouped, SlidingWindows) else None
+
+    def check_selected(self, name: str, verb: str) -> None:
+        if name in self.columns:
+            return
+        if name in self.row_set.schema.names:
+            raise SchemaError(f"{verb} names {name!r}, which is not selected. Add it to columns=.")
+        raise unknown_column(name, self.columns, verb)
 
     def new_context(self) -> ReadContext:
         return ReadContext(verify=self.verify, max_errors=self.max_errors, cache=self.cache)
 
     @property
     def schema(self) -> pa.Schema:
-        stored = self.layout.reader.schema
-        return pa.schema([stored.field(name) for name in self.columns])
+        """The selected columns, without the dimension that `window` adds."""
+        known = self.row_set.schema
+        return pa.schema([known.field(name) for name in self.columns])
 
     @property
     def decoders(self) -> dict[str, Codec]:
@@ -92,12 +114,21 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class Bucket:
+    """The arguments of `bucket()`."""
+
+    by: str
+    pool: int
+
+
+@dataclass(frozen=True)
 class Recipe:
     """All that a `Dataset` has been told. It has one source, unless it is a mix."""
 
     sources: tuple[Source, ...]
     mix: Mix | None = None
     shard: Shard | None = None
+    bucket: Bucket | None = None
     batch: int | None = None
     remainder: Remainder = "keep"
     repeat: int | None = 1
@@ -123,5 +154,6 @@ class Recipe:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        sources = tuple({"seed": each.seed, **each.selection.facts} for each in self.sources)
-        return Fingerprint(sources, {"seed": self.mix.seed, "shares": list(self.mix.shares)} if self.mix else None)
+        sources = tuple({"seed": each.seed, **each.row_set.facts} for each in self.sources)
+        mix = {"seed": self.mix.seed, "shares": list(self.mix.shares)} if self.mix else None
+        return Fingerprint(sources, mix, self.bucket.by if self.bucket else None)

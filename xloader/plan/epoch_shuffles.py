@@ -1,12 +1,13 @@
 """Which shuffle holds for each source in each epoch. After a resume, the saved one holds for what it has begun."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xloader.plan.mix import SOURCE_EPOCHS, SourceSampler
 from xloader.plan.order import lane_rows
 from xloader.plan.order1 import Order1Shuffle
+from xloader.plan.pools import PoolStart
 from xloader.plan.schedule import ResumePoint
 from xloader.plan.sharding import LaneRange
 from xloader.plan.shuffle import ShuffleSpec
@@ -35,6 +36,7 @@ class EpochShuffles:
 
     periods: tuple[tuple[ShufflePeriod, ...], ...]
     order1_prefix: Order1Prefix | None = None
+    pool_start: PoolStart | None = None  # For `bucket`, after a resume.
 
     @classmethod
     def fresh(cls, fitted: Sequence[ShuffleSpec | None]) -> "EpochShuffles":
@@ -48,7 +50,7 @@ class EpochShuffles:
 
     def continued(self, shuffle: ShuffleSpec | None, point: ResumePoint) -> "EpochShuffles":
         """For a single dataset: these shuffles through the epoch that `point` is within, and then `shuffle`."""
-        return EpochShuffles((_followed(self.periods[0], shuffle, point.epoch + bool(point.position)),))
+        return replace(self, periods=(_followed(self.periods[0], shuffle, point.epoch + bool(point.position)),))
 
     def continued_mix(
         self,
@@ -66,7 +68,7 @@ class EpochShuffles:
         )
         ends_cycle = order1_prefix is not None and order1_prefix.rows == FOREVER
         if not ends_cycle and all(map(_stays, self.periods, fitted)):
-            return EpochShuffles(self.periods, order1_prefix)
+            return replace(self, order1_prefix=order1_prefix)
         laps = _laps_begun(SourceSampler(shares, seed, point.lanes, self.order1_rows_in(point.epoch)), point, rows)
         if ends_cycle:
             due = (
@@ -76,7 +78,7 @@ class EpochShuffles:
             )
             order1_prefix = Order1Prefix(point.epoch, min(max(due), FOREVER - 1))
         firsts = (point.epoch * SOURCE_EPOCHS + lap for lap in laps)
-        return EpochShuffles(tuple(map(_followed, self.periods, fitted, firsts)), order1_prefix)
+        return EpochShuffles(tuple(map(_followed, self.periods, fitted, firsts)), order1_prefix, self.pool_start)
 
 
 def _stays(periods: tuple[ShufflePeriod, ...], wanted: ShuffleSpec | None) -> bool:

@@ -18,6 +18,8 @@ BOOKKEEPING_BYTES = 8  # For each row of a window: its place in the permutation,
 
 _MIN_SOURCE_PLACES = 32
 _MIN_LANE_PLACES = 256
+_MIN_OVERLAPPING_PLACES = 256
+_ROOM_FOR_EACH_OVERLAP = 8
 _RUN_BYTES = 16 << 20
 # The default window is divided among this many lanes at most, so that a rank can hold several of them.
 _MAX_SHARING_LANES = 32
@@ -43,12 +45,18 @@ class ShuffleSpec:
 
     @classmethod
     def fitted(
-        cls, seed: int, memory: int | None, held: int, row_bytes: int, places: int = MAX_PLACES
+        cls, seed: int, memory: int | None, held: int, row_bytes: int, places: int = MAX_PLACES, overlap_bytes: int = 0
     ) -> "ShuffleSpec":
-        """Two windows share the `held` bytes, since one fills while the other is handed out."""
-        window_rows = min(max(1, held // 2 // (row_bytes + BOOKKEEPING_BYTES)), MAX_WINDOW_ROWS)
+        """Two windows share the `held` bytes, since one fills while the other is handed out.
+
+        Each block of rows that overlap takes `overlap_bytes` more, so those come from fewer places if that counts.
+        """
+        room, each, places = held // 2, row_bytes + BOOKKEEPING_BYTES, max(places, _MIN_SOURCE_PLACES)
+        if overlap_bytes:
+            places = min(places, max(_MIN_OVERLAPPING_PLACES, room // (_ROOM_FOR_EACH_OVERLAP * overlap_bytes)))
+        window_rows = max(1, (room - places * overlap_bytes) // each, room // (each + overlap_bytes))
         run_rows = max(1, _RUN_BYTES // max(1, row_bytes))
-        return cls(seed, memory, window_rows, max(places, _MIN_SOURCE_PLACES), run_rows)
+        return cls(seed, memory, min(window_rows, MAX_WINDOW_ROWS), places, run_rows)
 
     def lane_window_rows(self, lanes: int) -> int:
         return -(-self.window_rows // (min(lanes, _MAX_SHARING_LANES) if self.memory is None else 1))

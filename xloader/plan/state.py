@@ -10,6 +10,7 @@ from xloader.plan.epoch_shuffles import FOREVER, EpochShuffles, Order1Prefix, Sh
 from xloader.plan.mix import SOURCE_EPOCHS
 from xloader.plan.order import MAX_WINDOW_ROWS
 from xloader.plan.order1 import MAX_STREAMS, Order1Shuffle
+from xloader.plan.pools import Pool, PoolStart
 from xloader.plan.schedule import ResumePoint
 from xloader.plan.shuffle import MAX_PLACES, ShuffleSpec
 
@@ -24,6 +25,7 @@ _SOURCE_FACTS = {
     "files_digest": "the digest of the files' names, sizes and row counts",
     "slice": "the slice",
     "filter_digest": "the digest of the rows that the filter keeps",
+    "regrouped": "the call of pack or window",
     "rows": "the number of rows",
 }
 _MIX_FACTS = {"seed": "the mix's seed", "shares": "the mix's weights, as parts of 2**32,"}
@@ -36,6 +38,7 @@ class Fingerprint:
 
     sources: tuple[dict[str, Any], ...]
     mix: dict[str, Any] | None
+    bucket: str | None = None  # Its column, which counts only amid a pool.
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,9 @@ class SavedState:
     shuffles: EpochShuffles
 
 
-def write_state(fingerprint: Fingerprint, point: ResumePoint, shuffles: EpochShuffles) -> dict[str, Any]:
+def write_state(
+    fingerprint: Fingerprint, point: ResumePoint, shuffles: EpochShuffles, pool: Pool | None
+) -> dict[str, Any]:
     epoch = point.epoch * (SOURCE_EPOCHS if fingerprint.mix else 1)
     sources = [
         _copied(facts) | _written(periods, epoch)
@@ -58,6 +63,8 @@ def write_state(fingerprint: Fingerprint, point: ResumePoint, shuffles: EpochShu
     if fingerprint.mix:
         order1_prefix = shuffles.order1_rows_in(point.epoch)
         state["mix"] = _copied(fingerprint.mix) | ({"cycled": order1_prefix} if order1_prefix else {})
+    if pool:
+        state["pool"] = {"by": fingerprint.bucket, "start": pool.start, "stop": pool.stop, "step": pool.step_rows}
     if point.passes or point.epochs_in_pass or point.steps_in_pass:
         state["pass"] = {"number": point.passes, "epochs": point.epochs_in_pass, "steps": point.steps_in_pass}
     return state
@@ -93,7 +100,22 @@ def read_state(fingerprint: Fingerprint, state: object) -> SavedState:
     if fingerprint.mix:
         rows = FOREVER if fields["order"] == 1 else _number({"cycled": 0, **fields["mix"]}, "cycled", 0)
         order1_prefix = Order1Prefix(point.epoch, rows) if rows else None
-    return SavedState(point, EpochShuffles(periods, order1_prefix))
+    begun = _read_pool(fingerprint.bucket, fields["pool"], point, last_position + 1) if "pool" in fields else None
+    pool_start = PoolStart(point.epoch, point.position, begun) if fingerprint.bucket else None
+    return SavedState(point, EpochShuffles(periods, order1_prefix, pool_start))
+
+
+def _read_pool(by: str | None, saved: object, point: ResumePoint, rows: int) -> Pool:
+    fields = _mapping(saved, "The state's 'pool'")
+    if fields.get("by") != by:
+        raise StateError(
+            f"The state was taken amid a pool of bucket({fields.get('by')!r}), whose rows come in an order of their "
+            "own. Call that before resume, or resume from an epoch's end."
+        )
+    start, stop = _number(fields, "start", 0, point.position), _number(fields, "stop", point.position + 1, rows)
+    if (stop - start) % (step_rows := _number(fields, "step", 1)):
+        raise _malformed("its pool is no whole number of steps")
+    return Pool(start, stop, step_rows)
 
 
 def _written(periods: Sequence[ShufflePeriod], epoch: int) -> dict[str, Any]:
@@ -144,10 +166,10 @@ def _differences(fingerprint: Fingerprint, sources: list[Mapping[str, Any]], mix
     if fingerprint.mix:
         groups.append(("", _MIX_FACTS, _mapping(mix, "The state's 'mix'"), fingerprint.mix))
     return [
-        f"{where}{meaning} is {saved.get(name)!r} in the state and {facts[name]!r} here"
+        f"{where}{meaning} is {saved.get(name)!r} in the state and {facts.get(name)!r} here"
         for where, meanings, saved, facts in groups
         for name, meaning in meanings.items()
-        if _copied(saved).get(name) != facts[name]
+        if _copied(saved).get(name) != facts.get(name)
     ]
 
 

@@ -1,5 +1,6 @@
 """Evaluates a filter's expression on chunks of rows."""
 
+import pickle
 import re
 
 import numpy as np
@@ -32,6 +33,13 @@ def columns_of(condition: pc.Expression, schema: pa.Schema) -> tuple[str, ...]:
     if re.search(r"FieldPath\(\d", text) and not any("FieldPath(" in name for name in schema.names):
         raise SchemaError('A filter must name its columns, as in pc.field("x"), not number them.')
     return tuple(name for name in schema.names if name in text and not _fits(condition, schema, without=name))
+
+
+def identity(condition: pc.Expression) -> bytes | None:
+    """Tells a condition from any other, which its text does not. `None` if it may answer otherwise in another run."""
+    text = str(condition)
+    unsteady = ["random", *(name for name in pc.list_functions() if not hasattr(pc, name))]  # The user's own.
+    return None if any(f"{name}(" in text for name in unsteady) else pickle.dumps(condition)
 
 
 def _fits(condition: pc.Expression, schema: pa.Schema, without: str) -> bool:

@@ -18,8 +18,9 @@ from xloader.formats.base import Chunks, FormatReader, LostRows
 from xloader.plan.order import power_of_two_below
 from xloader.plan.order1 import cut_blocks
 from xloader.rows import expressions
+from xloader.rows.count_cache import Counts, cached
+from xloader.rows.counting import count_parts
 from xloader.rows.row_map import RowMap, block_stride, plain_columns, read_stored
-from xloader.runtime.threads import NETWORK_WAITERS, ThreadPool
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, lengths_of, merged, one_range, ranges_of
 
@@ -137,20 +138,26 @@ class _Counted(NamedTuple):
     damaged: dict[int, tuple[int, NDArray[np.uint8]]]
 
 
-def count_matches(test: Filter, within: RowMap, context: ReadContext, threads: int) -> Matches:
+def count_matches(test: Filter, within: RowMap, key: str | None, context: ReadContext, threads: int | None) -> Matches:
+    """Takes the counts from the cache if it has them under `key`."""
     reader = test.reader
     by_bytes = int(reader.units.rows.sum()) * _CELL_BYTES // max(1, sum(file.size for file in reader.files))
     cell_rows = max(1, by_bytes, int(within.rows.sum()) // _MAX_CELLS)
-    waiters = NETWORK_WAITERS if any(file.remote for file in reader.files) else 0
-    pool, count = ThreadPool(threads, waiters), partial(_count_unit, test, cell_rows, context)
-    try:
-        counted = list(pool.in_order(count, _to_count(test, within), 2 * (threads + waiters)))
-    finally:
-        pool.stop()
-    digest = hashlib.blake2b(b"".join(unit.digested for unit in counted), digest_size=8).hexdigest()
-    blocks, cells = _joined([unit.blocks for unit in counted]), _joined([unit.cells for unit in counted])
-    damaged = {number: mask for unit in counted for number, mask in unit.damaged.items()}
-    return Matches(test, blocks, digest, cells, cell_rows, damaged)
+    damaged: dict[int, tuple[int, NDArray[np.uint8]]] = {}
+
+    def count() -> Counts:
+        due, count_unit = list(_to_count(test, within)), partial(_count_unit, test, cell_rows, context)
+        rows = [int(bounds[-1] - bounds[0]) for _, bounds in due]
+        counted = list(count_parts("Counting for filter", reader, count_unit, due, rows, threads))
+        damaged.update(each for unit in counted for each in unit.damaged.items())
+        digest = hashlib.blake2b(b"".join(unit.digested for unit in counted), digest_size=8).hexdigest()
+        blocks, cells = _joined([unit.blocks for unit in counted]), _joined([unit.cells for unit in counted])
+        lost = {"lost": np.array(list(damaged))} if damaged else {}
+        return {"blocks": blocks, "cells": cells, "digest": np.array(digest)} | lost
+
+    counts = cached(key, count)
+    blocks, cells = _row_map(counts["blocks"]), _row_map(counts["cells"])
+    return Matches(test, blocks, str(counts["digest"]), cells, cell_rows, damaged)
 
 
 def _to_count(test: Filter, within: RowMap) -> Iterator[tuple[int, NDArray[np.int64]]]:
@@ -181,6 +188,10 @@ def _count_unit(test: Filter, cell_rows: int, context: ReadContext, due: tuple[i
     return _Counted(blocks, digested, cells, {unit: (first, np.packbits(mask))} if has_lost else {})
 
 
-def _joined(tables: list[NDArray[np.int64]]) -> RowMap:
-    units, starts, stops, rows = np.concatenate([np.empty((4, 0), np.int64), *tables], axis=1)
-    return RowMap(units, ranges_of(starts, stops), rows)
+def _joined(tables: list[NDArray[np.int64]]) -> NDArray[np.int64]:
+    return np.concatenate([np.empty((4, 0), np.int64), *tables], axis=1)
+
+
+def _row_map(table: NDArray[np.int64]) -> RowMap:
+    units, starts, stops, rows = table
+    return RowMap(units, rows, ranges_of(starts, stops))

@@ -18,24 +18,27 @@ from xloader.utils.ranges import Ranges, bounds_of, cut, row_count, runs_of
 
 
 @dataclass(frozen=True)
-class RowMap:
-    """Says where selected rows are stored.
-
-    Each entry is a range of `stored` rows in a `unit`, of which `rows` are selected, one at least.
-    """
+class UnitMap:
+    """Says in which units rows lie. Each entry has so many `rows` of a `unit`, one at least."""
 
     unit: NDArray[np.int64]
-    stored: Ranges
     rows: NDArray[np.int64]
 
     @cached_property
     def bounds(self) -> NDArray[np.int64]:
-        """The number of each entry's first selected row, and then the total."""
+        """The number of each entry's first row, and then the total."""
         return bounds_of(self.rows)
 
     def holding(self, rows: Any) -> Any:
-        """The entry of one selected row, or of each of an array."""
+        """The entry of one row, or of each of an array."""
         return self.bounds.searchsorted(rows, "right") - 1
+
+
+@dataclass(frozen=True)
+class RowMap(UnitMap):
+    """Says where selected rows are stored: an entry's `rows` are among a range of `stored` rows in its unit."""
+
+    stored: Ranges
 
     def by_unit(self, ranges: Ranges) -> Iterator[tuple[int, Ranges, NDArray[np.int64]]]:
         """Each unit that ascending `ranges` reach: its part of them, cut by entries, and the entry of each."""

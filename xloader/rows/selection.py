@@ -17,16 +17,17 @@ from numpy.typing import NDArray
 from xloader.columns.plain_types import plain_schema
 from xloader.formats.base import Chunks, Footprint, FormatReader
 from xloader.rows import expressions
+from xloader.rows.base import RowSet
+from xloader.rows.count_cache import cache_key
 from xloader.rows.filter import Filter, Matches, count_matches
 from xloader.rows.row_map import RowMap, block_stride, read_stored
 from xloader.rows.sizing import heavy_row_bytes
-from xloader.runtime.ranks import default_threads
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, lengths_of, ranges_of
 
 
 @dataclass(frozen=True)
-class Selection:
+class Selection(RowSet):
     """A dataset's rows: those from `start` to `stop` that meet `condition`. They are counted when first needed."""
 
     reader: FormatReader
@@ -52,15 +53,17 @@ class Selection:
         return expressions.columns_of(condition, plain_schema(self.reader.schema))
 
     def count(self, context: ReadContext, threads: int | None) -> int:
-        """The number of rows. With a filter, the first call reads its columns; everything below needs that done."""
         if self.condition is not None and "_counted" not in self.__dict__:
             test = Filter(self.reader, self.condition, self.condition_columns)
-            self.__dict__["_counted"] = count_matches(test, self._within_slice, context, threads or default_threads())
+            self.__dict__["_counted"] = count_matches(test, self._within_slice, self.cache_key(()), context, threads)
         return self.rows
 
-    @property
-    def rows(self) -> int:
-        return int(self.row_map.bounds[-1])
+    def cache_key(self, columns: tuple[str, ...], *settings: object) -> str | None:
+        """Names a count of `columns` of these rows in the cache. `None` if it must not be kept."""
+        condition = b"" if self.condition is None else expressions.identity(self.condition)
+        if condition is None:
+            return None
+        return cache_key(self.reader, self._with_condition(columns), self.start, self.stop, condition, *settings)
 
     @property
     def row_map(self) -> RowMap:
@@ -75,7 +78,6 @@ class Selection:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        """What a resume state records of the data. Nothing in it depends on where the files lie."""
         digest = hashlib.blake2b(self.reader.units.rows.astype("<i8").tobytes(), digest_size=8)
         paths = [PurePath(file.path).parts for file in self.reader.files]
         folders = zip(*(path[:-1] for path in paths), strict=False)
@@ -100,7 +102,6 @@ class Selection:
         return known[columns]
 
     def seek_rows(self, columns: tuple[str, ...], ranges: int = 1) -> int:
-        """As `FormatReader.seek_rows`, in selected rows."""
         known = self.__dict__.setdefault("_seeks", {})
         if (key := (columns, ranges)) not in known:
             known[key] = self.reader.seek_rows(self._with_condition(columns), ranges)
@@ -110,11 +111,7 @@ class Selection:
                 known[key] = (known[key] + self._matches.cell_rows) * self.rows // stored
         return known[key]
 
-    def files_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        return self.reader.units.file[self.row_map.unit[self.row_map.holding(rows)]]
-
     def read(self, ranges: Ranges, schema: pa.Schema, context: ReadContext) -> Chunks:
-        """The selected rows of `ranges`, which ascend and do not touch, in the plain types of `schema`."""
         if self._matches:
             yield from self._matches.read(ranges, schema, context)
             return
@@ -123,7 +120,7 @@ class Selection:
             stored = own + (row_map.stored[entry, 0] - row_map.bounds[entry])[:, None]
             yield from read_stored(self.reader, unit, stored, schema, context)
 
-    def place(self, row: int, context: ReadContext) -> str:
+    def place(self, row: int, context: ReadContext, within: int = 0) -> str:
         row_map = self.row_map
         entry = row_map.holding(row)
         stored = row + int(row_map.stored[entry, 0] - row_map.bounds[entry])
@@ -140,7 +137,7 @@ class Selection:
         firsts = np.cumsum(rows) - rows
         start, stop = np.clip(self.start - firsts, 0, rows), np.clip(self.stop - firsts, 0, rows)
         unit = np.flatnonzero(stop > start)
-        return RowMap(unit, ranges_of(start[unit], stop[unit]), (stop - start)[unit])
+        return RowMap(unit, (stop - start)[unit], ranges_of(start[unit], stop[unit]))
 
     def _with_condition(self, columns: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(columns + self.condition_columns))

@@ -87,6 +87,14 @@ def merged(ranges: Ranges) -> Ranges:
     return ranges_of(ranges[apart[:-1], 0], ranges[apart[1:], 1])
 
 
+def union(ranges: Ranges) -> tuple[Ranges, Ranges]:
+    """The rows of ranges whose starts and stops never fall, each once; and where each range lies among those."""
+    gaps = np.maximum(ranges[1:, 0] - ranges[:-1, 1], 0)
+    apart = np.concatenate([[True], gaps > 0, [True]])
+    places = ranges - (bounds_of(gaps) + ranges[0, 0])[:, None]
+    return ranges_of(ranges[apart[:-1], 0], ranges[apart[1:], 1]), places
+
+
 def runs_of(values: NDArray[np.int64]) -> list[slice]:
     """The stretches of `values` in which they stay the same."""
     edges = (np.flatnonzero(values[1:] != values[:-1]) + 1).tolist()

@@ -137,6 +137,32 @@ int64_t gather_offsets(const Sources& sources, const std::vector<Range>& ranges,
   return total;
 }
 
+// As `gather_offsets`. Neighbouring views that overlap go on sharing their items, unless they are taken one by one.
+template <typename Range>
+int64_t gather_views(const Sources& sources, const std::vector<Range>& ranges, int64_t rows, Column& out,
+                     std::vector<RowRange>& items) {
+  int32_t* offsets = out.buffers.emplace_back(rows * sizeof(int32_t)).template data<int32_t>();
+  int32_t* sizes = out.buffers.emplace_back(rows * sizeof(int32_t)).template data<int32_t>();
+  int64_t total = 0;
+  for (const Range& range : ranges) {
+    const Source& source = sources[range.source];
+    for (int64_t i = 0, row = source.offset + range.start; i < range.length; ++i, ++row) {
+      const int64_t start = source.buffer<int32_t>(1)[row], size = source.buffer<int32_t>(2)[row];
+      if (!i || start < items.back().start || start > items.back().start + items.back().length) {
+        items.push_back({start, 0, range.source});
+      }
+      RowRange& run = items.back();
+      const int64_t before = total - run.length;
+      run.length = std::max(run.length, start + size - run.start);
+      total = before + run.length;
+      if (total > INT32_MAX) throw std::overflow_error("the windows of one batch hold over 2**31 rows");
+      *offsets++ = static_cast<int32_t>(before + start - run.start);
+      *sizes++ = static_cast<int32_t>(size);
+    }
+  }
+  return total;
+}
+
 // A column that has only its first buffer so far.
 template <typename Range>
 Column gather_validity(const Sources& sources, const std::vector<Range>& ranges, int64_t rows) {
@@ -177,6 +203,11 @@ Column gather_column(const ArrayLayout& layout, const Sources& sources, const st
     }
     case ArrayLayout::kList: {
       int64_t count = gather_any_offsets();
+      out.children.push_back(gather_column(layout.children[0], children_of(sources, 0, 0), items, count));
+      break;
+    }
+    case ArrayLayout::kListView: {
+      int64_t count = gather_views(sources, ranges, rows, out, items);
       out.children.push_back(gather_column(layout.children[0], children_of(sources, 0, 0), items, count));
       break;
     }
@@ -225,6 +256,7 @@ ArrayLayout ArrayLayout::of(const ArrowSchema& schema) {
   if (format == "Z" || format == "U") return {kBytes, 8, {}};
   if (format == "+l" || format == "+m") return {kList, 4, children};
   if (format == "+L") return {kList, 8, children};
+  if (format == "+vl") return {kListView, 4, children};
   if (format == "+s") return {kStruct, 0, children};
   if (format.substr(0, 3) == "+w:") return {kFixedList, std::stoll(std::string(format.substr(3))), children};
   return {kFixed, fixed_width(format), {}};

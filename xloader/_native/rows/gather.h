@@ -12,7 +12,7 @@ namespace xloader {
 
 // How an Arrow type lies in memory, which is all that a gather needs to know of it.
 struct ArrayLayout {
-  enum Kind { kNull, kBits, kFixed, kBytes, kList, kFixedList, kStruct };
+  enum Kind { kNull, kBits, kFixed, kBytes, kList, kListView, kFixedList, kStruct };
   Kind kind;
   int64_t width = 0;  // Bytes of a value or an offset; items in a fixed-size list.
   std::vector<ArrayLayout> children;

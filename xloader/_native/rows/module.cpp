@@ -11,6 +11,7 @@
 #include "rows/outline.h"
 #include "rows/padded.h"
 #include "rows/permutation.h"
+#include "rows/pieces.h"
 
 namespace nb = nanobind;
 using namespace xloader;
@@ -150,6 +151,21 @@ nb::object gather_bytes(const Parts& parts, size_t column, bool is_large) {
   return to_objects(values, false);
 }
 
+Vector<int64_t> gather_lengths(const Parts& parts, size_t column, bool is_large) {
+  Selected selected(parts);
+  Vector<int64_t> out = pooled_vector<int64_t>(selected.indices.size());
+  int64_t* length = out.data();
+  for (const RowIndex& index : selected.indices) {
+    const ArrowArray& batch = *selected.sources[index.source];
+    const ArrowArray& array = *batch.children[column];
+    const int64_t row = batch.offset + array.offset + index.start;
+    auto between = [=](auto* offsets) -> int64_t { return offsets[row + 1] - offsets[row]; };
+    const void* offsets = array.buffers[1];
+    *length++ = is_large ? between(static_cast<const int64_t*>(offsets)) : between(static_cast<const int32_t*>(offsets));
+  }
+  return out;
+}
+
 nb::object gather_padded_rows(const Parts& parts, size_t column, bool is_large, size_t steps, nb::bytes blank,
                               int64_t length, bool truncates, bool is_left) {
   Padding padding{{blank.c_str(), blank.size()}, length, truncates, is_left};
@@ -250,6 +266,29 @@ Vector<uint32_t> permutation(uint32_t count, uint64_t key) {
   return out;
 }
 
+Vector<int64_t> fit(Places sizes, int64_t length) {
+  Vector<int64_t> rows = pooled_vector<int64_t>(sizes.size());
+  nb::gil_scoped_release unlocked;
+  fit_pieces(sizes.data(), sizes.size(), length, rows.data());
+  return rows;
+}
+
+std::pair<Vector<int64_t>, Vector<int64_t>> number(nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig> sizes,
+                                                   Places offsets, int64_t length) {
+  const int64_t *bounds = offsets.data(), rows = static_cast<int64_t>(offsets.size()) - 1;
+  if (rows < 0 || bounds[0] < 0 || !std::is_sorted(bounds, bounds + rows + 1) ||
+      static_cast<size_t>(bounds[rows]) > sizes.size()) {
+    throw std::out_of_range("offsets outside the sizes");
+  }
+  std::pair ids(pooled_vector<int64_t>(rows * length), pooled_vector<int64_t>(rows * length));
+  nb::gil_scoped_release unlocked;
+  for (int64_t row = 0; row < rows; ++row) {
+    number_pieces(sizes.data() + bounds[row], sizes.data() + bounds[row + 1], length, ids.first.data() + row * length,
+                  ids.second.data() + row * length);
+  }
+  return ids;
+}
+
 Vector<uint8_t> writable(nb::object buffer) {
   auto* address = reinterpret_cast<uint8_t*>(nb::cast<uintptr_t>(buffer.attr("address")));
   return Vector<uint8_t>(address, {nb::cast<size_t>(buffer.attr("size"))}, buffer);
@@ -298,6 +337,7 @@ NB_MODULE(rows, m) {
   nb::class_<ChunkedRows>(m, "ChunkedRows").def(nb::init<const std::vector<nb::object>&>());
   m.def("gather", gather_rows);
   m.def("gather_bytes", gather_bytes);
+  m.def("gather_lengths", gather_lengths);
   m.def("gather_padded", gather_padded_rows);
   nb::class_<OwnedBatch>(m, "OwnedBatch")
       .def_static("blank", [](Places outline) { return OwnedBatch(blank_column(outline)); })
@@ -308,6 +348,8 @@ NB_MODULE(rows, m) {
   nb::class_<Packer>(m, "Packer").def(nb::init<>());
   m.def("copy", copy_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   m.def("permutation", permutation);
+  m.def("fit_pieces", fit);
+  m.def("number_pieces", number);
   m.def("allocate", pooled_vector<uint8_t>);
   m.def("writable", writable);
   m.def("join_ranges", join_ranges);

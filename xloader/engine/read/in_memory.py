@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.formats.base import Chunks, LostRows
-from xloader.rows.selection import Selection
+from xloader.rows.base import RowSet
 from xloader.runtime.blocking import holding
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, one_range, runs_of
@@ -17,14 +17,14 @@ MAX_BYTES = 16 << 20
 class InMemorySource:
     """The selected rows of one source, each unit's read once and then kept."""
 
-    def __init__(self, selection: Selection, schema: pa.Schema, context: ReadContext) -> None:
-        self._selection, self._schema, self._context = selection, schema, context
+    def __init__(self, row_set: RowSet, schema: pa.Schema, context: ReadContext) -> None:
+        self._row_set, self._schema, self._context = row_set, schema, context
         self._chunks: dict[int, list[pa.RecordBatch | LostRows]] = {}
         self._lock = threading.Lock()
 
     def read(self, ranges: Ranges) -> Chunks:
-        """As `Selection.read`."""
-        bounds = self._selection.row_map.bounds
+        """As `RowSet.read`."""
+        bounds = self._row_set.row_map.bounds
         ranges, _, entries = cut(ranges, bounds)
         for run in runs_of(entries):
             entry = int(entries[run.start])
@@ -39,11 +39,11 @@ class InMemorySource:
     def _load(self, entry: int) -> list[pa.RecordBatch | LostRows]:
         with holding(self._lock):
             if entry not in self._chunks:
-                whole = one_range(*self._selection.row_map.bounds[entry : entry + 2])
+                whole = one_range(*self._row_set.row_map.bounds[entry : entry + 2])
                 # A copy, since a few rows may be a view of a far larger chunk.
                 self._chunks[entry] = [
                     chunk if isinstance(chunk, LostRows) else chunk.take(np.arange(chunk.num_rows))
-                    for chunk in self._selection.read(whole, self._schema, self._context)
+                    for chunk in self._row_set.read(whole, self._schema, self._context)
                     if chunk.num_rows
                 ]
             return self._chunks[entry]

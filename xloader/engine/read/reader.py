@@ -79,22 +79,23 @@ class _LaneFactory:
 
     def lanes_of(self, index: int, context: ReadContext) -> SourceLanes:
         source, periods = self._recipe.sources[index], self._shuffles.periods[index]
-        selection, footprint = source.selection, source.selection.footprint(source.columns)
-        schema = plain_schema(source.schema)
-        row_bytes, rows = max(1, footprint.row_bytes), selection.rows
+        row_set, footprint = source.row_set, source.row_set.footprint(source.columns)
+        schema = row_set.held_schema(plain_schema(source.schema))
+        row_bytes, rows = max(1, footprint.row_bytes), row_set.rows
         small_bytes = min(in_memory.MAX_BYTES, _IN_MEMORY_BYTES // self._sources)
         is_small = bool(self._recipe.mix) and rows * row_bytes <= small_bytes
         packs = bool(periods) and pays_to_pack(schema, row_bytes, min(periods[-1].shuffle.window_rows, rows))
         spec = ReadSpec(
-            in_memory.InMemorySource(selection, schema, context).read
+            in_memory.InMemorySource(row_set, schema, context).read
             if is_small
-            else partial(selection.read, schema=schema, context=context),
-            selection,
+            else partial(row_set.read, schema=schema, context=context),
+            row_set,
             schema,
             row_bytes,
+            row_set.batch_row_bytes(source.columns),
             footprint.reader_bytes,
-            seek_rows=(lambda _: 0) if is_small or not rows else partial(selection.seek_rows, source.columns),
-            is_remote=any(file.remote for file in selection.reader.files),
+            seek_rows=(lambda _: 0) if is_small or not rows else partial(row_set.seek_rows, source.columns),
+            is_remote=any(file.remote for file in row_set.reader.files),
             packer=Packer() if packs else None,
             queue=self._queue,
         )
@@ -103,7 +104,7 @@ class _LaneFactory:
         return SourceLanes(partial(self._open_lane, index, spec), ahead, rotation=rows if self._recipe.mix else 0)
 
     def _open_lane(self, index: int, spec: ReadSpec, epoch: int, lanes: int, number: int) -> LaneReader:
-        shuffle, selection = self._shuffles.shuffle_in(index, epoch), spec.selection
+        shuffle, row_set = self._shuffles.shuffle_in(index, epoch), spec.row_set
         held = -(-lanes // self._world_size)
         readers = held * self._sources
         if shuffle is None:
@@ -111,18 +112,18 @@ class _LaneFactory:
             window_rows = max(1, window_bytes // (spec.row_bytes + BOOKKEEPING_BYTES))
             seeks_cheaply = spec.seek_rows(1) * spec.row_bytes <= _CHEAP_SEEK_BYTES
             too_many = readers > _MAX_OPEN_READS or (seeks_cheaply and readers * spec.reader_bytes > _SEQUENTIAL_BYTES)
-            return SequentialLaneReader(
-                epoch, StoredLane(selection.rows, number, lanes, window_rows), spec, not too_many
-            )
+            return SequentialLaneReader(epoch, StoredLane(row_set.rows, number, lanes, window_rows), spec, not too_many)
         lane: ShuffledLane
         if isinstance(shuffle, Order1Shuffle):
-            lane = shuffle.lane(*selection.order1_ranges, epoch, number, lanes)
+            lane = shuffle.lane(*self._recipe.sources[index].selection.order1_ranges, epoch, number, lanes)
         else:
-            lane = shuffle.lane(selection.rows, epoch, number, lanes)
+            lane = shuffle.lane(row_set.rows, epoch, number, lanes)
         memory, excess = self._memories[index], max(0, spec.reader_bytes - _MIN_READS_BYTES) * 5 // 4
         if not self._recipe.sources[index].memory:  # Huge pages take from the windows, whose rows then wait on disk.
             memory = max(memory // 4, memory - excess) // held
         two_windows = 2 * lane.rows // max(1, lane.windows) * (spec.row_bytes + BOOKKEEPING_BYTES)
+        blocks = lane.rows // max(1, lane.windows * lane.block_rows)
+        two_windows += 2 * blocks * row_set.overlap_bytes(self._recipe.sources[index].columns)
         slack = _SLACK_BYTES // readers
         # The size of a row is an estimate, so a window may be a little larger than its half.
         budget = LaneBudget(

@@ -80,7 +80,7 @@ class SequentialLaneReader(LaneReader):
 
     def _end_for(self, stop: int) -> int:
         """Where a read that reaches the end of a window should end, given what the next would pay to seek."""
-        row_map, worth = self._spec.selection.row_map, self._spec.rows_worth_a_seek
+        row_map, worth = self._spec.row_set.row_map, self._spec.rows_worth_a_seek
         if not self._stays_open or worth < self._lane.window_start(1):
             return stop
         unit_stop = row_map.unit.searchsorted(row_map.unit[row_map.holding(stop - 1)], "right")

@@ -79,7 +79,7 @@ class ShuffledLaneReader(LaneReader):
     def __init__(self, epoch: int, lane: ShuffledLane, spec: ReadSpec, budget: LaneBudget) -> None:
         super().__init__(epoch, lane)
         self._spec, self._budget = spec, budget
-        units = len(spec.selection.reader.units.rows)
+        units = len(spec.row_set.reader.units.rows)
         self._depth = choose_depth(lane, spec.seek_rows, units, spec.is_remote, self._room)
         self._store = FragmentStore(budget, spec.queue.scratch)
         self._first = self._next = -1

@@ -15,7 +15,7 @@ class ShuffleSpace:
 
     def __init__(self, recipe: Recipe) -> None:
         sizes = [
-            min(memory, 2 * source.selection.rows * source.selection.footprint(source.columns).row_bytes)
+            min(memory, 2 * source.row_set.rows * source.row_set.footprint(source.columns).row_bytes)
             for source, memory in zip(recipe.sources, memories_of(recipe), strict=True)
             if source.seed is not None
         ]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from xloader._native.rows import Packer
 from xloader.engine.read.scratch import ScratchSpace
 from xloader.formats.base import Chunks
-from xloader.rows.selection import Selection
+from xloader.rows.base import RowSet
 from xloader.runtime.threads import Task, ThreadPool
 from xloader.utils.ranges import Ranges, bounds_of, cut, lengths_of, runs_of
 
@@ -86,12 +86,13 @@ class ReadQueue:
 
 @dataclass(frozen=True)
 class ReadSpec:
-    """How to read one source. `read` is its `Selection.read`, which takes ranges that ascend and do not touch."""
+    """How to read one source. `read` is its `RowSet.read`, which takes ranges that ascend and do not touch."""
 
     read: Callable[[Ranges], Chunks]
-    selection: Selection
+    row_set: RowSet
     schema: pa.Schema
     row_bytes: int
+    batch_row_bytes: int
     reader_bytes: int
     seek_rows: Callable[[int], int]  # Takes the ranges in one read.
     is_remote: bool
@@ -109,7 +110,7 @@ class ReadSpec:
 
     def read_bounds(self, ranges: Ranges) -> NDArray[np.int64]:
         """Divides the rows of ascending `ranges`, end to end, into reads that can run side by side."""
-        row_map = self.selection.row_map
+        row_map = self.row_set.row_map
         ranges, _, entry = cut(ranges, row_map.bounds)
         units, offsets = runs_of(row_map.unit[entry]), bounds_of(lengths_of(ranges))
         most_units = min(-(-len(units) // _MIN_READS[self.is_remote]), _MAX_UNITS_IN_A_READ)

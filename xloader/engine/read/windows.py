@@ -25,6 +25,10 @@ from xloader.utils.ranges import ascending, bounds_of, cut, lengths_of, one_rang
 GatherIndices = list[tuple[ChunkedRows, NDArray[np.uint32]]]
 
 
+# Places in a window's shuffled order. After `bucket`, they are not consecutive.
+Places = slice | NDArray[np.int64]
+
+
 def hold(batch: pa.RecordBatch) -> ChunkedRows:
     return ChunkedRows([batch.__arrow_c_array__()[1]])
 
@@ -33,6 +37,7 @@ def build_window(fragments: list[Fragment], order: NDArray[np.uint32], spec: Rea
     """`order` counts the rows of `fragments` in stored order."""
     kinds, size = set(map(type, fragments)), sum(fragment.nbytes for fragment in fragments)
     if size > memory and SpilledFragment in kinds and DroppedFragment not in kinds:
+        size = size * max(spec.row_bytes, spec.batch_row_bytes) // spec.row_bytes  # Once shuffled, rows share nothing.
         return _SpilledWindow(fragments, order, spec, max(1, int(len(order) * memory / 2 / size)))
     held = [each for fragment in _emptying(fragments) for each in fragment.load(spec)]
     return _HeldWindow(sorted(held, key=lambda fragment: fragment.ranges[0, 0]), order, spec)
@@ -47,13 +52,13 @@ class Window:
     def __init__(
         self, fragments: list[Fragment] | list[HeldFragment], order: NDArray[np.uint32], spec: ReadSpec
     ) -> None:
-        row_map, listed = spec.selection.row_map, [fragment.ranges for fragment in fragments]
+        row_map, listed = spec.row_set.row_map, [fragment.ranges for fragment in fragments]
         ranges, origin, _ = cut(np.concatenate(listed), row_map.bounds)
         lengths, lowest_first = lengths_of(ranges), ascending(ranges)
         self._order = order if lowest_first is None else lowest_first.take(order)
         self._starts = bounds_of(lengths)[:-1]
         self._shift = ranges[:, 0] - self._starts
-        files = spec.selection.files_of(ranges[:, 0])
+        files = spec.row_set.files_of(ranges[:, 0])
         self._file = np.repeat(files.astype(np.min_scalar_type(files.max())), lengths).take(self._order)
         self._index = self._order  # Among the rows that are not lost.
         self.intact: NDArray[np.bool_] | None = None
@@ -62,27 +67,31 @@ class Window:
             self._index = (np.cumsum(intact) - intact).astype(np.uint32)[self._order]
             self.intact = intact[self._order]
 
-    def indices(self, places: slice) -> GatherIndices:
+    def indices(self, places: Places) -> GatherIndices:
         """The rows at `places` that are not lost."""
         raise NotImplementedError
 
-    def row_numbers(self, places: slice) -> NDArray[np.int64]:
+    def row_numbers(self, places: Places) -> NDArray[np.int64]:
         order = self._order[places].astype(np.int64)
         return order + self._shift[self._starts.searchsorted(order, "right") - 1]
 
-    def files(self, places: slice) -> NDArray[np.integer]:
+    def files(self, places: Places) -> NDArray[np.integer]:
         return self._file[places]
 
-    def _intact_indices(self, places: slice) -> NDArray[np.uint32]:
+    def _intact_indices(self, places: Places) -> NDArray[np.uint32]:
         return self._index[places] if self.intact is None else self._index[places][self.intact[places]]
 
 
 class WindowSlice(NamedTuple):
-    """Consecutive places in a window that may still be on its way."""
+    """Places in a window that may still be on its way."""
 
     epoch: int
     window: Task[Window]
-    places: slice
+    places: Places
+
+    @property
+    def rows(self) -> int:
+        return self.places.stop - self.places.start if isinstance(self.places, slice) else len(self.places)
 
 
 class _HeldWindow(Window):
@@ -92,7 +101,7 @@ class _HeldWindow(Window):
         super().__init__(fragments, order, spec)
         self._rows = ChunkedRows([fragment.capsule for fragment in fragments if fragment.capsule is not None])
 
-    def indices(self, places: slice) -> GatherIndices:
+    def indices(self, places: Places) -> GatherIndices:
         return [(self._rows, self._intact_indices(places))]
 
 
@@ -118,15 +127,10 @@ class _SpilledWindow(Window):
             self._divide(ChunkedRows([fragment.capsule for fragment in group]), place_of[done : done + count], filled)
             done += count
 
-    def indices(self, places: slice) -> GatherIndices:
-        size = self._section_rows
-        return [
-            (
-                self._load(start // size),
-                self._intact_indices(slice(max(start, places.start), min(start + size, places.stop))),
-            )
-            for start in range(places.start - places.start % size, places.stop, size)
-        ]
+    def indices(self, places: Places) -> GatherIndices:
+        listed = np.arange(places.start, places.stop) if isinstance(places, slice) else places
+        sections = listed // self._section_rows
+        return [(self._load(int(sections[run.start])), self._intact_indices(listed[run])) for run in runs_of(sections)]
 
     def _divide(self, rows: ChunkedRows, places: NDArray[np.uint32], filled: list[int]) -> None:
         spec, by_place = self._spec, np.argsort(places).astype(np.uint32)

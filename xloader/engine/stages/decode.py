@@ -28,10 +28,11 @@ from xloader.storage.context import ReadContext
 
 @dataclass
 class DecodeFailure(Exception):
-    """A value of `column` that cannot be decoded."""
+    """A value of `column` that cannot be decoded. In a row of `window`, it is in the stored row `within`."""
 
     column: str
     cause: BadRowError
+    within: int = 0
 
 
 class Decoder:
@@ -84,8 +85,8 @@ class Decoder:
 
     def decode(self, gathered: Gathered) -> Batch:
         out: Batch = {}
-        keys = gathered.keys(self._source.seed or 0) if self._needs_keys else np.empty(len(gathered.files), np.uint64)
-        for field, column in zip(self._fields, gathered.batch.columns, strict=True):
+        keys = self._keys(gathered)
+        for field, column in zip(self._fields, self._source.row_set.unfold(gathered.batch), strict=True):
             name = field.name
             if name in gathered.finished:
                 out |= gathered.finished[name]
@@ -104,6 +105,9 @@ class Decoder:
                 raise DecodeFailure(name, cause) from None
         return out
 
+    def _keys(self, gathered: Gathered) -> NDArray[np.uint64]:
+        return gathered.keys(self._source.seed or 0) if self._needs_keys else np.empty(len(gathered.files), np.uint64)
+
     def _decode_to_arrow(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> Batch:
         """A codec that the files declare keeps nulls. The user's own treats them as it does in any facade."""
         codec = self._codecs[field.name]
@@ -119,7 +123,7 @@ class Decoder:
         return {name: values.take(places) for name, values in decoded.items()}
 
     def _as_stored(self, name: str, column: pa.Array) -> pa.Array:
-        stored = self._source.layout.reader.schema.field(name).type
+        stored = self._source.row_set.schema.field(name).type
         if column.type == stored or column.type != plain_type(stored):
             return column
         if pa.types.is_dictionary(stored) and (categories := self._categories.get(name)) is not None:

@@ -17,7 +17,7 @@ from xloader.engine.stages.fused import FusedGather
 from xloader.errors import DataError
 from xloader.formats.base import LostRows
 from xloader.plan.keys import key_for, row_keys
-from xloader.rows.selection import Selection
+from xloader.rows.base import RowSet
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import one_range
 
@@ -60,7 +60,7 @@ class Gathered:
         keys = row_keys(key_for("rows", seed, self.slices[0].epoch), numbers)
         start = 0
         for each in self.slices:
-            stop = start + each.places.stop - each.places.start
+            stop = start + each.rows
             if each.epoch != self.slices[0].epoch:
                 keys[start:stop] = row_keys(key_for("rows", seed, each.epoch), numbers[start:stop])
             start = stop
@@ -71,9 +71,9 @@ class Gatherer:
     """Copies one source's rows out of their windows."""
 
     def __init__(
-        self, selection: Selection, schema: pa.Schema, context: ReadContext, fused: Mapping[str, FusedGather]
+        self, row_set: RowSet, schema: pa.Schema, context: ReadContext, fused: Mapping[str, FusedGather]
     ) -> None:
-        self._selection, self._schema, self._context = selection, schema, context
+        self._row_set, self._schema, self._context = row_set, schema, context
         self._fused = {} if context.max_errors else fused  # Stand-ins are made in Arrow.
         self._unfinished = pa.schema([pa.field(f.name, pa.null()) if f.name in fused else f for f in schema])
 
@@ -109,11 +109,9 @@ class Gatherer:
     def _gather_damaged(self, slices: Sequence[WindowSlice], files: NDArray[np.int32]) -> Gathered:
         masks = []
         taken: GatherIndices = []
-        for _, task, places in slices:
-            window = task.result
-            masks.append(
-                np.ones(places.stop - places.start, np.bool_) if window.intact is None else window.intact[places]
-            )
+        for each in slices:
+            window, places = each.window.result, each.places
+            masks.append(np.ones(each.rows, np.bool_) if window.intact is None else window.intact[places])
             taken += window.indices(places)
         intact = np.concatenate(masks)
         files[~intact] = DAMAGED
@@ -140,7 +138,7 @@ class Gatherer:
 
     def _readable_rows(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         number = 0
-        for chunk in self._selection.read(one_range(0, self._selection.rows), self._schema, self._context):
+        for chunk in self._row_set.read(one_range(0, self._row_set.rows), self._schema, self._context):
             if not isinstance(chunk, LostRows):
                 yield from ((number + row, chunk.slice(row, 1)) for row in range(chunk.num_rows))
             number += chunk.num_rows

@@ -9,6 +9,7 @@ from xloader.columns.strings import STRING_TYPES, TEXT_TYPES
 from xloader.columns.values import Batch
 from xloader.engine.recipe import VALID, Recipe, Source
 from xloader.engine.stages.decode import DecodeFailure, Decoder
+from xloader.engine.stages.decode_windows import WindowDecoder
 from xloader.engine.stages.fused import fused_gathers
 from xloader.engine.stages.gather import Gathered, Gatherer
 from xloader.engine.stages.map import Mapper
@@ -25,9 +26,15 @@ class SourceStages:
         self._source = source = recipe.sources[index]
         self._index, self._marks_valid, self._keep_arrow = index, recipe.marks_valid, keep_arrow
         self.context = source.new_context()
-        self.decoder = Decoder(source, self.context, keep_arrow, _string_types(source) if keep_strings else ())
-        fused = {} if keep_arrow else fused_gathers(self.decoder.schema, source.decoders, self.decoder.strings)
-        self.gatherer = Gatherer(source.selection, self.decoder.schema, self.context, fused)
+        strings = _string_types(source) if keep_strings and not source.regrouped else ()
+        self.decoder = (
+            WindowDecoder(source, self.context, keep_arrow, source.window_size)
+            if source.window_size
+            else Decoder(source, self.context, keep_arrow, strings)
+        )
+        held = source.row_set.held_schema(self.decoder.schema)
+        fused = {} if keep_arrow or source.regrouped else fused_gathers(held, source.decoders, self.decoder.strings)
+        self.gatherer = Gatherer(source.row_set, held, self.context, fused)
         self.mapper = Mapper(source.maps)
 
     def decode(self, gathered: Gathered) -> Batch:
@@ -39,7 +46,7 @@ class SourceStages:
                 break
             except DecodeFailure as failure:
                 number = int(gathered.row_numbers()[failure.cause.row])
-                place = f"{self._source.selection.place(number, self.context)}, column {failure.column!r}"
+                place = f"{self._source.row_set.place(number, self.context, failure.within)}, column {failure.column!r}"
                 message, is_unfit = f"{place}: {failure.cause.problem}", isinstance(failure.cause, UnfitValueError)
             if is_unfit:
                 raise UnfitValueError(number, message)

@@ -12,13 +12,13 @@ from torch.utils.data import get_worker_info
 from xloader.engine.checks import check_loop
 from xloader.engine.loader import Loader
 from xloader.engine.passes import StepStride, ToItems
-from xloader.engine.planning import shuffles_for
+from xloader.engine.planning import shuffles_for, state_at
 from xloader.engine.recipe import Recipe
 from xloader.engine.tracker import PassClaim, PassTracker
 from xloader.errors import StateError, UsageError
 from xloader.facades.torch.shared_position import SharedPosition, SharedPositionFile
 from xloader.integrations.dataloader import count_batches
-from xloader.plan.state import read_state, write_state
+from xloader.plan.state import read_state
 from xloader.runtime.jobs import Job
 from xloader.runtime.ranks import find_job
 
@@ -55,7 +55,7 @@ class MultiprocessLoader(Loader[Any]):
                     "were used. Use dataset.state_after(steps), torchdata's StatefulDataLoader, or the loader itself."
                 )
             self._current_schedule()
-            return write_state(self._recipe.fingerprint, self._tracker.point_before(steps), self._shuffles)
+            return state_at(self._recipe, self._schedule, self._tracker.point_before(steps), self._shuffles)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self._is_in_a_worker():  # Every worker is given the state, and only the first to start may act on it.
@@ -167,8 +167,8 @@ class WorkerIterator(Iterator[Any]):
                 shared.shuffles = loader._shuffles
             self._pass = shared.join(self._key, worker.id, worker.num_workers, loader._is_counted)
         loader._state_to_load = loader._ended_claim = None
-        loader._pass_state = write_state(loader._recipe.fingerprint, self._pass.claim.start, self._pass.shuffles)
         self._schedule = loader._current_schedule()
+        loader._pass_state = state_at(loader._recipe, self._schedule, self._pass.claim.start, self._pass.shuffles)
         check_loop(loader._recipe, self._schedule, self._pass.claim.start, loader._parents_job)
         self._done = 0
         self._batches: Generator[Any, None, None] | None = None

@@ -17,11 +17,12 @@ from support.tfrecords import write_examples
 
 import xloader as xl
 from xloader._native import records
-from xloader.formats.tfrecord.index import progress_bar, serialization, store
+from xloader.formats.tfrecord.index import serialization, store
 from xloader.formats.tfrecord.index.file_index import FileIndex
 from xloader.formats.tfrecord.index.store import write_index
 from xloader.formats.tfrecord.inference import FeatureInfo
 from xloader.rows.row_map import block_stride
+from xloader.runtime import progress
 from xloader.storage import resolve
 from xloader.storage.context import ReadContext
 from xloader.storage.schemes import locate
@@ -216,7 +217,7 @@ def test_a_long_walk_shows_a_bar_on_a_terminal(data, monkeypatch, is_terminal):
         def isatty(self):
             return is_terminal
 
-    monkeypatch.setattr(progress_bar, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", Screen())
     monkeypatch.setenv("TERM", "xterm")
     open_source(data)

@@ -4,20 +4,20 @@ import hashlib
 import posixpath
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from xloader.errors import DataError, LoaderWarning, StorageError
 from xloader.formats.tfrecord.index import seek_points, serialization
 from xloader.formats.tfrecord.index.file_index import FileIndex, fingerprint
-from xloader.formats.tfrecord.index.progress_bar import progress_bar
 from xloader.formats.tfrecord.index.scan import scan_file
 from xloader.formats.tfrecord.index.seek_points import SeekPoints
 from xloader.formats.tfrecord.inference import FeatureInfos
 from xloader.formats.tfrecord.seek_table import offset_spacing
-from xloader.runtime.progress import ProgressCallback
+from xloader.runtime.file_locks import one_process
+from xloader.runtime.progress import ProgressCallback, progress_bar
 from xloader.storage import File, Store, cache_folder, map_files
 from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
@@ -218,7 +218,7 @@ class IndexStore:
         known = [self.cached(file) for file in files]
         if all(known):
             return [index for index in known if index]
-        with _one_process(self.folder(files[known.index(None)])):
+        with one_process(self.folder(files[known.index(None)]).cache_path):
             for folder in self._folders.values():
                 folder.cached = folder.read_cache()  # Whoever held the lock has done some of the work.
             known = [self.cached(file) for file in files]
@@ -227,7 +227,7 @@ class IndexStore:
             list(map_files(lambda file: self.folder(file).read_beside(context), one_of_each))
             try:
                 with (
-                    progress_bar(sum(file.size for file in missing), progress) as on_bytes,
+                    progress_bar("Indexing TFRecord files", sum(file.size for file in missing), progress) as on_bytes,
                     closing(map_files(lambda file: self.find_or_scan(file, context, on_bytes), missing)) as found,
                 ):
                     return [index or self.keep(file, next(found)) for file, index in zip(files, known, strict=True)]
@@ -236,17 +236,6 @@ class IndexStore:
 
     def _serves(self, index: FileIndex, file: File) -> bool:
         return index.size == file.size and not (self._parse and index.rows and index.features is None)
-
-
-@contextmanager
-def _one_process(folder: _FolderIndex) -> Iterator[None]:
-    """Makes the other ranks on this machine wait. The lock only saves work, so it is done without if it must be."""
-    from filelock import FileLock
-
-    with ExitStack() as held:
-        with suppress(OSError, NotImplementedError):
-            held.enter_context(FileLock(f"{folder.cache_path}.lock"))
-        yield
 
 
 def write_index(
