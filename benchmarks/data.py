@@ -16,6 +16,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 def ensure(data: Path, name: str, scale: float = 1) -> Path:
     """The folder of the workload `name`, written first if it is missing. Each scale has folders of its own."""
+    name = WORKLOADS[name].files_of or name
     folder = data / name if scale == 1 else data / f"scale-{scale:g}" / name
     if not (folder / "done").exists():
         print(f"Writing {folder}", file=sys.stderr, flush=True)

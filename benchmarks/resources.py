@@ -35,3 +35,8 @@ def evict(files: list[str]) -> None:
         with open(path, "rb") as file:
             os.fsync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def bytes_read() -> int:
+    """What this process's system calls have read so far, from any file."""
+    return int(Path("/proc/self/io").read_text().split()[1])

@@ -40,7 +40,7 @@ class Runner:
     peers: list[str] | None
     failures: list[str] = field(default_factory=list)
     _warmed: Path | None = None
-    _indexed: set[Path] = field(default_factory=set)
+    _indexed: set[tuple[Path, str]] = field(default_factory=set)
 
     def wants(self, case: str) -> bool:
         return not self.cases or case in self.cases
@@ -66,8 +66,8 @@ class Runner:
         contender = trial.contender
         folder = data.ensure(self.data, trial.workload, self.scale) / contender.format
         self._warm(folder)
-        if contender.module == "xloader" and trial.indexed and folder not in self._indexed:
-            self._indexed.add(folder)
+        if contender.module == "xloader" and trial.indexed and (folder, trial.workload) not in self._indexed:
+            self._indexed.add((folder, trial.workload))
             first_batch = Trial(xloader(contender.format, "numpy"), trial.workload, "reading:from_start", {"epochs": 0})
             self._run(first_batch, "")
 

@@ -33,6 +33,18 @@ def sequences(rng: Generator, rows: int) -> pa.Table:
     return pa.table({"ids": np.split(ids, lengths.cumsum()[:-1]), "label": rng.integers(2, size=rows)})
 
 
+def short_documents(rng: Generator, rows: int) -> pa.Table:
+    """One to eight tokens each, so that a billion can be counted in little time."""
+    offsets = np.append(0, rng.integers(1, 8, size=rows, endpoint=True).cumsum())
+    return pa.table({"ids": pa.ListArray.from_arrays(offsets, rng.integers(256, size=offsets[-1], dtype=np.int32))})
+
+
+def readings(rng: Generator, rows: int) -> pa.Table:
+    """Time series of four floats, with about 2,000 rows for each sensor."""
+    sensors = (rng.random(rows) < 1 / 2_000).cumsum()
+    return pa.table([sensors, *rng.standard_normal((4, rows), np.float32)], names=["sensor", *WIDE[:4]])
+
+
 def articles(rng: Generator, rows: int) -> pa.Table:
     letters = list("etaoinshrdlucmfwypé")
     words = np.array(["".join(rng.choice(letters, size)) for size in rng.integers(2, 10, size=5_000)], object)

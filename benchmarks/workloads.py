@@ -27,6 +27,10 @@ class Workload:
     gzip: bool = False
     decode_images: bool = False
     peer_buffer: int = 10_000  # rows in a peer's shuffle buffer
+    files_of: str | None = None  # another workload, whose files it reads
+    pack: int | None = None  # the length of a row
+    whole: bool = False
+    window: int | None = None
 
 
 def _large_values(size: int, *, file_bytes: float, group_bytes: float, files: int) -> Workload:
@@ -62,7 +66,25 @@ MAIN = {
     ),
 }
 
+_packed = replace(MAIN["tokens"], files_of="tokens", columns=("ids",), batch=32, pack=2048, peer_buffer=1_000)
+
 WORKLOADS = MAIN | {
+    "tokens-packed": _packed,
+    "tokens-whole": replace(_packed, whole=True),
+    "billion-documents": Workload(
+        tables.short_documents,
+        ("ids",),
+        32,
+        10**6,
+        10**6,
+        files=1_000,
+        distinct_files=1,
+        formats=("parquet",),
+        pack=2048,
+    ),
+    "series": Workload(
+        tables.readings, ("sensor", *tables.WIDE[:4]), 256, 1 << 21, 1 << 20, formats=("parquet",), window=64
+    ),
     "tabular-gzip": replace(_tabular, distinct_files=1, formats=("tfrecord",), gzip=True),
     "tabular-10x-rows": replace(_tabular, distinct_files=1, repeats=10),
     "tabular-100x-rows": replace(_tabular, files=80, distinct_files=1, repeats=10),

@@ -82,9 +82,9 @@ def test_the_main_suite_gives_ratios_and_a_chart(folder):
 
 
 def test_the_suites_of_bounds_give_figures(folder):
-    results = benchmark(folder, "memory resume soak --cases gzip-1gb resume planning abandoned")
+    results = benchmark(folder, "memory resume soak sequences --cases gzip-1gb resume planning abandoned window")
     cases = {figure["case"] for figures in results["suites"].values() for figure in figures}
-    assert cases == {"gzip-1gb", "resume", "planning", "abandoned"}
+    assert cases == {"gzip-1gb", "resume", "planning", "abandoned", "window"}
 
 
 @pytest.mark.parametrize(("value", "missed"), [(0.5, True), (1, False), (2, False), (2.5, True)])

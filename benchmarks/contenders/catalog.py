@@ -34,11 +34,14 @@ XLOADER = [xloader(kind, framework) for framework in ("tensorflow", "torch") for
 TF_DATA = Contender("tf.data", "tf_data", "tfrecord", "tensorflow", TF_DATA_SETTINGS)
 BY_HAND = Contender("pyarrow by hand", "pyarrow_loop", "parquet", "torch", PYARROW_SETTINGS)
 TFRECORD_PACKAGE = Contender("tfrecord package", "tfrecord_package", "tfrecord", "torch", environment="peers")
+HUGGING_FACE = Contender(
+    "Hugging Face streaming", "hugging_face", "parquet", "torch", ("in process", "workers"), "peers"
+)
 PEERS = [
     TF_DATA,
     Contender("Petastorm to tensorflow", "petastorm_tf", "parquet", "tensorflow", ("rebatch", "unbatch"), "petastorm"),
     Contender("Petastorm to torch", "petastorm_torch", "parquet", "torch", ("reader", "loader"), "petastorm"),
     TFRECORD_PACKAGE,
-    Contender("Hugging Face streaming", "hugging_face", "parquet", "torch", ("in process", "workers"), "peers"),
+    HUGGING_FACE,
     BY_HAND,
 ]

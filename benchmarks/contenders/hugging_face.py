@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import datasets
+import numpy as np
+import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from benchmarks.contenders.job import Batch, Epochs, Job
@@ -12,6 +15,12 @@ from benchmarks.contenders.tensors import from_arrow
 
 # It would otherwise sleep for five seconds after each epoch.
 datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0
+
+
+def _join_and_cut(documents: dict[str, list[list[int]]], length: int) -> dict[str, list[list[int]]]:
+    """The customary packing map. It drops what is left over of each 1,000 documents."""
+    ids = list(chain.from_iterable(documents["ids"]))
+    return {"ids": [ids[stop - length : stop] for stop in range(length, len(ids) + 1, length)]}
 
 
 class Batches(IterableDataset[Batch]):
@@ -27,6 +36,10 @@ class Batches(IterableDataset[Batch]):
 
     def __iter__(self) -> Iterator[Batch]:
         workload = self.job.workload
+        if workload.pack:
+            packed = self.rows.map(_join_and_cut, batched=True, fn_kwargs={"length": workload.pack})
+            rows = packed.shuffle(buffer_size=workload.peer_buffer, max_buffer_input_shards=1)
+            return ({"ids": torch.from_numpy(np.array(batch["ids"]))} for batch in rows.iter(workload.batch))
         rows = self.rows.with_format("arrow").shuffle(buffer_size=workload.peer_buffer, max_buffer_input_shards=1)
         return (from_arrow(table, workload) for table in rows.iter(workload.batch))
 

@@ -7,10 +7,14 @@ from benchmarks.workloads import IMAGE_SIZE
 
 def dataset(job: Job) -> xl.Dataset:
     rows = xl.open(job.folder, columns=list(job.workload.columns))
+    if job.workload.pack:
+        rows = rows.pack("ids", job.workload.pack, whole=job.workload.whole)
+    if job.workload.window:
+        rows = rows.window(job.workload.window, by=job.workload.columns[0])
     rows = rows.shuffle(seed=0, memory=job.setting) if job.setting.endswith("MiB") else rows.shuffle(seed=0)
     if job.workload.decode_images:
         rows = rows.decode(image=xl.Image(size=IMAGE_SIZE, crop="random", flip=True))
-    if "ids" in job.workload.columns:
+    if "ids" in job.workload.columns and not job.workload.pack:
         rows = rows.decode(ids=xl.Pad())
     return rows.batch(job.workload.batch)
 

@@ -43,7 +43,7 @@ def from_start(job: Job, pipeline: Pipeline, epochs: int = 1, cold: bool = False
     """The rate over whole epochs, opening included. With no epochs, it stops at the first batch."""
     if cold:
         resources.evict(job.files)
-    imported, opened = resources.resident_mib(), perf_counter()
+    imported, read, opened = resources.resident_mib(), resources.bytes_read(), perf_counter()
     sizes = _sizes(job, pipeline(job))
     rows, first = next(sizes), perf_counter()
     while epochs:
@@ -51,6 +51,7 @@ def from_start(job: Job, pipeline: Pipeline, epochs: int = 1, cold: bool = False
         rows, epochs = rows + size, epochs - (not size)
     return {
         "rows": rows,
+        "bytes_read": resources.bytes_read() - read,
         "rows_per_s": rows / (perf_counter() - opened),
         "first_batch_s": first - opened,
         "peak_mib": resources.peak_mib() - imported,

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.figures import Figure
 from benchmarks.runner import Runner
-from benchmarks.suites import bounds, speed, training
+from benchmarks.suites import bounds, sequences, speed, training
 
 SUITES: dict[str, Callable[[Runner], Iterator[Figure]]] = {
     "main": speed.main,
     "cases": speed.cases,
+    "sequences": sequences.sequences,
     "memory": bounds.memory,
     "scale": bounds.scale,
     "cores": bounds.cores,

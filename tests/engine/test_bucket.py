@@ -104,7 +104,7 @@ def test_the_order_is_not_that_of_buffers_or_threads(documents, monkeypatch):
 
 def test_the_order_is_the_one_that_states_were_taken_with(tmp_path):
     dataset = small(tmp_path, [13]).shuffle(0).bucket("size", pool=3).batch(2)
-    assert steps(dataset) == []
+    assert steps(dataset) == [[6, 9], [5, 0], [1, 12], [2, 10], [4, 3], [11, 8], [7]]
     assert dataset.state_after(4)["pool"] == {"by": "size", "start": 6, "stop": 12, "step": 2}
 
 

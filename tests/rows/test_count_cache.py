@@ -1,6 +1,5 @@
 """What `filter`, `pack` and `window` read beforehand is read once."""
 
-import os
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ import pytest
 from support.sequences import all_rows, damage_group
 
 import xloader as xl
-from xloader.rows import count_cache, counting
+from xloader.rows import count_cache, counting, selection
 
 VERBS = {
     "filter": lambda dataset: dataset.filter(pc.field("key") > 0),
@@ -87,16 +86,11 @@ def test_damage_is_reported_at_each_start(path, counts, verb):
 
 
 @pytest.mark.parametrize("verb", ["pack", "whole", "window"])
-def test_counts_that_no_longer_hold_give_no_rows(tmp_path, counts, verb):
-    def write_plain(keys, lengths):
-        table = pa.table({"key": keys, "ids": [[1] * length for length in lengths]})
-        pq.write_table(table, path, compression="none", use_dictionary=False, write_statistics=False)
-        os.utime(path, (1, 1))
-
-    path = tmp_path / "a.parquet"
-    write_plain([0, 0, 0, 0], [1, 3, 2, 2])
+def test_counts_that_no_longer_hold_give_no_rows(path, counts, monkeypatch, verb):
+    monkeypatch.setattr(selection, "cache_key", lambda *_: "as-if-size-and-time-were-kept")
+    pq.write_table(pa.table({"key": [0, 0, 0, 0], "ids": [[1] * 2] * 4}), path)
     assert VERBS[verb](xl.open(path)).num_rows == 2
-    write_plain([0, 0, 0, 1], [3, 3, 1, 1] if verb == "pack" else [3, 2, 3, 0])
+    pq.write_table(pa.table({"key": [0, 0, 0, 1], "ids": [[1] * 3] * 4}), path)
     with pytest.raises(xl.DataError, match="not as they were"):
         list(VERBS[verb](xl.open(path)).batch(1))
 

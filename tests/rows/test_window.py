@@ -164,6 +164,9 @@ def test_overlapping_windows_are_read_and_held_about_once(tmp_path, monkeypatch,
     assert loader.stats()["bytes_read"] < 1.3 * path.stat().st_size
     assert sum(held) < 1.5 * table.nbytes
     assert np.mean(keys) > 75
+    in_order = xl.open(path).window(64, by=by).batch(1024).to_numpy()
+    assert sum(1 for _ in in_order) == len(keys)
+    assert in_order.stats()["bytes_read"] < 1.3 * path.stat().st_size
 
 
 def test_windowed_sources_mix(tmp_path):

@@ -22,6 +22,8 @@ class RowSet(ABC):
     undoes it.
     """
 
+    crosses_units = False  # Whether a unit's last rows need the first of the next unit.
+
     if TYPE_CHECKING:  # A subclass may have it as a field.
 
         @property

@@ -44,9 +44,11 @@ def cached(key: str | None, count: Callable[[], Counts]) -> Counts:
     if counts := _load(path):
         return counts
     with one_process(path):
-        if not (counts := _load(path)) and "lost" not in (counts := count()):
+        if counts := _load(path):
+            return counts
+        if "lost" not in (counts := count()):
             _save(path, counts)
-    return counts
+        return counts
 
 
 def _load(path: Path) -> Counts | None:

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, one_range, ranges_of, runs_of, union
 
 Summary = TypeVar("Summary")
-Chunk = pa.RecordBatch | LostRows
+Chunk: TypeAlias = pa.RecordBatch | LostRows
 
 # Counts are kept for cells of neighbouring rows, and the detail is worked out when a cell is read.
 MAX_CELLS = 1 << 21
@@ -50,6 +50,7 @@ class Regrouped(RowSet):
     """New rows over a `selection`. A subclass says which of its rows each needs, and builds them."""
 
     selection: Selection
+    crosses_units = True
 
     @property
     def reader(self) -> FormatReader:

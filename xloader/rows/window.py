@@ -97,7 +97,7 @@ class SlidingWindows(Regrouped):
         return known[selected]
 
     def _spans(self, ranges: Ranges) -> Ranges:
-        return ranges * self.stride + [0, self.size - self.stride]
+        return ranges_of(ranges[:, 0] * self.stride, (ranges[:, 1] - 1) * self.stride + self.size)
 
     def _columns_in(self, held: pa.Schema) -> tuple[str, ...]:
         return tuple(field.name for field in held.field(0).type.value_type)

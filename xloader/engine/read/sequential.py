@@ -84,7 +84,10 @@ class SequentialLaneReader(LaneReader):
         if not self._stays_open or worth < self._lane.window_start(1):
             return stop
         unit_stop = row_map.unit.searchsorted(row_map.unit[row_map.holding(stop - 1)], "right")
-        end = min(int(row_map.bounds[unit_stop]), self._lane.first + self._lane.rows)
+        end = min(
+            int(row_map.bounds[-1 if self._spec.row_set.crosses_units else unit_stop]),
+            self._lane.first + self._lane.rows,
+        )
         return end if end - stop < 2 * worth else stop + worth
 
     def _advance(self, open_read: _OpenRead, stop: int, store: FragmentStore) -> Task[None]:

@@ -115,13 +115,16 @@ class ReadSpec:
         units, offsets = runs_of(row_map.unit[entry]), bounds_of(lengths_of(ranges))
         most_units = min(-(-len(units) // _MIN_READS[self.is_remote]), _MAX_UNITS_IN_A_READ)
         least_rows = max(self.task_rows, self.rows_worth_a_seek)
+        # Then a read that ends with a unit seeks in the next one too.
+        least_joined = self.rows_worth_a_seek // 2 if self.row_set.crosses_units else 0
         bounds, together = [0], 0
         for unit in units:
             start, stop = int(offsets[unit.start]), int(offsets[unit.stop])
             parts = (stop - start) // least_rows
             bounds += [start + (stop - start) * part // parts for part in range(1, parts)]
             together += 1
-            if together == most_units or stop - bounds[-1] >= self.task_rows or unit is units[-1]:
+            rows = stop - bounds[-1]
+            if unit is units[-1] or (rows >= least_joined and (together >= most_units or rows >= self.task_rows)):
                 bounds.append(stop)
                 together = 0
         return np.array(bounds, np.int64)
