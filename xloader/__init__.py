@@ -6,6 +6,7 @@
 from xloader.api.dataset import Dataset
 from xloader.api.mix import mix
 from xloader.api.open import open
+from xloader.api.write import write
 from xloader.codecs import Array, Image, Pad
 from xloader.columns.values import Ragged
 from xloader.engine.loader import Loader
@@ -43,4 +44,5 @@ __all__ = [
     "limits",
     "mix",
     "open",
+    "write",
 ]

@@ -58,7 +58,7 @@ def test_verbs_in_any_order_that_means_the_same(opened):
         (lambda ds: xl.open(ds.files, columns=["id", "id"]), "twice"),
         (lambda ds: xl.open(ds.files, columns=[]), "at least one"),
         (lambda ds: list(ds.batch(2).map(lambda batch: batch["id"])), "must return a dict"),
-        (lambda ds: list(ds.batch(4).map(lambda batch: {"x": batch["tokens"].tolist()})), "xl.Ragged"),
+        (lambda ds: list(ds.batch(4).map(lambda batch: {"x": [[1], 2]})), "one depth"),
     ],
 )
 def test_mistakes_are_refused_with_the_remedy(opened, chain, message):

@@ -74,7 +74,6 @@ def test_a_target_that_would_harm_other_files_is_refused(tmp_path):
         source / "inner": "each row twice",
         lookalike: "did not write",
         tmp_path / "a.parquet": "is a file",
-        "memory://out": "local folder",
     }
     for target, words in refusals.items():
         with pytest.raises(xl.UsageError, match=words):
@@ -93,7 +92,7 @@ def test_a_target_is_refused_only_if_the_glob_would_match_it(tmp_path, pattern, 
     assert read_table(tmp_path / pattern) == numbered(40)
 
 
-def test_a_url_is_no_target_unless_it_is_local(tmp_path, monkeypatch):
+def test_a_url_is_a_target_unless_pathlib_has_mangled_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = write_table(tmp_path / "a.parquet", numbered(5))
     with pytest.raises(xl.UsageError, match="drops one of the slashes"):
@@ -121,7 +120,7 @@ def test_two_conversions_cannot_share_a_target(tmp_path):
         refusals.append(run("convert", source, tmp_path / "out", "--to", "parquet", status=2).stderr)
 
     tools.convert(source, tmp_path / "out", to="tfrecord", progress=meanwhile)
-    assert "Another `xloader convert`" in refusals[0]
+    assert "Another process is writing" in refusals[0]
     assert read_table(tmp_path / "out") == numbered(5)
 
 

@@ -133,7 +133,7 @@ def check(as_json: bool, **options: Any) -> None:
 )
 @click.option("--shard-size", metavar="SIZE", default=SHARD_SIZE, help="A file's rows, as they are in memory.")
 @click.option("--float32", is_flag=True, help="Round float64 to float32.")
-@click.option("--overwrite", is_flag=True, help="Replace an earlier conversion in DST.")
+@click.option("--overwrite", is_flag=True, help="Replace what xloader wrote in DST earlier.")
 @_columns
 @_split
 @_config

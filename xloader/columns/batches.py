@@ -1,6 +1,6 @@
-"""Splits, joins, measures and checks NumPy batches, and turns their values back into Arrow."""
+"""Splits, joins and measures NumPy batches, and turns their values back into Arrow."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import length_hint
 from typing import Any
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from xloader.columns import buffers
 from xloader.columns.strings import Strings
 from xloader.columns.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, Value, leaves, map_leaves
-from xloader.errors import SchemaError
 
 _SAMPLED_OBJECTS = 128
 _OBJECT_BYTES = 56
@@ -90,40 +89,6 @@ def spec_of(value: Value) -> Spec:
         return RaggedSpec(describe(leaf.values)) if isinstance(leaf, Ragged) else DenseSpec(leaf.dtype, leaf.shape[1:])
 
     return map_leaves(describe, value)
-
-
-def from_user(result: object, producer: str) -> Batch:
-    """What a user's function returned, as values that every facade can take."""
-    if not isinstance(result, Mapping):
-        raise SchemaError(f"{producer} must return a dict of arrays, not {type(result).__name__}.")
-    return {name: _value_from_user(value, f"{name!r} from {producer}") for name, value in result.items()}
-
-
-def _value_from_user(value: Any, label: str) -> Any:
-    if isinstance(value, Mapping):
-        return from_user(value, label)
-    if isinstance(value, Ragged):
-        values, offsets = _value_from_user(value.values, label), np.require(value.offsets, np.int64, ["C", "W"])
-        if (
-            offsets.ndim != 1
-            or not len(offsets)
-            or offsets[0]
-            or offsets[-1] != len(values)
-            or any(np.diff(offsets) < 0)
-        ):
-            raise SchemaError(f"The offsets of {label} must rise from 0 to the number of its values, {len(values)}.")
-        return Ragged(values, offsets)
-    # NumPy's own text types would cut trailing zero bytes.
-    is_text = isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], str | bytes)
-    try:
-        array = np.asarray(value, object if is_text else None)
-    except ValueError as error:
-        raise SchemaError(f"Column {label} is no array ({error}). Use xl.Ragged for rows of varying length.") from None
-    if array.dtype.kind in "UST":
-        array = array.astype(object)
-    if array.dtype == object and array.size and not isinstance(array.flat[0], str | bytes):
-        raise SchemaError(f"Column {label} must hold numbers or text, not {type(array.flat[0]).__name__}.")
-    return np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
 
 
 def to_arrow(value: Value) -> pa.Array:

@@ -15,7 +15,7 @@ from xloader.formats.tfrecord import TFRECORD
 from xloader.layouts.base import Declaration, DeclaredColumn, Layout, MissingColumn
 from xloader.layouts.data_files import DataFiles, find_data_files
 from xloader.layouts.metadata import huggingface, pandas, petastorm, ray, spark, tfds
-from xloader.layouts.metadata.manifest import open_converted
+from xloader.layouts.metadata.manifest import check_written_folders, open_converted
 from xloader.layouts.partitions import PartitionDefaults, files_without, partition_columns, partition_texts
 from xloader.layouts.reader import LayoutReader
 from xloader.layouts.schema_mismatch import find_missing_columns
@@ -38,6 +38,7 @@ def open_layout(
     """Opens the files of one split. The arguments are those of `xl.open`."""
     found = find_data_files(resolve(paths, filesystem), format, context, config)
     chosen = found.only(choose_split(found.files, found.splits, split, found.incomplete))
+    check_written_folders(chosen.files, context)
     check_file_sets(chosen.files)
     check_contents(chosen.files, context)
     beside, training = found.beside(chosen), found.training_beside(chosen)

@@ -129,6 +129,10 @@ class Store(ABC):
     def write(self, path: str, data: bytes) -> None:
         """Makes or replaces a file. Others see all of it or none."""
 
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Removes a file, if it is there."""
+
     def home(self, file: File) -> str:
         """A file's place, which none of its copies has. There, a new version means a new writing. Empty if unknown."""
         return ""

@@ -49,6 +49,9 @@ class ClientStore(RemoteStore):
     @abstractmethod
     def _put(self, path: str, data: bytes) -> None: ...
 
+    @abstractmethod
+    def _remove(self, path: str) -> None: ...
+
     def url(self, path: str) -> str:
         return super().url("/" + path if self.anchor == "/" and not self.address.host else path)
 
@@ -67,6 +70,16 @@ class ClientStore(RemoteStore):
 
     def write(self, path: str, data: bytes) -> None:
         self._retry("write", path, lambda: self._call(lambda: self._put(path, data)))
+
+    def delete(self, path: str) -> None:
+        def remove() -> None:
+            try:
+                self._remove(path)
+            except Exception:
+                if self._describe(path):  # Each client has its own words for a file that is gone.
+                    raise
+
+        self._retry("remove", path, lambda: self._call(remove))
 
     def _entries(self, folder: str, recursive: bool) -> list[Entry]:
         def listing() -> list[Entry]:
@@ -209,6 +222,9 @@ class ArrowStore(ClientStore):
         if not whole_or_not_at_all:
             client.move(target, self._inner(path))
 
+    def _remove(self, path: str) -> None:
+        self.client().delete_file(self._inner(path))
+
 
 class FsspecStore(ClientStore):
     kind = "FsspecStore"
@@ -255,6 +271,9 @@ class FsspecStore(ClientStore):
         draft = self._draft(path)
         self.client().pipe_file(draft, data)
         self.client().mv(draft, self._inner(path))
+
+    def _remove(self, path: str) -> None:
+        self.client().rm_file(self._inner(path))
 
 
 def _with_tries(client: pafs.S3FileSystem, tries: int) -> pafs.S3FileSystem:

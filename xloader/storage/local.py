@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -26,6 +26,12 @@ def absolute(path: str) -> str:
         return os.path.join(*parts)
     end = len(parts) - parts[::-1].index("..")  # After a link, ".." is the parent of its target.
     return os.path.join(os.path.realpath(os.path.join(*parts[:end])), *parts[end:])
+
+
+def sync(file: BinaryIO) -> None:
+    """Called before a rename, since the new name must not reach the disk before the content does."""
+    file.flush()
+    os.fsync(file.fileno())
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,12 +116,20 @@ class LocalStore(Store):
         temporary = Path(path).with_name(f".{uuid.uuid4().hex}.draft")
         try:
             temporary.parent.mkdir(parents=True, exist_ok=True)
-            temporary.write_bytes(data)
+            with temporary.open("wb") as file:
+                file.write(data)
+                sync(file)
             temporary.replace(path)
         except OSError as error:
             with suppress(OSError):
                 temporary.unlink()
             raise self._storage_error("write", path, error) from error
+
+    def delete(self, path: str) -> None:
+        try:
+            Path(path).unlink(missing_ok=True)
+        except OSError as error:
+            raise self._storage_error("remove", path, error) from error
 
     def _storage_error(self, action: str, path: str, error: OSError) -> StorageError:
         reason = os.strerror(error.errno) if error.errno else printable(error)

@@ -5,11 +5,17 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
-from xloader.columns.values import Batch, DenseSpec, Spec, innermost, leaves, map_leaves
+import numpy as np
+
+from xloader.columns.forms import conform, has_items, ragged_rank
+from xloader.columns.values import Batch, DenseSpec, Ragged, Spec, innermost, leaves, map_leaves
+from xloader.engine.loader import Loader
 from xloader.engine.recipe import Map, Recipe
 from xloader.errors import SchemaError
 from xloader.facades.numpy import numpy_loader
 from xloader.facades.tensorflow.signature import REMEDY, Signature, common_spec, spec_of_value
+
+_MAX_SEARCHED_STEPS = 256
 
 
 class _Samples(NamedTuple):
@@ -26,6 +32,8 @@ def infer_specs(recipe: Recipe, before_maps: dict[str, Spec]) -> dict[str, Spec]
     given, made = _sample(recipe, 4 if may_vary else 1)
     if not made:
         raise SchemaError(f"to_tf() learns what a map gives from a first batch, and the dataset has none. {REMEDY}")
+    if untyped := _without_items(made):
+        made += _search_items(recipe, untyped)
     if may_vary:
         # The longest rows of full batches are often equally long, so single rows are tried too, if the map takes them.
         with suppress(Exception):
@@ -49,11 +57,33 @@ def _sample(recipe: Recipe, steps: int) -> _Samples:
         return batch
 
     first = () if recipe.mix else (Map(record, wants_rng=False),)
+    with _loader(recipe, steps, first) as loader:
+        return _Samples(given, list(loader))
+
+
+def _loader(recipe: Recipe, steps: int, first: tuple[Map, ...] = ()) -> Loader[Batch]:
     # The stored order spares the filling of a window.
     sources = tuple(replace(source, seed=None, maps=(*first, *source.maps)) for source in recipe.sources)
     fresh = replace(recipe, sources=sources, saved_state=None, shard=None, repeat=None if recipe.mix else 1)
-    with numpy_loader(replace(fresh, take=steps, prefetch=0)) as loader:
-        return _Samples(given, list(loader))
+    return numpy_loader(replace(fresh, take=steps, prefetch=0))
+
+
+def _without_items(samples: list[Batch]) -> set[str]:
+    """The columns of lists that are all empty."""
+    lists = {name for name, value in samples[0].items() if isinstance(value, Ragged) or np.shape(value) == (0,)}
+    return {name for name in lists if not any(has_items(sample[name]) for sample in samples if name in sample)}
+
+
+def _search_items(recipe: Recipe, names: set[str]) -> list[Batch]:
+    """For each of the columns, the first batch that shows what its lists hold, if that comes soon."""
+    found = []
+    with _loader(recipe, _MAX_SEARCHED_STEPS) as loader:
+        for batch in loader:
+            if typed := {name for name in names & batch.keys() if has_items(batch[name])}:
+                found.append(batch)
+                if not (names := names - typed):
+                    break
+    return found
 
 
 def _constant_by_chance(allowed: dict[str, Spec], seen: dict[str, Spec]) -> set[int]:
@@ -74,5 +104,8 @@ def _common_specs(samples: list[Batch]) -> dict[str, Spec]:
 
 def _column_spec(values: list[Any]) -> Spec:
     """An empty array says little of its type. A value that fits no common spec is refused when its batch comes."""
-    specs = [spec_of_value(value) for value in values if getattr(value, "size", 1)] or [spec_of_value(values[0])]
+    values = [value for value in values if has_items(value)] or values[:1]
+    if ragged_rank(deepest := max(values, key=ragged_rank)):
+        values = [conform(value, spec_of_value(deepest)) for value in values]
+    specs = list(map(spec_of_value, values))
     return reduce(lambda common, spec: common_spec(common, spec) or common, specs, common_spec(specs[0], specs[0]))

@@ -9,6 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from xloader.columns import batches
+from xloader.columns.forms import conform
 from xloader.columns.strings import Strings
 from xloader.columns.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, leaves, map_leaves
 from xloader.errors import SchemaError
@@ -50,9 +51,7 @@ class Signature:
         if batch.keys() != self.specs.keys():
             raise SchemaError(f"The map gave the columns {list(batch)}, but {list(self.specs)} before. {REMEDY}")
         for name, spec in self.specs.items():
-            # NumPy calls an empty list floats, whatever it would have held.
-            if type(spec) is DenseSpec and getattr(batch[name], "size", 1) == 0:
-                batch[name] = batch[name].astype(spec.dtype)
+            batch[name] = conform(batch[name], spec)
             found = spec_of_value(batch[name])
             if common_spec(spec, found) != map_leaves(_as_tensorflow, spec):
                 raise SchemaError(f"The map gave {name!r} as {found}, but to_tf() expects {spec}. {REMEDY}")

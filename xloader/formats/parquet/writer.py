@@ -11,13 +11,13 @@ from xloader.errors import SchemaError, printable
 from xloader.formats.arrow_types import is_bytes, parts_of
 from xloader.formats.base import FormatWriter
 
-# A shuffle draws on many row groups at once, and reads each from its start, a page of each column at a time.
+# A shuffle draws on many row groups at once, and reads a page of each column at a time.
 _ROW_GROUP_BYTES = 8 << 20
 _PAGE_BYTES = 256 << 10
 
 
 class ParquetWriter(FormatWriter):
-    """Writes Parquet with page checksums."""
+    """Writes Parquet with page checksums, and a page index by which a read can start at any page."""
 
     compressions: ClassVar[Mapping[str, str]] = {"snappy": "", "zstd": "", "gzip": "", "none": ""}
 
@@ -44,6 +44,7 @@ class ParquetWriter(FormatWriter):
             dictionary_pagesize_limit=_PAGE_BYTES,
             write_batch_size=max(1, min(1024, _PAGE_BYTES * first.num_rows // max(1, largest))),
             write_page_checksum=True,
+            write_page_index=True,
         ) as writer:
             for group in chain([first], groups):
                 writer.write_table(group, max(1, group.num_rows))

@@ -1,4 +1,4 @@
-"""The manifest, `_xloader.json`, which `xloader convert` writes beside its files."""
+"""The manifest, `_xloader.json`, which `xl.write` and `xloader convert` put beside its files."""
 
 import base64
 import json
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.codecs import Codec
-from xloader.errors import DataError, Error, printable
+from xloader.errors import DataError, Error, MissingShardError, printable
 from xloader.formats.arrow_types import is_bytes, is_list
 from xloader.formats.base import Format, FormatReader, OpenOptions
 from xloader.formats.registry import FORMATS
@@ -29,7 +29,11 @@ from xloader.storage.context import ReadContext
 VERSION = 1
 # Spark, pyarrow and xloader all pass over a name that starts with an underscore.
 MANIFEST_NAME = "_xloader.json"
-_SHARD_NAME = re.compile(r"part-[0-9]{5,}-of-[0-9]{5,}\.(.+)")
+# Stands in a folder that is written in place, from before its first file until after its manifest.
+UNFINISHED_NAME = "_xloader.unfinished"
+# Meanwhile, such a file lists the shards of a rank that has finished.
+RECEIPT_NAME = re.compile(r"_xloader\.(?P<plan>[0-9a-f]{16})\.(?P<rank>[0-9]{5,})\.json")
+_SHARD_NAME = re.compile(r"part-[0-9]{5,}-(?:of-[0-9]{5,}|[0-9]{5,}-[0-9a-f]{8})\.(.+)")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Manifest:
     rows: Mapping[str, int]  # By file name.
     features: Mapping[str, pa.DataType]  # Those that any record has, if the files are TFRecord.
     declared: Declaration
+    rank: int | None = None  # Of the process that wrote the folder by itself, if that was one of a job.
 
     def encode(self) -> bytes:
         declared = self.declared
@@ -54,11 +59,12 @@ class Manifest:
             "class_names": declared.class_names,
             "schema": base64.b64encode(self.schema.serialize()).decode(),
         }
+        stored |= {} if self.rank is None else {"rank": self.rank}
         return json.dumps(stored, indent=1).encode() + b"\n"
 
 
 def is_shard_name(name: str) -> bool:
-    """Whether `xloader convert` gives such a name to a data file."""
+    """Whether xloader gives such a name to a data file."""
     match = _SHARD_NAME.fullmatch(name)
     return bool(match and any(match[1] in format.written_extensions().values() for format in FORMATS.values()))
 
@@ -85,14 +91,39 @@ def read_manifest(side: File, context: ReadContext) -> Manifest:
             images=list(stored["images"]),
             hidden=list(stored["hidden"]),
         )
-        return Manifest(schema, rows, features, declared)
+        return Manifest(schema, rows, features, declared, stored.get("rank"))
     except (*MALFORMED, OSError, pa.ArrowException) as error:
         if isinstance(error, Error):
             raise
         raise DataError(
-            f"{side.url} is not as `xloader convert` writes it ({type(error).__name__}: {printable(error)}). "
+            f"{side.url} is not as xloader writes it ({type(error).__name__}: {printable(error)}). "
             "Restore it, or move it away to read the files as they are stored."
         ) from None
+
+
+def check_written_folders(files: Sequence[File], context: ReadContext) -> None:
+    """Refuses a folder that is still being written, or has lost a file. Files that are named one by one pass."""
+    folders: dict[tuple[object, str], list[File]] = {}
+    for file in files:
+        if not file.named and is_shard_name(file.name):
+            folders.setdefault((file.store, posixpath.dirname(file.path)), []).append(file)
+    for (_, folder), found in folders.items():
+        first, names = found[0], {file.name for file in found}
+        if find_side_file(first, UNFINISHED_NAME):
+            receipts = (RECEIPT_NAME.fullmatch(entry.name) for entry in first.store.children_if_allowed(folder))
+            ranks = sorted(int(match["rank"]) for match in receipts if match)
+            raise MissingShardError(
+                f"The write of {first.store.url(folder)} has not finished, as {UNFINISHED_NAME} shows. "
+                + (f"These ranks have written their parts: {ranks}. " if ranks else "")
+                + "Wait until every rank has written its part of the same dataset, or write it again."
+            )
+        # A name that counts its set shows a gap by itself.
+        if not first.globbed and "-of-" not in first.name and (side := find_side_file(first, MANIFEST_NAME)):
+            for name in sorted(read_manifest(side, context).rows.keys() - names):
+                raise MissingShardError(
+                    f"{first.store.url(posixpath.join(folder, name))} is missing, though {MANIFEST_NAME} lists it. "
+                    "Restore it, or pass a list of the files to read only those."
+                )
 
 
 def open_converted(
@@ -122,23 +153,36 @@ def open_converted(
             if not format.is_example_stream:  # Its files carry their own types.
                 return None
             raise DataError(
-                f"`xloader convert` wrote {files[manifests.index(first)].url}, but did not write {file.url} with the "
+                f"xloader wrote {files[manifests.index(first)].url}, but did not write {file.url} with the "
                 "same columns, so their features may not mean the same. Open them as two datasets."
             )
         rows.append(manifest.rows[file.name])
         features |= manifest.features
 
+    reader = open_written(files, format, first.schema, features, rows, context)
+    return (reader, first.declared) if reader else None
+
+
+def open_written(
+    files: Sequence[File],
+    format: Format,
+    schema: pa.Schema,
+    features: Mapping[str, pa.DataType],
+    rows: Sequence[int],
+    context: ReadContext,
+) -> FormatReader | None:
+    """Reads files as the `schema` that their writer was given. None if another tool has written them again."""
     if not format.is_example_stream:
         reader = format.open(files, OpenOptions(context))
-        if reader.schema.names != first.schema.names:  # Another tool has written them again.
+        if reader.schema.names != schema.names:
             return None
-        columns = [DeclaredColumn(field, (field.name,)) for field in first.schema]
+        columns = [DeclaredColumn(field, (field.name,)) for field in schema]
     else:
-        columns, stored = _encoded_columns(first.schema, features)
+        columns, stored = _encoded_columns(schema, features)
         reader = format.open(files, OpenOptions(context, stored, row_counts=rows))
-    if reader.schema != first.schema or any(column.rebuild for column in columns):
+    if reader.schema != schema or any(column.rebuild for column in columns):
         reader = LayoutReader(reader, columns, {})
-    return reader, first.declared
+    return reader
 
 
 def _encoded_columns(schema: pa.Schema, features: Mapping[str, pa.DataType]) -> tuple[list[DeclaredColumn], pa.Schema]:

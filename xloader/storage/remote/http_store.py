@@ -121,6 +121,9 @@ class HttpStore(RemoteStore):
     def write(self, path: str, data: bytes) -> None:
         raise StorageError(f"Cannot write {self.url(path)}: HTTP is only read. Write where the server keeps its files.")
 
+    def delete(self, path: str) -> None:
+        raise StorageError(f"Cannot remove {self.url(path)}: HTTP is only read.")
+
     def _read_some(self, file: File, start: int, stop: int) -> Bytes:
         buffer, filled, began = allocate(stop - start), 0, time.monotonic()
 

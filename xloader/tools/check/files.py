@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from xloader.errors import Error, PathError, StorageError
+from xloader.errors import Error, MissingShardError, PathError, StorageError
 from xloader.layouts.metadata import petastorm, tfds
+from xloader.layouts.metadata.manifest import check_written_folders
 from xloader.layouts.side_files import find_side_file
 from xloader.storage import File, Paths
 from xloader.storage.context import ReadContext
@@ -39,6 +40,13 @@ def note_missing(files: Sequence[File], log: FaultLog, *, whole: bool) -> None:
     """Logs the gaps in a folder's sets and, if `files` are the `whole` of it, what its metadata lists in vain."""
     for gap, shard in missing_matches((file for file in files if not file.named and not file.globbed), "", ["**"]):
         log.add_once(gap.store.url(shard), gap.missing_error(shard))
+    try:
+        check_written_folders(files, ReadContext())
+    except MissingShardError as error:
+        log.add(files[0].store.url(files[0].root or ""), error, "missing")
+    except Error as error:
+        if not log.add_if_in_metadata(error, files):
+            raise
     if not whole:
         return
     present = {(file.store, file.path) for file in files}

@@ -1,0 +1,167 @@
+"""`xl.write`: files from a dataset, a table or batches."""
+
+import hashlib
+import inspect
+import json
+import os
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from xloader.api.dataset import Dataset
+from xloader.api.open import open
+from xloader.engine.loader import Loader
+from xloader.engine.planning import placement_of
+from xloader.engine.recipe import Map
+from xloader.errors import UsageError
+from xloader.layouts.base import Declaration
+from xloader.runtime.ranks import find_job
+from xloader.writing.destination import Folder, check_apart, job_rank
+from xloader.writing.folder import Run, declaration_for, write_folder
+from xloader.writing.in_place import Part
+from xloader.writing.inputs import empty_batch, record_batches
+from xloader.writing.shards import ShardFormat
+
+_BATCH_BYTES, _MAX_ROWS, _MAX_DECODED_ROWS = 1 << 20, 1024, 64
+_TF_INFINITE = -1
+
+
+class ArrowStream(Protocol):
+    """Anything with Arrow's stream interface, such as a table, or a pandas or Polars frame."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+def write(
+    data: Dataset | ArrowStream | Mapping[str, Any] | Iterable[Any],
+    folder: str | os.PathLike[str],
+    *,
+    format: str = "parquet",
+    overwrite: bool = False,
+) -> Dataset:
+    """[Writes](writing.md) rows as a folder of files, in their order, and returns that folder, opened.
+
+    Rows where `_valid` is false are left out, as is that column. The folder opens only once it is whole.
+
+    Args:
+        data: One pass of a dataset, with its decodes and maps. Or a table with Arrow's stream interface, a dict of
+            columns, or an iterable of either. A column is an array, a tensor, an `xl.Ragged` or a list. A dataset with
+            `shard` writes [its rank's part](writing.md#on-several-ranks), and the result is that of all ranks.
+        folder: A path or URL. It must be new or empty, or with `overwrite` hold an earlier write.
+        format: `"parquet"` or `"tfrecord"`.
+        overwrite: Replaces what `write` or `xloader convert` wrote there. A folder with any other file is refused.
+    """
+    output, target = ShardFormat(format, None, "format"), Folder.of(folder)
+    _check_data(data, target)
+    declared, part = Declaration(), None
+    if isinstance(data, Dataset):
+        data, declared = _with_stored_columns(_batched(data))
+        part = _part_of(data, format)
+        data = _arrow_batches(data)
+    written = write_folder([Run(record_batches(data))], target, output, declared, overwrite, part)
+    path = os.fsdecode(folder) if target.store.remote else target.path
+    return _SharedFolder(path, target.url) if part and not (written or part.wait) else open(path)
+
+
+class _SharedFolder(Dataset):
+    """A folder that other ranks may still be writing, and so is opened when it is first used."""
+
+    __slots__ = ("_path", "_url")
+
+    def __init__(self, path: str, url: str) -> None:
+        self._path, self._url, self._loader = path, url, None
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_recipe":
+            raise AttributeError(f"'Dataset' object has no attribute {name!r}")
+        self._recipe = open(self._path)._recipe
+        return self._recipe
+
+    def __repr__(self) -> str:
+        try:
+            return super().__repr__()
+        except FileNotFoundError:
+            return f"Dataset at {self._url}, which other ranks have yet to finish"
+
+
+def _check_data(data: Any, target: Folder) -> None:
+    is_table = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+    if isinstance(data, str | bytes | os.PathLike) or not (is_table or isinstance(data, Iterable)):
+        raise UsageError(
+            f"write takes a dataset, a table or an iterable of batches, not {type(data).__name__}. "
+            "For files, pass xl.open(paths)."
+        )
+    if is_table:
+        return
+    if hasattr(data, "with_format"):
+        raise UsageError("A Hugging Face dataset gives rows, and write takes batches. Pass dataset.iter(1000).")
+    loader = getattr(data, "batches", data)
+    recipe = loader._recipe if isinstance(loader, Dataset | Loader) else None
+    is_endless = recipe and (recipe.mix or recipe.repeat is None) and recipe.take is None
+    if is_endless or (hasattr(data, "cardinality") and data.cardinality() == _TF_INFINITE):
+        raise UsageError("The dataset is endless, so its write would never finish. End it with .take(steps).")
+    if recipe:
+        check_apart([file for source in recipe.sources for file in source.layout.reader.files], target)
+        if not isinstance(data, Dataset) and placement_of(recipe).world_size > 1:
+            raise UsageError("This loader gives one rank's rows. Pass its dataset, so that the ranks share the folder.")
+
+
+def _batched(dataset: Dataset) -> Dataset:
+    """Padding keeps the last rows however few they are. Its stand-ins are not written."""
+    recipe = dataset._recipe
+    if recipe.batch is not None:
+        return dataset
+    source = recipe.sources[0]
+    reader = source.layout.reader
+    stored = [name for name in source.columns if name in reader.schema.names]
+    rows = _BATCH_BYTES // max(1, reader.footprint(stored).row_bytes) if stored and reader.units.rows.sum() else 1
+    rows = max(1, min(rows, _MAX_DECODED_ROWS if source.decoders else _MAX_ROWS))
+    return dataset.batch(rows, remainder="pad" if recipe.shard else "keep")
+
+
+def _with_stored_columns(dataset: Dataset) -> tuple[Dataset, Declaration]:
+    """Columns that no verb touches are copied as they are stored, and keep their declared codecs and class names."""
+    recipe = dataset._recipe
+    if recipe.maps or recipe.mix:
+        return dataset, Declaration()
+    (source,) = recipe.sources
+    layout = source.layout
+    stored = {field.name: field.type for field in layout.reader.schema}
+    touched = {*source.codecs, *(source.fills.keys() & layout.codecs.keys())}
+    kept = [
+        field.name for field in dataset.schema if field.name not in touched and stored.get(field.name) == field.type
+    ]
+    source = replace(source, codecs={**source.codecs, **{name: None for name in kept if name in layout.codecs}})
+    return Dataset(replace(recipe, sources=(source,))), declaration_for(layout, kept)
+
+
+def _part_of(dataset: Dataset, format: str) -> Part | None:
+    recipe = dataset._recipe
+    if recipe.shard is None and (rank := job_rank()):
+        raise UsageError(
+            f"This process is rank {rank} of a job, and the dataset has no shard, so every rank would write all of it. "
+            "Add .shard() to give each its part, or write on rank 0 alone, or add .shard(0, 1) to write all from here."
+        )
+    if (placement := placement_of(recipe)).world_size == 1:
+        return None
+    steps = placement.world_size, recipe.batch, recipe.remainder, len(dataset)
+    facts = json.dumps([dataset.state_after(0), steps, format, list(map(_code_of, recipe.maps))], sort_keys=True)
+    wait = bool((job := find_job()) and job.trains_together and job.placement == placement)
+    return Part(*placement, hashlib.sha256(facts.encode()).hexdigest()[:16], wait)
+
+
+def _code_of(step: Map) -> str:
+    """A part that was written before a map was edited must not complete the parts that are written after."""
+    try:
+        return inspect.getsource(step.function)
+    except (OSError, TypeError):
+        return step.name
+
+
+def _arrow_batches(dataset: Dataset) -> Generator[pa.RecordBatch, None, None]:
+    if not len(dataset) and not dataset._recipe.maps:
+        yield empty_batch(dataset.schema)
+    with dataset.to_arrow() as loader:
+        yield from loader

@@ -1,0 +1,177 @@
+"""A user's arrays, tensors and lists, as NumPy values or as Arrow arrays.
+
+A list of lists is ragged even if they are equally long: otherwise its form would depend on which rows share a batch.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xloader.columns.batches import to_arrow
+from xloader.columns.converters import converter_for
+from xloader.columns.values import Batch, Ragged
+from xloader.errors import BadRowError, Error, SchemaError, printable
+
+_LISTS = (list, tuple, range)
+_UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+def from_user(result: object, producer: str) -> Batch:
+    """What a user's function returned, as values that every facade can take."""
+    if not isinstance(result, Mapping):
+        raise SchemaError(f"{producer} must return a dict of arrays, not {type(result).__name__}.")
+    batch = {}
+    for name, value in result.items():
+        label = f"{name!r} from {producer}"
+        try:
+            batch[name] = _value(value, label)
+        except _UNFIT as error:
+            raise _unfit(label, error) from None
+    return batch
+
+
+def arrow_from_user(value: Any, label: str) -> pa.Array:
+    """A column as Arrow, which keeps the nulls, dates and dicts of a list. It may share the memory of `value`."""
+    try:
+        return _arrow(value, label)
+    except _UNFIT as error:
+        raise _unfit(label, error) from None
+
+
+def _unfit(label: str, error: Exception) -> Exception:
+    if isinstance(error, Error):
+        return error
+    return SchemaError(
+        f"Column {label} is no array ({printable(str(error)[:200])}). Give all its rows one depth, and values of one "
+        "type that NumPy and Arrow have, such as int64, float32 or text."
+    )
+
+
+def _arrow(value: Any, label: str) -> pa.Array:
+    if isinstance(value, pa.Array):
+        return value
+    if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
+        return pa.chunked_array(value).combine_chunks()
+    if isinstance(value, Mapping):
+        return pa.StructArray.from_arrays([_arrow(child, label) for child in value.values()], list(value))
+    if isinstance(value, np.ma.MaskedArray):
+        return to_arrow(value.copy())
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
+        value = value.tolist()
+    if not isinstance(value, _LISTS):
+        if not _has_rows(value):
+            raise SchemaError(
+                f"Column {label} is a single {type(value).__name__}, but a batch has a value for each of its rows. "
+                "Put it in a list, or leave it out."
+            )
+        return to_arrow(_value(value, label))
+    if not _holds_arrays(value):
+        array = pa.array(value)
+        return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    is_null = np.array([row is None for row in value])
+    present = to_arrow(_value([row for row in value if row is not None], label))
+    return present.take(pa.array(np.cumsum(~is_null) - 1, mask=is_null)) if is_null.any() else present
+
+
+def _value(value: Any, label: str) -> Any:
+    if isinstance(value, Mapping):
+        return from_user(value, label)
+    value = _from_framework(value)
+    if isinstance(value, Ragged):
+        values, offsets = _value(value.values, label), np.require(value.offsets, np.int64, ["C", "W"])
+        if (
+            offsets.ndim != 1
+            or not len(offsets)
+            or offsets[0]
+            or offsets[-1] != len(values)
+            or any(np.diff(offsets) < 0)
+        ):
+            raise SchemaError(f"The offsets of {label} must rise from 0 to the number of its values, {len(values)}.")
+        return Ragged(values, offsets)
+    if isinstance(value, np.ndarray) and value.dtype == object and value.size and not _is_text(value.flat[0]):
+        value = value.tolist()
+    is_list = isinstance(value, _LISTS) and len(value) > 0
+    if is_list and _has_rows(next((row for row in value if row is not None), None)):
+        return _from_rows(value, label) if _holds_arrays(value) else _from_lists(value, label)
+    # NumPy's own text types would cut trailing zero bytes.
+    array = np.asarray(value, object if is_list and _is_text(value[0]) else None)
+    if array.dtype.kind in "UST":
+        array = array.astype(object)
+    if array.dtype == object and array.size and not _is_text(array.flat[0]):
+        strange = next((item for item in array.flat if not isinstance(item, int | float)), array.flat[0])
+        raise SchemaError(f"Column {label} must hold numbers or text, not {type(strange).__name__}.")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
+
+
+def _from_framework(value: Any) -> Any:
+    """A ragged tensor as a `Ragged`, and a torch tensor as one that NumPy can take. No framework is imported."""
+    if hasattr(value, "row_splits"):
+        return Ragged(value.values, value.row_splits)
+    if not hasattr(value, "is_nested"):
+        return value
+    value = value.detach().cpu()
+    return _joined([row.numpy() for row in value.unbind()]) if value.is_nested else value
+
+
+def _from_lists(rows: Sequence[Any], label: str) -> Any:
+    """Lists of Python's own values, which Arrow converts in one native call."""
+    array = pa.array(rows)
+    kind = _with_integers_for_nulls(array.type, label)
+    try:
+        return converter_for(pa.field(label, kind)).convert(array.cast(kind))
+    except BadRowError as bad:
+        raise SchemaError(
+            f"Column {label} has None in row {bad.row}, which a tensor cannot hold. Put a value in its place."
+        ) from None
+
+
+def _with_integers_for_nulls(kind: pa.DataType, label: str) -> pa.DataType:
+    """Lists that are all empty have no item type. Most lists hold ids."""
+    if pa.types.is_struct(kind):
+        raise SchemaError(f"Column {label} must hold numbers or text, not dict. Return a dict of lists instead.")
+    if pa.types.is_list(kind):
+        return pa.list_(_with_integers_for_nulls(kind.value_type, label))
+    return pa.int64() if pa.types.is_null(kind) else kind
+
+
+def _from_rows(rows: Sequence[Any], label: str) -> Any:
+    """Rows that are or hold arrays. Those of several dimensions, such as images, are stacked if they have one shape."""
+    rows = [[] if row is None else row if isinstance(row, _LISTS) else _value(row, label) for row in rows]
+    if not all(isinstance(row, np.ndarray) for row in rows):
+        return Ragged(_value(list(chain.from_iterable(rows)), label), _offsets(rows))
+    return np.stack(rows) if rows[0].ndim > 1 and len({row.shape for row in rows}) == 1 else _joined(rows)
+
+
+def _joined(rows: Sequence[Any]) -> Ragged:
+    # NumPy calls an empty list floats, whatever it would have held.
+    return Ragged(np.concatenate([row for row in rows if len(row)] or rows[:1]), _offsets(rows))
+
+
+def _offsets(rows: Sequence[Any]) -> Any:
+    return np.cumsum([0, *map(len, rows)], dtype=np.int64)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str | bytes)
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Ragged) or (hasattr(value, "shape") and not isinstance(value, np.generic))
+
+
+def _has_rows(value: Any) -> bool:
+    return isinstance(value, _LISTS) or (_is_array(value) and getattr(value, "ndim", 1) != 0)
+
+
+def _holds_arrays(rows: Sequence[Any]) -> bool:
+    """Whether the first value in these lists, at any depth, is an array or a tensor."""
+    return _is_array(_first_value(rows))
+
+
+def _first_value(value: Any) -> Any:
+    if not isinstance(value, _LISTS):
+        return value
+    return next((found for found in map(_first_value, value) if found is not None), None)

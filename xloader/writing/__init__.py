@@ -1,0 +1,9 @@
+"""Writes record batches as a folder of shards with a manifest, for `xl.write` and `xloader convert`.
+
+`folder.write_folder` reads as the list of steps.
+
+- `inputs.py` makes record batches of a user's data, and `schemas.py` finds the one schema that holds them all.
+- `shards.py` cuts them into files.
+- `destination.py` says which folders may be written. `staged.py` writes a local one aside and renames it, and
+  `in_place.py` writes one that is remote, or that several ranks share.
+"""

@@ -1,0 +1,99 @@
+"""Record batches of plain types, from a table, an Arrow stream or an iterable of batches."""
+
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xloader.columns.plain_types import plain_type, recast
+from xloader.columns.user_values import arrow_from_user
+from xloader.engine.recipe import VALID
+from xloader.errors import SchemaError, UsageError
+from xloader.formats.base import CHUNK_BYTES
+
+_MAX_ROWS = 1 << 16  # Of a dictionary's indices, which may stand for far more bytes than they take.
+
+
+def record_batches(data: Any) -> Generator[pa.RecordBatch, None, None]:
+    """The valid rows, in batches of moderate size that share no memory with `data`, which may refill its arrays."""
+    for number, given in enumerate([data] if _is_arrow(data) or isinstance(data, Mapping) else data):
+        for batch in _in_arrow(given, f"batch {number}"):
+            for start in range(0, max(1, batch.num_rows), _MAX_ROWS):
+                yield from _copied(_valid_rows(_plain(batch.slice(start, _MAX_ROWS))))
+
+
+def _is_arrow(data: object) -> bool:
+    return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+
+
+def _in_arrow(given: Any, place: str) -> Iterator[pa.RecordBatch]:
+    if isinstance(given, pa.RecordBatch):
+        yield given
+    elif isinstance(given, Mapping):
+        yield _from_columns(given, place)
+    elif hasattr(given, "__arrow_c_stream__"):
+        # Through the C interface, a reader's own exception would lose its class.
+        reader = given if isinstance(given, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(given)
+        yield empty_batch(reader.schema)
+        yield from reader
+    elif _is_arrow(given):
+        yield pa.record_batch(given)
+    else:
+        raise UsageError(
+            f"write takes batches that are dicts of columns or Arrow record batches, but {place} is of the type "
+            f"{type(given).__name__}. Give each column a name in a dict."
+        )
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
+def _from_columns(given: Mapping[Any, Any], place: str) -> pa.RecordBatch:
+    columns = {name: arrow_from_user(value, f"{name!r} of {place}") for name, value in given.items()}
+    first = next(iter(columns), None)
+    for name, column in columns.items():
+        if not isinstance(name, str):
+            raise SchemaError(f"A column of {place} is named {name!r}. Name each with text.")
+        if len(column) != len(columns[first]):
+            raise SchemaError(
+                f"In {place}, {first!r} has {len(columns[first])} rows and {name!r} has {len(column)}. "
+                "Give every column a value for each row."
+            )
+    return pa.record_batch(columns)
+
+
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    names = batch.schema.names
+    if len(set(names)) < len(names):
+        raise SchemaError(f"Two columns are named {max(names, key=names.count)!r}. Rename one, or leave it out.")
+    if not set(names) - {VALID}:
+        raise SchemaError("A batch has no columns, so there is nothing to write. Give it at least one.")
+    return pa.record_batch([_storable(recast(column, plain_type(column.type))) for column in batch.columns], names)
+
+
+def _storable(column: pa.Array) -> pa.Array:
+    """No format holds an array of `[rows, 0]`, so it becomes empty lists."""
+    if not pa.types.is_fixed_size_list(column.type) or column.type.list_size:
+        return column
+    return pa.ListArray.from_arrays(np.zeros(len(column) + 1, np.int32), column.values[:0], mask=column.is_null())
+
+
+def _valid_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    if VALID not in batch.schema.names:
+        return batch
+    valid, rest = batch.column(VALID), batch.drop_columns([VALID])
+    if not batch.num_rows:
+        return rest
+    if valid.type != pa.bool_():
+        raise SchemaError(f"{VALID!r} says which rows to write, so it must be boolean, not {valid.type}.")
+    return rest if valid.true_count == len(valid) else rest.filter(valid)
+
+
+def _copied(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    if batch.num_rows > 1 and batch.nbytes > CHUNK_BYTES:
+        yield from _copied(batch[: batch.num_rows // 2])
+        yield from _copied(batch[batch.num_rows // 2 :])
+    else:
+        yield pa.concat_batches([batch])
