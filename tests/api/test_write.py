@@ -28,17 +28,18 @@ def column(dataset, name):
 
 
 @both_formats
-@pytest.mark.parametrize("processes", [0, 1])
-def test_a_corpus_is_tokenized_once(tmp_path, format, processes):
+def test_a_corpus_is_tokenized_once(tmp_path, format):
     tokenizer = tiny_tokenizer()
     corpus = xl.open(write_table(tmp_path / "a.parquet", {"text": ["", "", "a b", "c", "b", "b", "c a"]})).batch(2)
-    split = corpus.map(lambda batch: {"input_ids": [text.split() for text in batch["text"]]}, processes=processes)
-    if processes:
-        assert column(xl.write(split, tmp_path / "out", format=format), "input_ids")[1:3] == [[], ["a", "b"]]
-        return
     tokens = xl.write(corpus.map(lambda batch: tokenizer(list(batch["text"]))), tmp_path / "out", format=format)
     assert column(tokens, "input_ids") == [[], [], [2, 3], [4], [3], [3], [4, 2]]
     assert tokens.schema.field("input_ids").type.value_type == pa.int64()
+
+
+def test_a_map_in_other_processes_may_start_with_empty_lists(tmp_path):
+    corpus = xl.open(write_table(tmp_path / "a.parquet", {"text": ["", "a b"]})).batch(1)
+    words = corpus.map(lambda batch: {"words": [text.split() for text in batch["text"]]}, processes=1)
+    assert column(xl.write(words, tmp_path / "out"), "words") == [[], ["a", "b"]]
 
 
 @both_formats
@@ -74,18 +75,18 @@ def test_arrays_and_tensors_keep_their_dtypes_and_shapes(tmp_path, format):
         "rows": [torch.ones(2, dtype=torch.int16), None],
         "point": {"x": np.ones(2, "int8")},
         "at": [datetime.datetime(2020, 1, 2), datetime.datetime(2021, 1, 2)],
-        "nothing": np.ones((2, 0), "float32"),
+        "nothing": np.ones((2, 1, 0), "float32"),
     }
     (found,) = xl.write([batch], tmp_path / "out", format=format).batch(2)
     for name, expected in {"image": images, "half": half, "flag": np.array([True, False]), "day": days}.items():
         np.testing.assert_array_equal(found[name], expected, strict=True)
-    lists = {name: (found[name].tolist(), found[name].values.dtype) for name in ("jagged", "ragged", "rows", "nothing")}
+    lists = {name: (found[name].tolist(), found[name].values.dtype) for name in ("jagged", "ragged", "rows")}
     assert lists == {
         "jagged": ([[1], [1, 1]], "float32"),
         "ragged": ([[1], []], "int32"),
         "rows": ([[1, 1], []], "int16"),
-        "nothing": ([[], []], "float32"),
     }
+    assert found["nothing"].tolist() == [[[]], [[]]]
     assert (found["name"].tolist(), found["at"].tolist()) == ([b"a", b"b"], batch["at"])
     assert found["point"]["x"].dtype == "int8"
 

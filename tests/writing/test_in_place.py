@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import numpy as np
-import pyarrow as pa
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from support.commands import environment, numbered, read_table, write_table
 
 import xloader as xl
@@ -66,6 +67,17 @@ def test_a_folder_opens_once_every_rank_has_written(rows, tmp_path, format, coun
     os.remove(results[0].files[1])
     with pytest.raises(xl.PathError, match="is missing, though"):
         xl.open(out)
+
+
+@settings(max_examples=25)
+@given(count=st.integers(1, 40), world_size=st.integers(2, 4), batch=st.none() | st.integers(2, 5))
+def test_ranks_keep_the_stored_order(tmp_path_factory, count, world_size, batch):
+    assume(batch is None or count >= world_size)
+    folder = tmp_path_factory.mktemp("order")
+    source = xl.write(numbered(count), folder / "in")
+    for rank in range(world_size):
+        written = xl.write((source.batch(batch) if batch else source).shard(rank, world_size), folder / "out")
+    assert ids(written) == list(range(count))
 
 
 def test_the_ranks_of_a_job_wait_and_all_get_every_row(rows, tmp_path):
@@ -188,4 +200,4 @@ def test_of_two_processes_that_write_one_remote_folder_the_slower_is_told(remote
 
     with pytest.raises(xl.StorageError, match="Another process"):
         xl.write(batches(), remote)
-    assert read_table(remote) == pa.table(numbered(5))
+    assert read_table(remote) == numbered(5)

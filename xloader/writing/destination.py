@@ -7,7 +7,7 @@ import re
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -104,7 +104,9 @@ def rewritten_name(name: str) -> str:
 
 def job_rank() -> int | None:
     """This process's rank, if it is one of several that run the same program."""
-    return job.rank if (job := find_job()) and job.trains_together else None
+    with suppress(UsageError):  # Only `shard()` needs the job's variables to be right.
+        return job.rank if (job := find_job()) and job.trains_together else None
+    return None
 
 
 def check_replaceable(folder: Folder, overwrite: bool, plan: str | None = None) -> tuple[list[str], set[str]]:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from xloader.columns.nested import assemble, take_apart, with_child_types
 from xloader.columns.plain_types import plain_type, recast
 from xloader.columns.user_values import arrow_from_user
 from xloader.engine.recipe import VALID
 from xloader.errors import SchemaError, UsageError
+from xloader.formats.arrow_types import parts_of, storage
 from xloader.formats.base import CHUNK_BYTES
 
 _MAX_ROWS = 1 << 16  # Of a dictionary's indices, which may stand for far more bytes than they take.
@@ -74,10 +76,15 @@ def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _storable(column: pa.Array) -> pa.Array:
-    """No format holds an array of `[rows, 0]`, so it becomes empty lists."""
-    if not pa.types.is_fixed_size_list(column.type) or column.type.list_size:
+    """No format holds a dimension of size 0, so that becomes empty lists."""
+    if not any(getattr(part, "list_size", None) == 0 for part in parts_of(column.type)):
         return column
-    return pa.ListArray.from_arrays(np.zeros(len(column) + 1, np.int32), column.values[:0], mask=column.is_null())
+    children, offsets = take_apart(column := storage(column))
+    children = list(map(_storable, children))
+    kind = with_child_types(column.type, [child.type for child in children])
+    if getattr(kind, "list_size", None) == 0:
+        kind, offsets = pa.list_(kind.value_type), np.zeros(len(column) + 1, np.int64)
+    return assemble(kind, len(column), children, offsets, column)
 
 
 def _valid_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
