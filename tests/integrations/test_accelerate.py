@@ -1,7 +1,5 @@
 import itertools
-import sys
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
 
 import accelerate
 import pyarrow as pa
@@ -66,32 +64,6 @@ def test_batches_are_not_skipped_a_second_time_after_a_loaded_state(train):
     with pytest.raises(xl.UsageError, match="would lose 5 more"):
         job.skip_first_batches(loader, 5)
     assert ids(job.skip_first_batches(loader, 0)) == planned(train, 1)[0][5:]
-
-
-@pytest.fixture
-def trainer(monkeypatch):
-    """A stand-in for Hugging Face's `Trainer`, which resumes after 5 steps of its second epoch."""
-    module = ModuleType("transformers")
-    source = "class Trainer:\n  def train(self, loader): return self.accelerator.skip_first_batches(loader, 5)"
-    exec(source, vars(module))
-    monkeypatch.setitem(sys.modules, "transformers", module)
-    trainer = module.Trainer()
-    trainer.accelerator, trainer.state = accelerator(), SimpleNamespace(epoch=1 + 5 / 13)
-    return trainer
-
-
-def test_hugging_faces_trainer_skips_within_the_epoch_that_it_resumes(train, trainer):
-    loader, expected = trainer.accelerator.prepare(train.to_torch()), planned(train, 3)
-    assert [ids(trainer.train(loader)), ids(loader)] == [expected[1][5:], expected[2]]
-
-
-def test_a_trainer_that_hides_its_epoch_is_an_error(train, trainer, monkeypatch):
-    del trainer.state.epoch
-    with pytest.raises(xl.UsageError, match=r"state\.epoch.*ignore_data_skip"):
-        trainer.train(train.to_torch())
-    rename_method(monkeypatch, type(trainer), "train")
-    with pytest.raises(xl.UsageError, match=r"Trainer\.train.*ignore_data_skip"):
-        trainer.train(train.to_torch())
 
 
 def test_renamed_functions_of_accelerate_are_errors(train, monkeypatch):

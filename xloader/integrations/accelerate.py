@@ -1,4 +1,4 @@
-"""Accelerate, and Hugging Face's `Trainer` on top of it.
+"""Accelerate.
 
 Its `prepare` would put a loader of its own around the dataset, which deals the batches to the ranks a second time and
 reads a step ahead. So the loader declares itself prepared, and does for itself what remains: it goes to the
@@ -49,12 +49,6 @@ def batches_to_skip() -> int | None:
     return call.num_batches if call else None
 
 
-def resumed_epoch() -> int | None:
-    """The epoch in which Hugging Face's `Trainer` skips batches, if one is running."""
-    call = probes.TRANSFORMERS_TRAIN.find()
-    return int(call.self.state.epoch or 0) if call else None
-
-
 @contextmanager
 def announced_loop() -> Iterator[LoopStatus]:
     """Makes a loop the one whose end Accelerate waits for."""
@@ -75,5 +69,6 @@ def refuse_second_sharding() -> None:
     if is_wrapped and (job := find_job()) and job.world_size > 1:
         raise UsageError(
             "Accelerate would deal this DataLoader's batches to the ranks itself, and lose or repeat rows. "
-            "Give accelerator.prepare() the loader from .shard().batch(n).to_torch(), with no DataLoader around it."
+            "Give accelerator.prepare() the loader from .shard().batch(n).to_torch(), with no DataLoader around it. "
+            "For Hugging Face's Trainer, give the dataset to xloader.transformers.Trainer."
         )

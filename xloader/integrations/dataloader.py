@@ -16,7 +16,8 @@ def refuse_batching() -> None:
     if is_in(caller, *probes.TORCH.packages) and any(map(_stacks_rows, caller.f_locals.values())):
         raise UsageError(
             "This dataset gives whole batches, which the DataLoader would stack into batches of batches. "
-            "Pass batch_size=None to it, and set the size with .batch(n)."
+            "Pass batch_size=None to it, and set the size with .batch(n). For Hugging Face's Trainer, give the "
+            "dataset to xloader.transformers.Trainer."
         )
 
 

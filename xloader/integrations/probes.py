@@ -116,7 +116,7 @@ TORCH = Framework(("torch.utils.data", "torchdata"), "torch 2.13", "pass num_wor
 KERAS = Framework(("keras",), "keras 3.16", f"{_OWN_LOOP} and call train_on_batch()")
 LIGHTNING = Framework(LIGHTNING_PACKAGES, "lightning 2.6", _OWN_LOOP)
 ACCELERATE = Framework(("accelerate",), "accelerate 1.16", "keep the loader out of Accelerate's functions")
-TRANSFORMERS = Framework(("transformers",), "transformers 5.27", "set ignore_data_skip=True")
+TRANSFORMERS = Framework(("transformers",), "transformers 5.27", _OWN_LOOP)
 
 # A DataLoader starts its workers. Its iterator alone knows how many of their batches are taken.
 DATALOADER_START = Probe(
@@ -155,4 +155,20 @@ ACCELERATE_SKIP = Probe(ACCELERATE, "accelerate.data_loader:skip_first_batches",
 ACCELERATE_GRADIENT_STATE = Attributes(ACCELERATE, ("_add_dataloader", "_remove_dataloader"))
 
 # Hugging Face's Trainer resumes, and tells the epoch only to the loader that skips, which does not pass it on.
-TRANSFORMERS_TRAIN = Probe(TRANSFORMERS, "transformers:Trainer.train", ("self.state.epoch",))
+TRANSFORMERS_TRAIN = Probe(
+    TRANSFORMERS,
+    "transformers:Trainer.train",
+    ("self.state.epoch", "self.callback_handler.train_dataloader", "resume_from_checkpoint"),
+)
+# It takes batches to train on, or to evaluate.
+TRANSFORMERS_FETCH = Probe(TRANSFORMERS, "transformers:Trainer.get_batch_samples", since=(4, 46))
+TRANSFORMERS_EVALUATE = Probe(TRANSFORMERS, "transformers:Trainer.evaluation_loop")
+# What xloader's Trainer overrides or calls, and would silently go without.
+TRANSFORMERS_OVERRIDES = Attributes(
+    TRANSFORMERS,
+    (
+        *("set_initial_training_values", "_init_training_state", "get_resumed_dataloader"),
+        *("_save_checkpoint", "_load_callback_state", "_get_output_dir", "_set_signature_columns_if_needed"),
+        *("get_batch_samples", "_get_num_items_in_batch", "loss_is_scaled_for_ga", "_track_num_input_tokens"),
+    ),
+)

@@ -16,10 +16,10 @@ def is_in(frame: FrameType, *packages: str) -> bool:
     return any(module.startswith(f"{package}.") for package in packages)
 
 
-def direct_caller() -> FrameType:
-    """The frame that called into xloader."""
+def direct_caller(*through: str) -> FrameType:
+    """The frame that called into xloader, itself or `through` these packages."""
     frame = sys._getframe(1)
-    while frame.f_back and is_in(frame, "xloader"):
+    while frame.f_back and is_in(frame, "xloader", *through):
         frame = frame.f_back
     return frame
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, get_worker_info
 
 from xloader.engine.passes import StepStride
 from xloader.engine.pipeline import Bundle
@@ -15,6 +15,7 @@ from xloader.facades.targets import Targets
 from xloader.facades.torch.tensors import step_tensors
 from xloader.facades.torch.transfer import DeviceCopier, Transfer
 from xloader.facades.torch.workers import MultiprocessLoader, WorkerIterator
+from xloader.integrations import transformers
 from xloader.integrations.accelerate import refuse_second_sharding
 from xloader.integrations.dataloader import refuse_batching
 
@@ -23,6 +24,7 @@ class TorchDataset(MultiprocessLoader, IterableDataset[Any]):
     """An `IterableDataset` of whole batches of tensors."""
 
     is_endless = False
+    _feeds_a_trainer = False  # What the main process leaves for a worker.
 
     def __init__(self, recipe: Recipe, targets: Targets, transfer: Transfer) -> None:
         super().__init__(recipe, partial(_to_items_in_worker, targets))
@@ -61,10 +63,10 @@ class TorchDataset(MultiprocessLoader, IterableDataset[Any]):
     def __iter__(self) -> Any:
         refuse_batching()
         if not self._is_in_a_worker():
-            return self._loop()
+            return transformers.checked_batches(self._loop()) if self._check_trainer() else self._loop()
         if self.transfer.device is not None and self.transfer.device.type != "cpu":
             raise UsageError("device= cannot be used in worker processes. Leave it out, or use the loader itself.")
-        return WorkerIterator(self)
+        return transformers.checked_batches(WorkerIterator(self)) if self._feeds_a_trainer else WorkerIterator(self)
 
     def peek(self) -> Iterator[Any]:
         """A pass that leaves the position alone, even if it reaches the end."""
@@ -78,6 +80,20 @@ class TorchDataset(MultiprocessLoader, IterableDataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         refuse_second_sharding()
         super().set_epoch(epoch)
+
+    def _check_trainer(self) -> bool:
+        """Whether Hugging Face's `Trainer` starts this loop. If that would go wrong, it is refused."""
+        if is_fetching := transformers.is_fetching():
+            transformers.check_use(self)
+        return is_fetching
+
+    def _expect_child(self) -> None:
+        super()._expect_child()
+        if get_worker_info() is None and self._refusal is None:
+            try:
+                self._feeds_a_trainer = self._check_trainer()
+            except UsageError as error:  # A hook for forks cannot raise, so the worker does.
+                self._refusal = error.with_traceback(None)
 
     def _loop(self) -> Generator[Any, None, None]:
         copier, targets = self.transfer.start(), self._targets

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from torch.utils.data import DataLoader, Dataset, Sampler
 
@@ -14,7 +14,7 @@ from xloader.facades.targets import Targets
 from xloader.facades.torch.dataset import EndlessDataset, TorchDataset
 from xloader.facades.torch.rows import CountedRows, Rows
 from xloader.facades.torch.transfer import Device, Transfer
-from xloader.integrations import accelerate, keras, lightning
+from xloader.integrations import accelerate, keras, lightning, transformers
 
 
 class _EpochSampler(Sampler[None]):
@@ -89,7 +89,15 @@ class TorchLoader(DataLoader[Any]):
 
         An endless loader raises `TypeError`.
         """
+        if self.batches.is_endless and transformers.is_fetching():
+            raise TypeError(f"An endless loader has no len(), and is no dataset of rows. {transformers.REMEDY}")
         return len(self.batches)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError(
+            "A loader gives batches, and cannot be indexed as a dataset of rows. Loop over it. For Hugging Face's "
+            "Trainer, give the dataset to xloader.transformers.Trainer."
+        )
 
     def __bool__(self) -> bool:
         return True
@@ -154,7 +162,7 @@ class TorchLoader(DataLoader[Any]):
 
     def _batches_to_skip_from(self, skipped: int) -> TorchDataset:
         """What Accelerate's `skip_first_batches` builds its loader around."""
-        if (epoch := accelerate.resumed_epoch()) is not None:
+        if (epoch := transformers.resumed_epoch()) is not None:
             self.batches.set_epoch(epoch)
         if skipped and self.batches.starts_within_a_pass:
             raise UsageError(

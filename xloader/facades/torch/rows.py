@@ -17,8 +17,8 @@ class Rows(IterableDataset[Any]):
     def __iter__(self) -> NoReturn:
         raise UsageError(
             "loader.dataset only counts the rows, which come in whole batches. Loop over the loader itself, or give "
-            "another DataLoader loader.batches and batch_size=None. For Hugging Face's Trainer, override "
-            "get_train_dataloader to return self.accelerator.prepare(loader)."
+            "another DataLoader loader.batches and batch_size=None. For Hugging Face's Trainer, give the dataset to "
+            "xloader.transformers.Trainer."
         )
 
 
