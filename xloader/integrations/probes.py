@@ -170,5 +170,6 @@ TRANSFORMERS_OVERRIDES = Attributes(
         *("set_initial_training_values", "_init_training_state", "get_resumed_dataloader"),
         *("_save_checkpoint", "_load_callback_state", "_get_output_dir", "_set_signature_columns_if_needed"),
         *("get_batch_samples", "_get_num_items_in_batch", "loss_is_scaled_for_ga", "_track_num_input_tokens"),
+        "_finalize_training",
     ),
 )

@@ -222,6 +222,11 @@ class TrainerMixin(_Base):
             inputs = inputs | {"attention_mask": mask}
         super()._track_num_input_tokens(inputs)
 
+    def _finalize_training(self, *arguments: Any, **options: Any) -> Any:
+        if self._xloader_run:  # The loss since the latest log is still each process's own.
+            self._tr_loss = self.accelerator.reduce(self._tr_loss, "mean")
+        return super()._finalize_training(*arguments, **options)
+
     def log(self, logs: dict[str, float], *arguments: Any, **options: Any) -> None:
         if self._xloader_run and "train_samples_per_second" in logs and logs.get("train_runtime"):
             logs["train_samples_per_second"] = round(int(self._xloader_run.rows) / logs["train_runtime"], 3)
