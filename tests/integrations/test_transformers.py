@@ -1,5 +1,7 @@
 """Each way to hand xloader to Hugging Face's own `Trainer` is right or refused."""
 
+import traceback
+
 import numpy as np
 import pytest
 import transformers
@@ -61,8 +63,9 @@ def test_any_other_resume_is_refused(train, shuffled, saved, tmp_path):
         DataLoader(OwnWrapper(train.to_torch()), batch_size=None),
     ]
     for loader in loaders:
-        with pytest.raises(xl.UsageError, match=f"cannot find its place.*{REMEDY}"):
+        with pytest.raises(xl.UsageError, match=f"cannot find its place.*{REMEDY}") as error:
             Stock(tmp_path, loader, max_steps=20).train(saved)
+        traceback.clear_frames(error.tb)  # Left to the collector, a DataLoader waits long for its workers.
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -109,6 +112,12 @@ def test_a_callback_may_loop_over_a_loader_of_its_own(train, saved, tmp_path):
     trainer.add_callback(Own)
     trainer.train(saved)
     assert seen == planned(train)[0]
+
+
+def test_other_parts_of_transformers_may_loop_over_a_loader(train):
+    from transformers.pipelines.pt_utils import PipelineIterator
+
+    assert ids(PipelineIterator(train.to_torch(), dict, {})) == planned(train)[0]
 
 
 def test_a_renamed_method_is_an_error(train, tmp_path, monkeypatch):

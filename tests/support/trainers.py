@@ -71,22 +71,8 @@ def write_rows(folder):
     return folder / "rows.parquet"
 
 
-def packed(path, length=16):
-    texts, rows = documents(), []
-    items = [(token, number) for number, text in enumerate(texts) for token in text]
-    for start in range(0, len(items), length):
-        tokens, numbers = np.array(items[start : start + length]).T
-        row = [tokens, np.arange(len(numbers)) - np.searchsorted(numbers, numbers), numbers - numbers[0] + 1]
-        rows.append([np.pad(each, (0, length - len(each))) for each in row])
-    names = ("input_ids", "position_ids", "segment_ids")
-    table = {n: pa.array([row[i].tolist() for row in rows], pa.list_(pa.int64(), length)) for i, n in enumerate(names)}
-    import os
-
-    target = path.with_name(f"packed{os.getpid()}") / "packed.parquet"
-    target.parent.mkdir(exist_ok=True)
-    if not target.exists():
-        pq.write_table(pa.table(table), target)
-    return xl.open(target)
+def packed(path, whole=False):
+    return xl.open(path).pack("input_ids", 16, separator=1, whole=whole)
 
 
 def pieces(batch):

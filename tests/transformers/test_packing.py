@@ -1,20 +1,22 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.trainers import SIZES, language_model, loss_one_by_one, packed, pieces, token_losses, trainer_of
+from support.trainers import SIZES, language_model, loss_one_by_one, packed, pieces, token_losses, tokenizer, trainer_of
 
 import xloader as xl
 from xloader.transformers import causal_inputs
 
 
 @pytest.fixture
-def batch(path):
-    """With the last row, which has padding."""
-    *_, last = packed(path).slice(-4).batch(4).to_torch()
-    assert (last["segment_ids"] == 0).any()
-    return last
+def batch(rows):
+    """Documents that are cut across rows, and padding."""
+    [batch] = rows.slice(0, 9).pack("input_ids", 16, separator=1).batch(99).to_torch()
+    assert (batch["segment_ids"] == 0).any()
+    return batch
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
@@ -103,9 +105,9 @@ def test_rounding_is_not_taken_for_a_leak(batch, kind, options):
     assert model(**causal_inputs(batch, model)).loss.isfinite()
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama"])
-def test_an_accumulated_step_has_the_gradient_of_the_mean_over_all_tokens(path, tmp_path, kind):
-    dataset, reference = packed(path).batch(3), language_model(kind)
+@pytest.mark.parametrize(("kind", "whole"), [("gpt2", False), ("llama", True)])
+def test_an_accumulated_step_has_the_gradient_of_the_mean_over_all_tokens(path, tmp_path, kind, whole):
+    dataset, reference = packed(path, whole).batch(3), language_model(kind)
     loss = loss_one_by_one(reference, dataset)
     loss.backward()
     options = {"gradient_accumulation_steps": 50, "include_num_input_tokens_seen": "non_padding", "use_cache": True}
@@ -115,3 +117,15 @@ def test_an_accumulated_step_has_the_gradient_of_the_mean_over_all_tokens(path, 
     for trained, start in zip(trainer.model.parameters(), reference.parameters(), strict=True):
         torch.testing.assert_close(trained, start - start.grad)
     assert trainer.state.num_input_tokens_seen == sum((each["segment_ids"] > 0).sum() for each in dataset)
+
+
+def test_labels_and_a_mask_that_are_packed_along(tmp_path):
+    table = {
+        "input_ids": [[5, 6, 7], [8, 9]],
+        "labels": [[-100, -100, 7], [8, 9]],
+        "attention_mask": [[1] * 3, [1] * 2],
+    }
+    pq.write_table(pa.table(table), tmp_path / "a.parquet")
+    dataset = xl.open(tmp_path / "a.parquet").pack(list(table), 8, separator=2).batch(1)
+    output = trainer_of(tmp_path, model=language_model(), given={"processing_class": tokenizer()}).predict(dataset)
+    assert output.label_ids.tolist() == [[-100, -100, 7, 2, -100, 9, 2, -100]]

@@ -62,6 +62,7 @@ SHAPES = {
     "repeat": (lambda rows: rows.shuffle(1).batch(16).repeat(2), {"num_train_epochs": 2}),
     "endless": (lambda rows: rows.shuffle(1).batch(16).repeat(), {"max_steps": 4}),
     "take": (lambda rows: rows.shuffle(1).batch(8).repeat().take(5), {"num_train_epochs": 3}),
+    "bucket": (lambda rows: rows.shuffle(1).bucket("input_ids", pool=4).batch(8), {"max_steps": 4}),
     "mix": (lambda rows: xl.mix([rows.slice(0, 9).shuffle(1), rows.slice(9)]).batch(8), {"max_steps": 4}),
 }
 

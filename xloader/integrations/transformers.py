@@ -6,6 +6,7 @@ those matter. Everything else is refused.
 
 import json
 import math
+import sys
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,7 @@ from xloader.integrations import probes
 from xloader.runtime.call_stack import direct_caller, is_in
 
 REMEDY = "Give the dataset itself, without .to_torch(), to xloader.transformers.Trainer."
+_MODULE = "transformers.trainer"
 _GO_BETWEENS = ("torch", "torchdata", "accelerate", "multiprocessing")
 
 
@@ -26,7 +28,9 @@ def is_packed(batch: Mapping[str, Any]) -> bool:
 
 def is_fetching() -> bool:
     """Whether the `Trainer` itself asks for batches, and not a callback that has a loop of its own."""
-    return is_in(direct_caller(*_GO_BETWEENS), "transformers") or probes.TRANSFORMERS_FETCH.find() is not None
+    if _MODULE not in sys.modules:
+        return False
+    return is_in(direct_caller(*_GO_BETWEENS), _MODULE) or probes.TRANSFORMERS_FETCH.find() is not None
 
 
 def resumed_epoch() -> int | None:

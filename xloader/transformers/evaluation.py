@@ -18,11 +18,11 @@ from xloader.transformers.loader import InputLoader
 
 
 class EvaluationLoader(InputLoader):
-    """Gives each process one lane, so that their rows, end to end, are in stored order."""
+    """Without a shuffle, each process gets one lane as it is stored. So their rows, end to end, are in order."""
 
     def __init__(self, recipe: Recipe, trainer: Any) -> None:
-        if recipe.shard and recipe.take is None:
-            recipe = replace(recipe, shard=replace(recipe.shard, lanes=None))
+        if recipe.take is None and recipe.saved_state is None and recipe.sources[0].seed is None:
+            recipe = replace(recipe, shard=recipe.shard and replace(recipe.shard, lanes=None), bucket=None)
         if schedule_for(recipe, placement_of(recipe)).sharder.unreachable_from(0):
             recipe = replace(recipe, remainder="pad")
         super().__init__(recipe, trainer)

@@ -47,7 +47,7 @@ class InputMaker:
         if not rows:
             raise UsageError(
                 "A map gave a batch without rows, or with columns of unequal length. To leave rows out, use .filter(), "
-                f"or return a {VALID!r} that is false for them."
+                f"or return a {VALID!r} that is false for them. To reshape a batch, use a data_collator."
             )
         if valid is not None and not valid.all():
             rows = int(np.count_nonzero(valid))

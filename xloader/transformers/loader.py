@@ -47,7 +47,7 @@ class InputLoader(Loader[Any]):
         if trainer.args.remove_unused_columns:
             trainer._set_signature_columns_if_needed()
             wanted = trainer._signature_columns
-        # Collators draw from the global generators, which checkpoints restore. So they run here, and not ahead.
+        # Collators draw from the global generators, so on other threads they would make a run unrepeatable.
         make = InputMaker(self._recipe, trainer.model, trainer.data_collator, wanted)
         with closing(self._iterate(StepStride())) as batches:
             yield from map(make, batches)

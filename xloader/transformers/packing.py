@@ -46,8 +46,8 @@ def causal_inputs(batch: Mapping[str, Any], model: torch.nn.Module) -> dict[str,
     is_real = segments != 0
     if "attention_mask" in rest and not torch.as_tensor(rest.pop("attention_mask"))[is_real].all():
         raise UsageError(
-            "The packed 'attention_mask' is 0 within a document. Tokenize without padding, and leave that column out "
-            "of .pack()."
+            "The packed 'attention_mask' is 0 within a document, as padding or as the separator. Tokenize without "
+            "padding, and leave that column out of .pack()."
         )
     # The padding's value need not be a token.
     inputs = _separated(tokens.where(is_real, 0), segments, inner)

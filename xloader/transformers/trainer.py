@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,10 +23,7 @@ from xloader.transformers.inputs import Inputs, count_targets
 from xloader.transformers.loader import InputLoader, sharded_recipe
 from xloader.transformers.training import EpochCallback, RunPlan, TrainingLoader
 
-if TYPE_CHECKING:
-    _Base = transformers.Trainer
-else:
-    _Base = object
+_Base: Any = object  # For type checkers, the `Trainer` that the mixin is put before.
 
 
 @dataclass
@@ -49,6 +46,7 @@ class TrainerMixin(_Base):
 
     _xloader_run: _Run | None = None
     _takes_batch_means = False
+    _tr_loss: torch.Tensor
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -269,7 +267,7 @@ class TrainerMixin(_Base):
 
         def compute_metrics(given: Any, **options: Any) -> Any:
             predictions, labels, inputs = given.predictions, given.label_ids, given.inputs
-            losses = None
+            losses: Any = None
             if args.batch_eval_metrics:
                 if "loss" in args.include_for_metrics:
                     losses = torch.as_tensor(tally.losses(slice(-1, None))[0], device=args.device)

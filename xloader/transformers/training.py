@@ -7,9 +7,9 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from xloader.engine.planning import state_at
 from xloader.engine.recipe import Recipe
 from xloader.errors import UsageError
-from xloader.plan.state import write_state
 from xloader.transformers.loader import InputLoader
 
 
@@ -45,7 +45,7 @@ class TrainingLoader(InputLoader):
 
     def state_dict(self) -> dict[str, Any]:
         """The state after the latest optimizer step."""
-        return write_state(self._recipe.fingerprint, self._tracker.point_before(self._unused()), self._shuffles)
+        return state_at(self._recipe, self._schedule, self._tracker.point_before(self._unused()), self._shuffles)
 
     def set_epoch(self, epoch: int) -> None:
         if self.is_endless:

@@ -38,6 +38,7 @@ report["predictions"] = {
     "padded": predicted(rows.shard().batch(5, remainder="pad")),
     "singles": predicted(rows.shard().batch(1), eval_accumulation_steps=4),
     "lanes": predicted(rows.shard(lanes=3).batch(8)),
+    "buckets": predicted(rows.bucket("input_ids").batch(8)),
     "copies": predicted(rows.shard(0, 1).batch(8)),
     "lists": predicted(rows.batch(5, remainder="pad"), eval_do_concat_batches=False),
     "shuffled": predicted(rows.shuffle(0).batch(8)),
