@@ -10,13 +10,17 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 NATIVE := CMakeLists.txt $(shell find xloader/_native -name '*.cpp' -o -name '*.h')
 
-.PHONY: test test-lowest test-petastorm lint docs demo bench fuzz clean
+.PHONY: test quick test-lowest test-petastorm lint docs demo bench fuzz clean
 .DELETE_ON_ERROR:
 .PRECIOUS: $(VENV)/group-%
 
 # make test ARGS="-m 'not install'" passes arguments to pytest.
 test: lint docs
 	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+# The core, without the frameworks' trainers, the servers, the commands and the builds.
+quick: $(VENV)/group-test
+	$(BIN)/python -m pytest --numprocesses 2 $(addprefix tests/,api codecs columns engine layouts plan rows runtime utils) $(ARGS)
 
 # Runs the tests on the lowest Python and libraries that pyproject.toml allows. Needs micromamba, or CONDA=conda.
 test-lowest: export PIP_CONSTRAINT = $(abspath $(LOWEST))/floors.txt

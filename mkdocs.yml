@@ -10,10 +10,13 @@ nav:
   - Guides:
       - docs/pytorch.md
       - docs/keras.md
+      - docs/transformers.md
       - docs/distributed.md
       - docs/shuffling.md
       - docs/images.md
       - docs/tables.md
+      - docs/sequences.md
+      - docs/writing.md
       - docs/tfrecord.md
       - docs/folders.md
       - docs/storage.md

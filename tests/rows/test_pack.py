@@ -249,3 +249,13 @@ def test_a_state_is_for_one_packing(tmp_path):
 def test_what_cannot_work_is_refused(tmp_path, chain, message):
     with pytest.raises(xl.Error, match=message):
         chain(write_documents(tmp_path, documents([4] * 8)))
+
+
+@pytest.mark.parametrize("verb", ["pack", "window"])
+def test_new_rows_can_be_written(tmp_path, verb):
+    stored = write_documents(tmp_path / "in", documents([5, 9, 2] * 4))
+    dataset = stored.pack("ids", 8) if verb == "pack" else stored.window(3)
+    written = xl.write(dataset, tmp_path / "out")
+    assert [each.to_pylist() for each in written.batch(5).to_arrow()] == [
+        each.to_pylist() for each in dataset.batch(5).to_arrow()
+    ]

@@ -102,7 +102,8 @@ class Dataset:
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(
             "A Dataset gives batches, and cannot be indexed. In place of DataLoader(dataset, batch_size=n), use "
-            "dataset.batch(n).to_torch(). For some of its rows, use .slice(start, stop)."
+            "dataset.batch(n).to_torch(). For some of its rows, use .slice(start, stop). "
+            "For Hugging Face's Trainer, use xloader.transformers.Trainer."
         )
 
     def __repr__(self) -> str:
@@ -310,10 +311,11 @@ class Dataset:
         of its own.
 
         Args:
-            fn: Takes a dict of [NumPy values](types.md), and returns a dict. It may write to its input, add and drop
-                columns, and change the number of rows. A parameter named `rng` gets a `numpy.random.Generator`, seeded
-                by the shuffle's seed, the epoch, the step and the rank. So a run that resumes with the same ranks and
-                batch size draws the same numbers.
+            fn: Takes a dict of [NumPy values](types.md), and returns a dict of
+                [arrays, tensors or lists](types.md#what-a-map-returns), or a tokenizer's output. It may write to its
+                input, add and drop columns, and change the number of rows. A parameter named `rng` gets a
+                `numpy.random.Generator`, seeded by the shuffle's seed, the epoch, the step and the rank. So a run that
+                resumes with the same ranks and batch size draws the same numbers.
             processes: Runs `fn` in this many other processes, which last until the loader is closed or dropped. It is
                 sent by cloudpickle, and the script needs no `__main__` guard.
         """

@@ -13,7 +13,7 @@ import pyarrow as pa
 from xloader.api.dataset import Dataset
 from xloader.api.open import open
 from xloader.engine.loader import Loader
-from xloader.engine.planning import placement_of
+from xloader.engine.planning import count_rows, placement_of
 from xloader.engine.recipe import Map
 from xloader.errors import UsageError
 from xloader.layouts.base import Declaration
@@ -114,9 +114,7 @@ def _batched(dataset: Dataset) -> Dataset:
     if recipe.batch is not None:
         return dataset
     source = recipe.sources[0]
-    reader = source.layout.reader
-    stored = [name for name in source.columns if name in reader.schema.names]
-    rows = _BATCH_BYTES // max(1, reader.footprint(stored).row_bytes) if stored and reader.units.rows.sum() else 1
+    rows = _BATCH_BYTES // max(1, source.row_set.batch_row_bytes(source.columns)) if count_rows(recipe)[0] else 1
     rows = max(1, min(rows, _MAX_DECODED_ROWS if source.decoders else _MAX_ROWS))
     return dataset.batch(rows, remainder="pad" if recipe.shard else "keep")
 
