@@ -6,7 +6,7 @@ changes how malloc behaves for the whole process, and logs an error if its itera
 """
 
 import copy
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,29 @@ from xloader.integrations import keras
 from xloader.integrations.tensorflow import map_inline
 from xloader.runtime import interrupts
 from xloader.runtime.frameworks import keras_distribution
+
+# The stages of tf.data that give one batch for each that they take, in the same order.
+_ONE_FOR_ONE = ("map", "prefetch", "with_options")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a `tf.data.Dataset` is made of: a `loader`, and the `stages` after it that keep its batches apart."""
+
+    loader: GraphLoader
+    targets: Targets
+    stages: tuple[tuple[str, tuple[Any, ...], dict[str, Any]], ...] = ()
+
+    @staticmethod
+    def of(dataset: tf.data.Dataset) -> "Origin | None":
+        return getattr(dataset, "_xloader_origin", None)
+
+    def remake(self, recipe: Recipe) -> tf.data.Dataset:
+        """The same dataset over other rows."""
+        dataset = _graph(GraphLoader(recipe, None, like=self.loader.signature), recipe, self.targets)
+        for name, arguments, options in self.stages:
+            dataset = getattr(dataset, name)(*arguments, **options)
+        return dataset
 
 
 class _LastTag:
@@ -42,6 +65,11 @@ def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[s
     loader = GraphLoader(recipe, spec)
     if epoch is not None:
         loader.set_epoch(epoch)
+        keras.note_position(loader)
+    return _graph(loader, recipe, targets)
+
+
+def _graph(loader: GraphLoader, recipe: Recipe, targets: Targets) -> tf.data.Dataset:
     signature, cardinality = loader.signature, loader.cardinality()
     targets.check(signature.specs)
     if cardinality == tf.data.UNKNOWN_CARDINALITY:  # Bundles need it to know which fetch is the last.
@@ -91,15 +119,22 @@ def tf_dataset(recipe: Recipe, targets: Targets, epoch: int | None, spec: dict[s
     options.autotune.enabled = False
     if recipe.shard is not None:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    dataset = dataset.with_options(options)
-    # Keras adds its own sharding on the thread that knows its distribution, which a pass does not run on.
+    return _with_origin(dataset.with_options(options), Origin(loader, targets))
+
+
+def _with_origin(dataset: tf.data.Dataset, origin: Origin) -> tf.data.Dataset:
     plain = copy.copy(dataset)
-    for name in ("apply", "map", "rebatch", "shard", "unbatch"):
-        setattr(dataset, name, partial(_add_stage, loader, getattr(plain, name)))
+    for name in ("apply", "rebatch", "shard", "unbatch", *_ONE_FOR_ONE):
+        setattr(dataset, name, partial(_add_stage, origin, plain, name))
+    dataset._xloader_origin = origin
     return dataset
 
 
-def _add_stage(loader: GraphLoader, method: Callable[..., Any], /, *arguments: Any, **options: Any) -> tf.data.Dataset:
+def _add_stage(origin: Origin, plain: tf.data.Dataset, name: str, /, *arguments: Any, **options: Any) -> Any:
+    # Keras adds its own sharding on the thread that knows its distribution, which a pass does not run on.
     if keras.is_calling():
-        loader.check_job(keras_distribution())
-    return method(*arguments, **options)
+        origin.loader.check_job(keras_distribution())
+    dataset = getattr(plain, name)(*arguments, **options)
+    if name not in _ONE_FOR_ONE:
+        return dataset
+    return _with_origin(dataset, replace(origin, stages=(*origin.stages, (name, arguments, options))))

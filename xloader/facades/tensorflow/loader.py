@@ -39,7 +39,8 @@ class GraphLoader(Loader[FlatBatch]):
 
     _takes_strings = True
 
-    def __init__(self, recipe: Recipe, spec: dict[str, Any] | None) -> None:
+    def __init__(self, recipe: Recipe, spec: dict[str, Any] | None, like: Signature | None = None) -> None:
+        """`like` is the signature of a loader of the same columns, whose dynamic dimensions stay dynamic here."""
         super().__init__(recipe, self._flatten)
         self._open: dict[int, Generator[FlatBatch, None, None]] = {}
         self._numbers = itertools.count()
@@ -48,9 +49,12 @@ class GraphLoader(Loader[FlatBatch]):
         specs = self._stages.specs
         if spec is not None and not recipe.maps:
             raise UsageError("spec= describes what a map gives, and this dataset has none. Leave it out.")
-        if recipe.maps:
+        if like:
+            specs = like.specs
+        elif recipe.maps:
             specs = infer_specs(recipe, specs) if spec is None else declared_specs(spec)
-        self.signature = Signature(specs, None if recipe.maps else self._constant_rows())
+        is_dynamic = recipe.maps or (like and like.rows is None)
+        self.signature = Signature(specs, None if is_dynamic else self._constant_rows())
         self._length = self._whole_length()
         bundles = BundleSignature(self.signature, self._stages.sources[0].decoder.strings)
         self.bundles = bundles if bundles.fits and prefetch_config(self._stages).bundle > 1 else None
@@ -98,6 +102,9 @@ class GraphLoader(Loader[FlatBatch]):
         self.check_job(self._distribution)
         if tag and self._latest and self._latest[0] == tag[0][0]:
             self._tracker.take_back(self._latest[1], int(tag[0][1]))
+        is_building = keras.is_building()
+        if not is_building:
+            keras.start_pass(self)
         token, steps = buffers.empty((1,), np.int64), self._current_schedule().steps_left(self._tracker.start)
         if steps != self._length and keras.is_fitting():
             raise UsageError(
@@ -106,7 +113,7 @@ class GraphLoader(Loader[FlatBatch]):
                 "steps_per_epoch."
             )
         token[0] = number = next(self._numbers)
-        self._open[number] = (self._peek() if keras.is_building() else self)._pass(number)
+        self._open[number] = (self._peek() if is_building else self)._pass(number)
         weakref.finalize(token, self._open.pop, number, None).atexit = False
         return token, np.int64(-1 if steps is None else steps)
 

@@ -1,0 +1,39 @@
+"""The processes that train together. Keras reaches them through `torch.distributed`, and so does this."""
+
+import sys
+from typing import TypeVar
+
+import keras
+
+from xloader.errors import UsageError
+from xloader.runtime.frameworks import keras_distribution, torch_group
+from xloader.runtime.jobs import Placement
+from xloader.runtime.ranks import ALONE
+
+_Value = TypeVar("_Value")
+
+
+def placement() -> Placement:
+    group = torch_group()
+    if group and group.world_size > 1 and isinstance(keras_distribution(), keras.distribution.ModelParallel):
+        raise UsageError(
+            "xloader.keras needs the whole model in each process, and ModelParallel splits it. "
+            "Use DataParallel, or model.fit and model.evaluate."
+        )
+    return group.placement if group else ALONE
+
+
+def gather(value: _Value) -> list[_Value]:
+    """Every rank's `value`, on every rank."""
+    values = [value] * placement().world_size
+    if len(values) > 1:
+        sys.modules["torch.distributed"].all_gather_object(values, value)
+    return values
+
+
+def broadcast(value: _Value) -> _Value:
+    """The first rank's `value`."""
+    values = [value]
+    if placement().world_size > 1:
+        sys.modules["torch.distributed"].broadcast_object_list(values)
+    return values[0]
