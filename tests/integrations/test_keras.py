@@ -29,7 +29,29 @@ def test_fit_starts_at_epoch_0_and_a_second_fit_goes_on(seen, train, back_end, f
 
 @every_back_end
 @every_facade
-def test_the_recipe_resumes_mid_epoch_and_keeps_later_epochs_whole(seen, train, back_end, facade):
+def test_initial_epoch_moves_the_training_data_alone(seen, train, back_end, facade):
+    case, (first, second, third) = seen[back_end][facade]["later"], planned(train, 3)
+    assert case["initial_epoch"] == {"2": third}
+    assert case["endless"] == {"2": first[8:12]}
+    assert case["after a pass"] == {"1": third}
+    assert case["placed"] == {"2": second}
+    assert case["others"] == [[row for batch in epoch for row in batch] for epoch in (second, first)]
+    assert "Add .repeat()" in case["part of a pass"]
+
+
+@every_back_end
+@every_facade
+def test_keras_own_backup_goes_on_with_the_right_epoch_or_is_refused(seen, train, back_end, facade):
+    case, (first, _, third) = seen[back_end][facade]["later"], planned(train, 3)
+    assert case["backup"] == case["backup, same object"] == {"2": third}
+    assert case["backup, endless"] == {"2": first[8:12]}
+    assert "would repeat rows. Call xloader.keras.fit" in case["save_freq"]
+    assert "told to start later" in case["backup, placed later"]
+
+
+@every_back_end
+@every_facade
+def test_a_state_with_initial_epoch_resumes_mid_epoch_and_keeps_later_epochs_whole(seen, train, back_end, facade):
     first, second, third = planned(train, 3)
     assert seen[back_end][facade]["recipe"] == [
         {"0": first[5:], "1": second, "2": third},

@@ -1,6 +1,7 @@
 """Keras on the back end in KERAS_BACKEND, which is fixed for a process. Reports what each case saw."""
 
 import json
+import shutil
 import sys
 import warnings
 from pathlib import Path
@@ -47,7 +48,7 @@ class Line(keras.Model):
 parts = []
 
 
-def fit(model, batches, **options):
+def fit(model, batches, *callbacks, **options):
     epochs = {}
 
     def end_step(batch, logs):
@@ -57,12 +58,12 @@ def fit(model, batches, **options):
     notes = keras.callbacks.LambdaCallback(
         on_epoch_begin=lambda epoch, logs: epochs.setdefault(epoch, []), on_train_batch_end=end_step
     )
-    model.fit(batches, shuffle=False, verbose=0, callbacks=[notes], **options)
+    model.fit(batches, shuffle=False, verbose=0, callbacks=[notes, *callbacks], **options)
     return epochs
 
 
 def fit_from(model, facade, step, last_epoch):
-    """The manual's recipe."""
+    """Resumes by hand, with a state and `initial_epoch` together."""
     epochs = {}
     while step < last_epoch * STEPS:
         epoch, done = divmod(step, STEPS)
@@ -71,6 +72,60 @@ def fit_from(model, facade, step, last_epoch):
         epochs |= fit(model, batches, initial_epoch=epoch, epochs=until, steps_per_epoch=STEPS - done)
         step = until * STEPS
     return epochs
+
+
+def outcome(*arguments, **options):
+    try:
+        return fit(*arguments, **options)
+    except (xl.UsageError, tf.errors.OpError) as error:
+        return str(error)
+
+
+def restored(model, first, second, **options):
+    """Breaks a run in its third epoch, and starts it again with Keras's own backup."""
+
+    def interrupt(batch, logs):
+        if batch == 2 and len(model.history.epoch) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        breaker = keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)
+        fit(model, first, keras.callbacks.BackupAndRestore(out / "backup"), breaker, epochs=3, **options)
+    seen = outcome(model, second, keras.callbacks.BackupAndRestore(out / "backup"), epochs=3, **options)
+    model._initial_epoch = None  # Keras would keep it for every later fit.
+    shutil.rmtree(out / "backup", ignore_errors=True)
+    return seen
+
+
+def later_starts(model, facade):
+    def new(dataset=train):
+        return getattr(dataset, facade)(label="y")
+
+    def placed(epoch):
+        if facade == "to_tf":
+            return train.to_tf(label="y", epoch=epoch)
+        (loader := new()).set_epoch(epoch)
+        return loader
+
+    used, same, validation, in_callback = new(), new(), new(), new()
+    list(used)
+    reader = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: next(iter(in_callback)))
+    third = {"initial_epoch": 2, "epochs": 3}
+    return {
+        "initial_epoch": fit(model, new(), reader, validation_data=validation, **third),
+        "others": [
+            [row for batch, _ in each for row in batch["id"].numpy().tolist()] for each in (validation, in_callback)
+        ],
+        "endless": fit(model, new(train.repeat()), steps_per_epoch=4, **third),
+        "after a pass": fit(model, used, initial_epoch=1, epochs=2),
+        "placed": fit(model, placed(1), **third),
+        "part of a pass": outcome(model, new(), steps_per_epoch=4, **third),
+        "backup": restored(model, new(), new()),
+        "backup, same object": restored(model, same, same),
+        "backup, endless": restored(model, new(train.repeat()), new(train.repeat()), steps_per_epoch=4),
+        "backup, placed later": restored(model, placed(5), placed(5)),
+        "save_freq": outcome(model, new(), keras.callbacks.BackupAndRestore(out / "backup", save_freq=3)),
+    }
 
 
 def evaluations(model, facade):
@@ -87,10 +142,7 @@ def fit_renamed(owner, name, make_model=Line):
     with pytest.MonkeyPatch.context() as patch:
         rename_method(patch, owner, name)
         for facade in ("to_tf", "to_torch"):
-            try:
-                outcomes[facade] = fit(make_model(), getattr(train, facade)(label="y"), epochs=2)
-            except (xl.UsageError, tf.errors.OpError) as error:
-                outcomes[facade] = str(error)
+            outcomes[facade] = outcome(make_model(), getattr(train, facade)(label="y"), epochs=2)
     return outcomes
 
 
@@ -102,6 +154,7 @@ for facade in ("to_tf", "to_torch"):
         "fit again": fit(model, batches, initial_epoch=2, epochs=3),
         "recipe": [fit_from(model, facade, step, 3) for step in (5, 2 * STEPS - 1)],
         "evaluate": evaluations(model, facade),
+        "later": later_starts(model, facade),
     }
     endless = getattr(train.repeat(), facade)(label="y")
     report[facade]["endless"] = [fit(model, endless, steps_per_epoch=4)[0] for _ in range(3)]
