@@ -38,6 +38,14 @@ def test_arguments_that_cannot_work_are_refused_before_training(rows, tmp_path):
     assert int(model.optimizer.iterations) == 0
 
 
+def test_a_distribution_whose_processes_cannot_be_reached_is_refused(rows):
+    model, batches = line(), rows.batch(50).to_tf(label="y")
+    distribution = keras.distribution.DataParallel(devices=["cpu:0"])
+    distribution._num_processes = 2
+    with distribution.scope(), pytest.raises(xl.UsageError, match=r"needs torch\.distributed"):
+        xloader.keras.evaluate(model, batches)
+
+
 def test_a_backup_of_another_run_is_refused_and_kept(rows, tmp_path):
     def fit(model, dataset=rows, **options):
         batches = dataset.batch(50).to_tf(label="y")
@@ -60,5 +68,7 @@ def test_a_backup_of_another_run_is_refused_and_kept(rows, tmp_path):
 
     path.write_bytes(whole)
     (tmp_path / "notes.txt").touch()
-    assert fit(model := line()).epoch == [0, 1] and int(model.optimizer.iterations) == 4
+    model = line()
+    assert fit(model).epoch == [0, 1]
+    assert int(model.optimizer.iterations) == 4
     assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]

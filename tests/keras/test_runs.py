@@ -63,7 +63,7 @@ def test_a_finished_run_leaves_neither_its_backup_nor_a_draft(seen, back_end):
     ("back_end", "name", "steps", "epoch", "event"),
     [
         ("torch", "to_tf", 13 + 6, 1, "batch 1 8"),
-        ("torch", "to_torch", 3 * 13 + 12, 3, "batch 3 14"),
+        ("torch", "to_torch", 3 * 13 + 6, 3, "batch 3 8"),
         ("torch", "take", 10 + 4, 1, "batch 1 4"),
         ("torch", "between epochs", 2 * 13, 2, "batch 2 2"),
         ("torch", "endless", 12 + 6, 1, "batch 1 8"),

@@ -72,7 +72,8 @@ def evaluate(
 def in_one_process(dataset: Dataset, steps: int | None) -> tuple[Dataset, int]:
     """The dataset without its shard and stand-ins, and how many of its batches count."""
     recipe = dataset._recipe
-    whole = Dataset(replace(recipe, shard=None, take=None)).shard(0, 1, lanes=recipe.shard and recipe.shard.lanes)
+    lanes = recipe.shard.lanes if recipe.shard else None
+    whole = Dataset(replace(recipe, shard=None, take=None)).shard(0, 1, lanes=lanes)
     limits = [recipe.take, None if steps is None else whole_number(steps, "steps", 1)]
     counts = [limit * placement_of(recipe).world_size for limit in limits if limit is not None]
     if (length := steps_left(whole)) is not None:

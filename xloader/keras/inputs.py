@@ -10,10 +10,9 @@ import numpy as np
 
 from xloader.api.dataset import Dataset
 from xloader.engine.loader import Loader
-from xloader.engine.planning import placement_of, schedule_for, start_of
+from xloader.engine.planning import placement_of, schedule_for, start_of, state_at
 from xloader.engine.recipe import Recipe
 from xloader.errors import UsageError
-from xloader.plan.state import write_state
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,7 @@ class Input:
     def next_state(self) -> dict[str, Any]:
         """Where the loader's next pass starts. Its `state_dict` would count a peek."""
         loader = self.loader
-        loader._current_schedule()
-        return write_state(loader._recipe.fingerprint, loader._tracker.start, loader._shuffles)
+        return state_at(loader._recipe, loader._current_schedule(), loader._tracker.start, loader._shuffles)
 
     def over(self, dataset: Dataset) -> Any:
         return self.remake(dataset._recipe)

@@ -14,11 +14,13 @@ _Value = TypeVar("_Value")
 
 
 def placement() -> Placement:
-    group = torch_group()
-    if group and group.world_size > 1 and isinstance(keras_distribution(), keras.distribution.ModelParallel):
+    group, distribution = torch_group(), keras_distribution()
+    if getattr(distribution, "num_processes", 1) > 1 and (
+        group is None or isinstance(distribution, keras.distribution.ModelParallel)
+    ):
         raise UsageError(
-            "xloader.keras needs the whole model in each process, and ModelParallel splits it. "
-            "Use DataParallel, or model.fit and model.evaluate."
+            "On several processes, xloader.keras needs torch.distributed, and the whole model in each of them. "
+            "Use DataParallel on the torch back end, or model.fit and model.evaluate."
         )
     return group.placement if group else ALONE
 

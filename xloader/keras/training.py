@@ -138,6 +138,9 @@ class _Run(keras.callbacks.CallbackList):
     """
 
     dataset: Dataset
+    batches: int
+    epoch_batches: int
+    _first_batch: int  # Where this process entered the epoch.
 
     def __init__(self, model: keras.Model, callbacks: Any, verbose: int | str, epochs: int, steps: int) -> None:
         params = {"verbose": verbose, "epochs": epochs, "steps": steps}
@@ -208,7 +211,8 @@ class _Run(keras.callbacks.CallbackList):
         self.batches, self.steps = self.batches + taken, self.steps + taken
         super().on_train_batch_end(self._first_batch + batch, logs)
         is_due = self.frequency and self.steps - self._saved_steps >= self.frequency
-        if is_due and self.batches < self.epoch_batches:
+        # Not before the last batch: a restart would begin with a short one, which Keras fails to split for a strategy.
+        if is_due and self.batches < self.epoch_batches - 1:
             self._save()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
