@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from xloader.api.chaining import check_chain
 from xloader.api.reprs import dataset_html, dataset_text
 from xloader.api.sequences import check_bucket, packed, windowed
-from xloader.codecs import Codec
+from xloader.codecs.chained import Codecs, as_codec
 from xloader.columns.nulls import filled_field
 from xloader.columns.plain_types import plain_schema
 from xloader.columns.values import Batch
@@ -269,8 +269,8 @@ class Dataset:
 
         return self._each("fill_nulls", fill)
 
-    def decode(self, mapping: Mapping[str, Codec | None] | None = None, /, **codecs: Codec | None) -> Dataset:
-        """Gives columns one codec each: `Image`, `Pad` or `Array`. `None` keeps the stored value of a column.
+    def decode(self, mapping: Mapping[str, Codecs | None] | None = None, /, **codecs: Codecs | None) -> Dataset:
+        """Gives columns a [codec](#codecs) each, or a list of codecs that run in turn. `None` keeps the stored value.
 
         Codecs work on whole batches, in the loader's threads. A column whose type does not fit its codec is refused
         before the first batch. A value that cannot be decoded raises `DataError` with its file and row, or counts
@@ -280,19 +280,14 @@ class Dataset:
             mapping: Codecs by column, for names that are no Python names: `decode({"image/encoded": xl.Image()})`.
             **codecs: Codecs by column.
         """
-        named = _merged(mapping, codecs, "decode")
-        for name, codec in named.items():
-            if codec is not None and not isinstance(codec, Codec):
-                raise UsageError(
-                    f"decode takes a codec such as xl.Image(...) or xl.Pad() for {name!r}, or None, not {codec!r}. "
-                    "For a function of your own, use map."
-                )
+        given = _merged(mapping, codecs, "decode")
+        named = {name: None if each is None else as_codec(each, name) for name, each in given.items()}
 
         def add(source: Source) -> Source:
             for name in named:
                 source.check_selected(name, "decode")
                 if source.codecs.get(name) is not None:
-                    raise UsageError(f"Column {name!r} is decoded already. Give each column one codec.")
+                    raise UsageError(f"Column {name!r} is decoded already. Give it one list of codecs.")
             return replace(source, codecs={**source.codecs, **named})
 
         return self._each("decode", add)

@@ -1,6 +1,8 @@
 """Two codecs on one column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,9 @@ from numpy.typing import NDArray
 from xloader.codecs.base import Codec
 from xloader.columns import batches
 from xloader.columns.values import Spec, Value
+from xloader.errors import UsageError
+
+Codecs = Codec | Sequence[Codec]
 
 
 @dataclass(frozen=True)
@@ -28,3 +33,14 @@ class ChainedCodec(Codec):
     def _apply_first(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> tuple[pa.Field, pa.Array]:
         decoded = batches.to_arrow(self.first.decode(field, column, keys)[field.name])
         return field.with_type(decoded.type), decoded
+
+
+def as_codec(given: Codecs, name: str) -> Codec:
+    """One codec for what `decode` was given for the column `name`."""
+    codecs = given if isinstance(given, list | tuple) else [given]
+    if not codecs or not all(isinstance(codec, Codec) for codec in codecs):
+        raise UsageError(
+            f"decode takes a codec such as xl.Image(...) or xl.Pad() for {name!r}, a list of them, or None, "
+            f"not {given!r}. For a function of your own, use map."
+        )
+    return reduce(ChainedCodec, codecs)
