@@ -2,6 +2,8 @@
 
 from xloader.engine.recipe import Recipe
 from xloader.errors import UsageError
+from xloader.rows.selection import Selection
+from xloader.rows.subset import FilteredPart, Subset
 
 _AFTER_THE_ROWS = ("map", "shuffle", "shard", "bucket", "batch", "repeat", "take", "resume")
 _SEQUENCE_VERBS = ("pack", "window", "bucket")
@@ -9,6 +11,7 @@ _SEQUENCE_VERBS = ("pack", "window", "bucket")
 _CANNOT_FOLLOW = {
     "slice": ("filter", "pack", "window", *_AFTER_THE_ROWS),
     "filter": ("pack", "window", "map", "take", "resume"),
+    "random_split": ("pack", "window", *_AFTER_THE_ROWS),
     "pack": _AFTER_THE_ROWS,
     "window": _AFTER_THE_ROWS,
     "bucket": ("map", "take", "resume"),
@@ -23,7 +26,7 @@ _CANNOT_FOLLOW = {
 def verbs_in(recipe: Recipe) -> set[str]:
     sources = recipe.sources
     present = {
-        "filter": any(source.selection.condition is not None for source in sources),
+        "filter": any(_ends_in_a_filter(source.selection) for source in sources),
         "pack": any(source.regrouped and not source.window_size for source in sources),
         "window": any(source.window_size for source in sources),
         "bucket": recipe.bucket is not None,
@@ -39,9 +42,23 @@ def verbs_in(recipe: Recipe) -> set[str]:
     return {verb for verb, is_there in present.items() if is_there}
 
 
+def check_stored_rows(recipe: Recipe, method: str, refused: tuple[str, ...] = ()) -> None:
+    """For a method that answers from the stored rows of one source."""
+    if recipe.mix:
+        raise UsageError(f"A mix is endless, so it has no {method}. Ask its sources.")
+    for earlier in sorted(verbs_in(recipe).intersection(refused)):
+        raise UsageError(
+            f"{method} sees the stored rows, and not what {earlier} gives. Call it on the dataset from before {earlier}."
+        )
+
+
+def _ends_in_a_filter(selection: Selection) -> bool:
+    return isinstance(selection, FilteredPart) if isinstance(selection, Subset) else selection.condition is not None
+
+
 def check_chain(recipe: Recipe, verb: str) -> None:
     before = verbs_in(recipe)
-    if recipe.mix and verb in ("slice", "filter", "pack", "window", "shuffle"):
+    if recipe.mix and verb in ("slice", "filter", "random_split", "pack", "window", "shuffle"):
         raise UsageError(f"A mix is endless, so {verb} cannot go on it. Call {verb} on each source, before mix.")
     if verb == "take" and "batch" not in before:
         raise UsageError("take counts batches, so it must follow batch. For the first n rows, use .slice(0, n).")

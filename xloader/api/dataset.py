@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, get_args
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xloader.api.chaining import check_chain
+from xloader.api.by_value import counted_values, split
+from xloader.api.chaining import check_chain, check_stored_rows
 from xloader.api.reprs import dataset_html, dataset_text
 from xloader.api.sequences import check_bucket, packed, windowed
 from xloader.codecs.chained import Codecs, as_codec
@@ -146,6 +147,32 @@ class Dataset:
             return replace(source, selection=selection)
 
         return self._each("filter", narrow)
+
+    def random_split(self, fractions: Sequence[float], *, by: str | None = None, seed: int = 0) -> list[Dataset]:
+        """[Splits the rows at random](splitting.md) into datasets that hold each row once between them.
+
+        Each part keeps the stored order, and can be sliced, filtered and split again.
+
+        Args:
+            fractions: The parts' shares, which add up to 1. Without `by`, sizes are exact: rounded down, with the rest
+                going to the first parts. Numbers of rows that add up to `num_rows` will then do too.
+            by: A column, selected or not. Rows with one value stay together, and so do those with a null or NaN. A
+                value's part depends only on it, the fractions and the seed, so it holds as the table grows. The
+                fractions are then shares of the values, and hold on average.
+            seed: Decides the parts. Every rank needs the same one.
+        """
+        check_chain(self._recipe, "random_split")
+        parts = split(self._recipe.sources[0], fractions, by, whole_number(seed, "seed"), lambda: self.num_rows)
+        return [Dataset(replace(self._recipe, sources=(part,))) for part in parts]
+
+    def value_counts(self, column: str) -> dict[Any, int]:
+        """How many rows have each value of a column, selected or not. The counts are over all ranks, and are cached.
+
+        The most common value comes first, and ties in ascending order. In a column of lists, each item counts. Nulls
+        count under `None`, unless `fill_nulls` has replaced them, and NaN under `math.nan`.
+        """
+        check_stored_rows(self._recipe, "value_counts", ("pack", "window", "balance", "map"))
+        return counted_values(self._recipe.sources[0], column, self._recipe.threads)
 
     def pack(
         self, columns: str | Sequence[str], length: int, *, separator: Any = None, whole: bool = False, value: Any = 0

@@ -5,6 +5,7 @@ import html
 from xloader.columns.type_names import type_text
 from xloader.engine.recipe import Recipe, Source
 from xloader.errors import printable
+from xloader.rows.subset import Subset
 from xloader.storage import origin
 from xloader.utils.text import counted
 
@@ -41,7 +42,7 @@ def _heading(recipe: Recipe) -> str:
 def _source_text(source: Source) -> str:
     stored, selection = source.layout.reader, source.selection
     rows = counted(selection.stop - selection.start, "row")
-    rows += "" if selection.condition is None else " before the filter"
+    rows += " before the filter" if selection.condition is not None else " before the split" * bool(_subsets(source))
     return printable(f"{rows} in {counted(len(stored.files), f'{stored.format} file')}, {origin(stored.files)}")
 
 
@@ -68,12 +69,17 @@ def _stage_lines(recipe: Recipe) -> list[str]:
     return [printable(line.strip()) for line in (*lines, "".join(stages)) if line]
 
 
+def _subsets(source: Source) -> tuple[Subset, ...]:
+    return source.selection.chain if isinstance(source.selection, Subset) else ()
+
+
 def _own_stages(source: Source) -> list[str]:
     selection = source.selection
     is_sliced = selection.stop - selection.start < source.layout.reader.units.rows.sum()
     stages = {
         f".slice({selection.start}, {selection.stop})": is_sliced,
         f".filter({str(selection.condition)[:200]})": selection.condition is not None,
+        "".join(f".{subset.verb}" for subset in _subsets(source)): _subsets(source),
         f".{source.regrouped and source.regrouped.verb}": source.regrouped,
         f".shuffle(seed={source.seed})": source.seed is not None,
         ".fill_nulls(...)": source.fills,

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from xloader.engine.checks import check_loop, warn_of_settings
 from xloader.engine.passes import Item, NextPassReads, Pass, StepStride, ToItems
-from xloader.engine.planning import schedule_for, shuffles_for, start_of, state_at
+from xloader.engine.planning import count_rows, schedule_for, shuffles_for, start_of, state_at
 from xloader.engine.prefetch import PrefetchLimit
 from xloader.engine.recipe import Recipe
 from xloader.engine.stages import Stages
@@ -107,6 +107,7 @@ class Loader(Generic[Item]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        count_rows(self._recipe)  # Large counts are mapped from the cache, and do not travel.
         self._prepare()
 
     def _prepare(self) -> None:

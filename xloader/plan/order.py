@@ -5,7 +5,7 @@ A row is known by its number in the stored order of the selected rows.
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,13 @@ def rows_before_lane(positions: int, lane: int, lanes: int) -> int:
 
 def power_of_two_below(number: int) -> int:
     return 1 << (max(1, number).bit_length() - 1)
+
+
+def scaled(numbers: NDArray[np.int64], factor: Any, divisor: Any, offset: int = 0) -> NDArray[np.int64]:
+    """`(numbers * factor + offset) // divisor`, also where the product has more than 63 bits."""
+    fits = int(numbers.max(initial=0)) * int(np.max(factor, initial=0)) + offset < 1 << 63
+    exact = numbers if fits else numbers.astype(object)
+    return ((exact * factor + offset) // divisor).astype(np.int64, copy=False)
 
 
 class Blocks(NamedTuple):

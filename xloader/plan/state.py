@@ -25,6 +25,7 @@ _SOURCE_FACTS = {
     "files_digest": "the digest of the files' names, sizes and row counts",
     "slice": "the slice",
     "filter_digest": "the digest of the rows that the filter keeps",
+    "split": "the part of random_split",
     "regrouped": "the call of pack or window",
     "rows": "the number of rows",
 }

@@ -68,27 +68,31 @@ def _save(path: Path, counts: Counts) -> None:
     try:
         LOCAL.write(str(path), _checksum(archive.getbuffer()) + archive.getvalue())
     except StorageError:
-        warnings.warn(
-            f"Cannot write to {cache_folder()}, so filter, pack and window read their columns again at each start. "
-            "Set XLOADER_CACHE to a folder that can be written.",
-            LoaderWarning,
-            stacklevel=2,
-        )
+        warn_of_no_cache()
         return
     with suppress(OSError):  # Another process may be evicting too.
-        _evict(path.parent)
+        evict(path.parent, _MAX_BYTES)
+
+
+def warn_of_no_cache() -> None:
+    warnings.warn(
+        f"Cannot write to {cache_folder()}, so verbs such as filter and pack read their columns again at each start. "
+        "Set XLOADER_CACHE to a folder that can be written.",
+        LoaderWarning,
+        stacklevel=3,
+    )
 
 
 def _checksum(payload: memoryview) -> bytes:
     return zlib.crc32(payload).to_bytes(4, "little")
 
 
-def _evict(folder: Path) -> None:
+def evict(folder: Path, max_bytes: int) -> None:
     """Removes the entries that were used longest ago."""
     entries = [entry for entry in os.scandir(folder) if "." not in entry.name]
     size = 0
     for kept, entry in enumerate(sorted(entries, key=lambda entry: -entry.stat().st_mtime_ns)):
         size += entry.stat().st_size
-        if kept and (kept >= _MAX_ENTRIES or size > _MAX_BYTES):
+        if kept and (kept >= _MAX_ENTRIES or size > max_bytes):
             os.unlink(entry.path)
             Path(f"{entry.path}.lock").unlink(missing_ok=True)
