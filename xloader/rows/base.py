@@ -79,6 +79,14 @@ class RowSet(ABC):
     def read(self, ranges: Ranges, schema: pa.Schema, context: ReadContext) -> Chunks:
         """The rows of `ranges`, which ascend and do not touch, in a `held_schema`."""
 
+    def in_epoch(self, seed: int, epoch: int) -> RowSet:
+        """The rows that an epoch's numbers stand for. Only `balance` has others in each epoch, and as many."""
+        return self
+
+    def prepared(self, schema: pa.Schema, context: ReadContext, threads: int | None) -> RowSet:
+        """The same rows, after any work that makes whole epochs in a `held_schema` cheaper to read."""
+        return self
+
     def unfold(self, gathered: pa.RecordBatch) -> list[pa.Array]:
         """The columns of rows that were gathered in their held form."""
         return gathered.columns

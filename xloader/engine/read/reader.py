@@ -1,6 +1,7 @@
 """The read stage: which windows hold some steps' rows, and what reading them may take."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from xloader._native.rows import Packer
@@ -81,9 +82,10 @@ class _LaneFactory:
         source, periods = self._recipe.sources[index], self._shuffles.periods[index]
         row_set, footprint = source.row_set, source.row_set.footprint(source.columns)
         schema = row_set.held_schema(plain_schema(source.schema))
+        row_set = row_set.prepared(schema, context, self._recipe.threads)
         row_bytes, rows = max(1, footprint.row_bytes), row_set.rows
         small_bytes = min(in_memory.MAX_BYTES, _IN_MEMORY_BYTES // self._sources)
-        is_small = bool(self._recipe.mix) and rows * row_bytes <= small_bytes
+        is_small = bool(self._recipe.mix) and not source.balanced and rows * row_bytes <= small_bytes
         packs = bool(periods) and pays_to_pack(schema, row_bytes, min(periods[-1].shuffle.window_rows, rows))
         spec = ReadSpec(
             in_memory.InMemorySource(row_set, schema, context).read
@@ -101,10 +103,16 @@ class _LaneFactory:
         )
         # Windows in stored order are small, and it takes many to give all threads a read.
         ahead = 1 if periods else max(1, min(32, 8 * self._queue.pool.threads) // self._sources)
-        return SourceLanes(partial(self._open_lane, index, spec), ahead, rotation=rows if self._recipe.mix else 0)
+        return SourceLanes(
+            partial(self._open_lane, index, spec, context), ahead, rotation=rows if self._recipe.mix else 0
+        )
 
-    def _open_lane(self, index: int, spec: ReadSpec, epoch: int, lanes: int, number: int) -> LaneReader:
-        shuffle, row_set = self._shuffles.shuffle_in(index, epoch), spec.row_set
+    def _open_lane(
+        self, index: int, spec: ReadSpec, context: ReadContext, epoch: int, lanes: int, number: int
+    ) -> LaneReader:
+        shuffle = self._shuffles.shuffle_in(index, epoch)
+        if (row_set := spec.row_set.in_epoch(shuffle.seed if shuffle else 0, epoch)) is not spec.row_set:
+            spec = replace(spec, row_set=row_set, read=partial(row_set.read, schema=spec.schema, context=context))
         held = -(-lanes // self._world_size)
         readers = held * self._sources
         if shuffle is None:

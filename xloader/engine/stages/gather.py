@@ -45,6 +45,10 @@ class Gathered:
             self.numbers = np.concatenate([each.window.result.row_numbers(each.places) for each in self.slices])
         return self.numbers
 
+    def epoch_of(self, row: int) -> int:
+        ends = np.cumsum([each.rows for each in self.slices[:-1]])
+        return self.slices[ends.searchsorted(row, "right")].epoch
+
     def split(self, steps: int) -> list["Gathered"]:
         """Only for the rows of one epoch. Each piece shares `files` with the whole."""
         rows, numbers = len(self.files) // steps, self.row_numbers()

@@ -46,7 +46,8 @@ class SourceStages:
                 break
             except DecodeFailure as failure:
                 number = int(gathered.row_numbers()[failure.cause.row])
-                place = f"{self._source.row_set.place(number, self.context, failure.within)}, column {failure.column!r}"
+                row_set = self._source.row_set.in_epoch(self._source.seed or 0, gathered.epoch_of(failure.cause.row))
+                place = f"{row_set.place(number, self.context, failure.within)}, column {failure.column!r}"
                 message, is_unfit = f"{place}: {failure.cause.problem}", isinstance(failure.cause, UnfitValueError)
             if is_unfit:
                 raise UnfitValueError(number, message)
