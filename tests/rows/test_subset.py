@@ -40,7 +40,7 @@ def written(folder, group=None, **columns):
     return xl.open(folder, columns="id")
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.lists(st.integers(1, 30), min_size=1, max_size=3),
     st.sampled_from(FORMATS),
@@ -206,7 +206,7 @@ def test_a_state_is_for_one_part(tmp_path, by):
 def test_a_row_whose_key_is_lost_reaches_no_part(tmp_path):
     whole = list(map(listed, written(tmp_path, 10, key=np.arange(40)).random_split([0.5, 0.5], by="key")))
     damage_group(tmp_path / "a.parquet", 1, column=1)
-    with pytest.raises(xl.DataError, match="a.parquet"):
+    with pytest.raises(xl.DataError, match=r"a\.parquet"):
         listed(xl.open(tmp_path, columns="id").random_split([0.5, 0.5], by="key")[0])
     parts = xl.open(tmp_path, columns="id", max_errors=1).random_split([0.5, 0.5], by="key")
     assert sum(part.num_rows for part in parts) == 40

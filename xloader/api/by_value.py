@@ -13,6 +13,7 @@ from xloader.columns.plain_types import plain_type
 from xloader.engine.recipe import Source
 from xloader.errors import SchemaError, UsageError, unknown_column
 from xloader.formats.arrow_types import storage_type
+from xloader.rows.balance import Balanced
 from xloader.rows.subset import MAX_PARTS, random_parts
 from xloader.rows.value_counts import count_values
 
@@ -40,6 +41,17 @@ def split(source: Source, fractions: Any, by: str | None, seed: int, count: Call
     else:
         raise UsageError(f"random_split's fractions must add up to 1, and {given!r} add up to {math.fsum(given):g}.")
     return [replace(source, selection=part) for part in random_parts(source.selection, shares, by, seed)]
+
+
+def balanced(source: Source, column: str, weights: Mapping[Any, float] | None) -> Source:
+    check_key(source, column, "balance")
+    if weights is not None and not (
+        isinstance(weights, Mapping) and all(map(is_weight, weights.values())) and any(weights.values())
+    ):
+        raise UsageError(
+            f"balance's weights must be a dict from value to number, none negative and not all 0, not {weights!r}."
+        )
+    return replace(source, balanced=Balanced.of(source.selection, column, weights))
 
 
 def counted_values(source: Source, column: str, threads: int | None) -> dict[Any, int]:

@@ -9,9 +9,10 @@ _AFTER_THE_ROWS = ("map", "shuffle", "shard", "bucket", "batch", "repeat", "take
 _SEQUENCE_VERBS = ("pack", "window", "bucket")
 # For each verb, the verbs that it cannot follow.
 _CANNOT_FOLLOW = {
-    "slice": ("filter", "pack", "window", *_AFTER_THE_ROWS),
-    "filter": ("pack", "window", "map", "take", "resume"),
-    "random_split": ("pack", "window", *_AFTER_THE_ROWS),
+    "slice": ("filter", "pack", "window", "balance", *_AFTER_THE_ROWS),
+    "filter": ("pack", "window", "balance", "map", "take", "resume"),
+    "random_split": ("pack", "window", "balance", *_AFTER_THE_ROWS),
+    "balance": ("map", "take", "resume"),
     "pack": _AFTER_THE_ROWS,
     "window": _AFTER_THE_ROWS,
     "bucket": ("map", "take", "resume"),
@@ -29,6 +30,7 @@ def verbs_in(recipe: Recipe) -> set[str]:
         "filter": any(_ends_in_a_filter(source.selection) for source in sources),
         "pack": any(source.regrouped and not source.window_size for source in sources),
         "window": any(source.window_size for source in sources),
+        "balance": any(source.balanced for source in sources),
         "bucket": recipe.bucket is not None,
         "shuffle": any(source.seed is not None for source in sources),
         "shard": recipe.shard is not None,
@@ -47,9 +49,7 @@ def check_stored_rows(recipe: Recipe, method: str, refused: tuple[str, ...] = ()
     if recipe.mix:
         raise UsageError(f"A mix is endless, so it has no {method}. Ask its sources.")
     for earlier in sorted(verbs_in(recipe).intersection(refused)):
-        raise UsageError(
-            f"{method} sees the stored rows, and not what {earlier} gives. Call it on the dataset from before {earlier}."
-        )
+        raise UsageError(f"{method} sees the stored rows, and not what {earlier} gives. Call it before {earlier}.")
 
 
 def _ends_in_a_filter(selection: Selection) -> bool:
@@ -58,11 +58,11 @@ def _ends_in_a_filter(selection: Selection) -> bool:
 
 def check_chain(recipe: Recipe, verb: str) -> None:
     before = verbs_in(recipe)
-    if recipe.mix and verb in ("slice", "filter", "random_split", "pack", "window", "shuffle"):
+    if recipe.mix and verb in ("slice", "filter", "random_split", "pack", "window", "balance", "shuffle"):
         raise UsageError(f"A mix is endless, so {verb} cannot go on it. Call {verb} on each source, before mix.")
     if verb == "take" and "batch" not in before:
         raise UsageError("take counts batches, so it must follow batch. For the first n rows, use .slice(0, n).")
-    if verb in ("shard", "batch", *_SEQUENCE_VERBS) and verb in before:
+    if verb in ("shard", "batch", "balance", *_SEQUENCE_VERBS) and verb in before:
         raise UsageError(f"The dataset has had {verb} already. Call it once, on the dataset from before that.")
     if verb in _SEQUENCE_VERBS and "map" in before:
         raise UsageError(
@@ -74,6 +74,11 @@ def check_chain(recipe: Recipe, verb: str) -> None:
             raise UsageError(
                 f"{verb} cannot follow {earlier}. Use one of them, or store what {earlier} gives with xl.write first."
             )
+    if "balance" in {verb, *before} and (regrouping := {verb, *before} & {"pack", "window"}):
+        raise UsageError(
+            f"balance draws stored rows, so it cannot go with {min(regrouping)}. Use xl.mix of filtered datasets, or "
+            f"store what {min(regrouping)} gives with xl.write and balance that."
+        )
     if verb == "shuffle" and recipe.maps_after_batch:
         raise UsageError(
             "shuffle after batch and map reads as if the map got neighbouring rows, but rows are always shuffled "

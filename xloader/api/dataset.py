@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
-from xloader.api.by_value import counted_values, split
+from xloader.api.by_value import balanced, counted_values, split
 from xloader.api.chaining import check_chain, check_stored_rows
 from xloader.api.reprs import dataset_html, dataset_text
 from xloader.api.sequences import check_bucket, packed, windowed
@@ -19,6 +20,7 @@ from xloader.codecs.chained import Codecs, as_codec
 from xloader.columns.nulls import filled_field
 from xloader.columns.plain_types import plain_schema
 from xloader.columns.values import Batch
+from xloader.engine.indexing import rows_at
 from xloader.engine.loader import Loader
 from xloader.engine.planning import count_rows, placement_of, schedule_for, shuffles_for, start_of, state_at
 from xloader.engine.recipe import Bucket, Map, Recipe, Shard, Source
@@ -47,15 +49,16 @@ class Dataset:
 
     Each verb returns a new dataset. Each call of a facade, such as `to_torch()`, gives a new loader that starts afresh.
 
-    The stages always run as: slice, filter, pack or window, shuffle, shard, bucket, batch, fill nulls, decode, map,
-    repeat, take. Write the verbs in any order that means the same. A chain that reads as something else raises
-    `UsageError`:
+    The stages always run as: slice, filter and random_split; pack, window or balance; shuffle, shard, bucket, batch,
+    fill nulls, decode, map, repeat, take. Write the verbs in any order that means the same. A chain that reads as
+    something else raises `UsageError`:
 
     | Verb | Cannot follow |
     |---|---|
-    | `slice` | `filter`, and all that `pack` cannot follow |
-    | `filter` | `pack`, `window`, `map`, `take`, `resume`; `fill_nulls` or `decode` of a column that it reads |
-    | `pack`, `window` | `pack`, `window`, `shuffle`, `shard`, `bucket`, `batch`, `map`, `repeat`, `take`, `resume` |
+    | `slice` | `filter`, unless `random_split` is between them, and all that `pack` cannot follow |
+    | `filter`, `balance` | `pack`, `window`, `balance`, `map`, `take`, `resume`; a fill or `decode` of their columns |
+    | `random_split` | All that `pack` cannot follow; `fill_nulls` or `decode` of its column |
+    | `pack`, `window` | Any later stage but `fill_nulls` and `decode`; `pack`, `window`, `balance`, `resume` |
     | `bucket` | `pack`, `window`, `bucket`, `map`, `take`, `resume` |
     | `shuffle` | `take`, `resume`; a `map` that follows `batch` |
     | `shard` | `shard`, `take` |
@@ -63,7 +66,7 @@ class Dataset:
     | `fill_nulls`, `decode` | `map` |
     | `repeat` | `take` |
 
-    Slices, filters and maps may be repeated, and compose. A size is a number of bytes, or text such as `"256MiB"` or
+    Slices, filters, splits and maps may be repeated, and compose. A size is a number of bytes, or text such as `"256MiB"` or
     `"2 GB"`. `repr()` lists the columns and stages, as a table in a notebook, and reads no row.
     """
 
@@ -103,7 +106,7 @@ class Dataset:
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(
             "A Dataset gives batches, and cannot be indexed. In place of DataLoader(dataset, batch_size=n), use "
-            "dataset.batch(n).to_torch(). For some of its rows, use .slice(start, stop). "
+            "dataset.batch(n).to_torch(). For some of its rows, use .rows(indices) or .slice(start, stop). "
             "For Hugging Face's Trainer, use xloader.transformers.Trainer."
         )
 
@@ -174,6 +177,19 @@ class Dataset:
         check_stored_rows(self._recipe, "value_counts", ("pack", "window", "balance", "map"))
         return counted_values(self._recipe.sources[0], column, self._recipe.threads)
 
+    def rows(self, indices: ArrayLike) -> Batch:
+        """One NumPy batch of these rows of the stored order, decoded and mapped. Only they are read.
+
+        Rows are counted after `slice`, `filter`, `random_split`, `pack` and `window`. The verbs that order and batch
+        them, such as `balance`, `shuffle` and `shard`, play no part.
+
+        Args:
+            indices: As NumPy takes them: in any order, with repeats, and negative from the end; or a mask or a slice.
+                One that is out of range raises `IndexError`.
+        """
+        check_stored_rows(self._recipe, "rows")
+        return rows_at(self._recipe, indices)
+
     def pack(
         self, columns: str | Sequence[str], length: int, *, separator: Any = None, whole: bool = False, value: Any = 0
     ) -> Dataset:
@@ -211,6 +227,17 @@ class Dataset:
         size, stride = whole_number(size, "window's size", 1, _MAX_LENGTH), whole_number(stride, "stride", 1, 1 << 40)
         names = () if by is None else column_names(by, "window's by")
         return self._each("window", lambda source: windowed(source, size, stride, names))
+
+    def balance(self, column: str, weights: Mapping[Any, float] | None = None) -> Dataset:
+        """Gives each value of a column [its share of every epoch](shuffling.md#balance-classes). It needs `shuffle`.
+
+        An epoch still has `num_rows` rows. Rare rows repeat, and common ones take turns over the epochs.
+
+        Args:
+            column: A column of up to 65,535 different values, selected or not. A null counts as a value, `None`.
+            weights: A number for each value, of which 0 leaves it out. By default, all are equal.
+        """
+        return self._each("balance", lambda source: balanced(source, column, weights))
 
     def shuffle(self, seed: int = 0, *, memory: int | str | None = None) -> Dataset:
         """Gives each epoch a [new order](shuffling.md). A second `shuffle` replaces the first.
@@ -433,10 +460,27 @@ class Dataset:
         `resume` counts from there.
 
         Raises:
-            StateError: The state is for other files, another slice, filter or seed, or from a newer format.
+            StateError: The state is for other files, other rows or another seed, or from a newer format. For a table
+                that has grown, see `allow_new_files`.
         """
         count_rows(self._recipe)
         return self._then("resume", saved_state=read_state(self._recipe.fingerprint, state))
+
+    def allow_new_files(self, *, skip_rest: bool = False) -> Dataset:
+        """Lets a state from an epoch's end hold though [the table has grown](folders.md#a-table-that-grows).
+
+        The next epoch then has the rows of today's files. It applies to `resume`, to every loader's `load_state_dict`
+        and so to trainers' checkpoints. While the files stay the same, it changes nothing.
+
+        Args:
+            skip_rest: Also accepts a state from amid an epoch, whose other rows are given up: the run goes on with the
+                next epoch. A mix has no epoch's end, so it needs this, and its sources then start new epochs.
+        """
+        if skip_rest not in (True, False):
+            raise UsageError(f"skip_rest must be True or False, not {skip_rest!r}.")
+        return self._each(
+            "allow_new_files", lambda source: replace(source, allows_new_files=True, skips_rest=skip_rest)
+        )
 
     def to_numpy(self) -> Loader[Batch]:
         """A loader of dicts of NumPy arrays."""

@@ -22,9 +22,9 @@ def mix(datasets: Sequence[Dataset], *, weights: Sequence[float] | None = None, 
 
     | Goes on | Verbs |
     |---|---|
-    | each source | `slice`, `filter`, `pack`, `window`, `shuffle` |
+    | each source | `slice`, `filter`, `random_split`, `pack`, `window`, `balance`, `shuffle` |
     | the mix | `shard`, `batch`, `take`, `resume`, `synthetic` |
-    | either | `fill_nulls`, `decode`, `map`, `cache`, `options` |
+    | either | `fill_nulls`, `decode`, `map`, `cache`, `options`, `allow_new_files` |
 
     `bucket` sorts the rows of all sources together. So it goes on the mix, or alike on every source.
 

@@ -81,8 +81,10 @@ def _own_stages(source: Source) -> list[str]:
         f".filter({str(selection.condition)[:200]})": selection.condition is not None,
         "".join(f".{subset.verb}" for subset in _subsets(source)): _subsets(source),
         f".{source.regrouped and source.regrouped.verb}": source.regrouped,
+        f".balance({source.balanced and source.balanced.column!r})": source.balanced,
         f".shuffle(seed={source.seed})": source.seed is not None,
         ".fill_nulls(...)": source.fills,
+        ".allow_new_files()": source.allows_new_files,
     }
     maps = [f".map({getattr(step.function, '__name__', '...')})" for step in source.maps]
     return [text for text, is_there in stages.items() if is_there] + maps

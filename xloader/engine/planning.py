@@ -26,6 +26,8 @@ def count_rows(recipe: Recipe) -> list[int]:
 def schedule_for(recipe: Recipe, placement: Placement) -> Schedule:
     if recipe.batch is None:
         raise UsageError("The dataset has no batch size. Add .batch(n): rows are only ever handed over in batches.")
+    if any(source.balanced and source.seed is None for source in recipe.sources):
+        raise UsageError("balance needs a shuffle, which spreads the rows that repeat. Add .shuffle(seed) after it.")
     rows = count_rows(recipe)
     if recipe.mix:
         for index in (i for i, share in enumerate(recipe.mix.shares) if share and not rows[i]):

@@ -12,7 +12,8 @@ from xloader.codecs.chained import ChainedCodec
 from xloader.errors import SchemaError, unknown_column
 from xloader.layouts import Layout
 from xloader.plan.sharding import Remainder
-from xloader.plan.state import Fingerprint, SavedState
+from xloader.plan.state import Fingerprint, NewFiles, SavedState
+from xloader.rows.balance import Balanced
 from xloader.rows.base import RowSet
 from xloader.rows.regrouped import Regrouped
 from xloader.rows.selection import Selection
@@ -60,11 +61,14 @@ class Source:
     verify: bool = True
     cache: CacheSettings | None = None
     regrouped: Regrouped | None = None
+    balanced: Balanced | None = None
+    allows_new_files: bool = False
+    skips_rest: bool = False
 
     @property
     def row_set(self) -> RowSet:
-        """The rows that are shuffled and batched: those selected, or what `pack` or `window` makes of them."""
-        return self.regrouped or self.selection
+        """The rows that are shuffled and batched: those selected, or what a verb has made of them."""
+        return self.regrouped or self.balanced or self.selection
 
     @property
     def window_size(self) -> int | None:
@@ -156,4 +160,9 @@ class Recipe:
     def fingerprint(self) -> Fingerprint:
         sources = tuple({"seed": each.seed, **each.row_set.facts} for each in self.sources)
         mix = {"seed": self.mix.seed, "shares": list(self.mix.shares)} if self.mix else None
-        return Fingerprint(sources, mix, self.bucket.by if self.bucket else None)
+        new_files = {
+            index: NewFiles(each.skips_rest, each.selection.is_dealt_by_position)
+            for index, each in enumerate(self.sources)
+            if each.allows_new_files
+        }
+        return Fingerprint(sources, mix, self.bucket.by if self.bucket else None, new_files)

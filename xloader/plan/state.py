@@ -2,8 +2,8 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from xloader.errors import StateError
 from xloader.plan.epoch_shuffles import FOREVER, EpochShuffles, Order1Prefix, ShufflePeriod
@@ -27,10 +27,19 @@ _SOURCE_FACTS = {
     "filter_digest": "the digest of the rows that the filter keeps",
     "split": "the part of random_split",
     "regrouped": "the call of pack or window",
+    "balance": "the call of balance",
     "rows": "the number of rows",
 }
 _MIX_FACTS = {"seed": "the mix's seed", "shares": "the mix's weights, as parts of 2**32,"}
 _REMEDY = "Resume with the files and verbs that the state was taken with, or start without it."
+_FACTS_OF_FILES = ("files", "files_digest", "slice", "filter_digest", "rows")
+
+
+class NewFiles(NamedTuple):
+    """The arguments of `allow_new_files()`. Files cannot change under a split that `moves_rows` when they do."""
+
+    skip_rest: bool
+    moves_rows: bool
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,7 @@ class Fingerprint:
     sources: tuple[dict[str, Any], ...]
     mix: dict[str, Any] | None
     bucket: str | None = None  # Its column, which counts only amid a pool.
+    new_files: Mapping[int, NewFiles] = field(default_factory=dict)  # By source.
 
 
 @dataclass(frozen=True)
@@ -82,11 +92,9 @@ def read_state(fingerprint: Fingerprint, state: object) -> SavedState:
     if not isinstance(listed, list | tuple):
         raise _malformed("'sources' is not a list")
     sources = [_mapping(source, "Each of the state's sources") for source in listed]
-    differences = _differences(fingerprint, sources, fields.get("mix"))
-    if differences:
-        raise StateError(f"The state is for other data: {'; '.join(differences)}. {_REMEDY}")
+    grown = _check_data(fingerprint, sources, fields)
 
-    last_position = _MAX_COUNTED if fingerprint.mix else max(0, fingerprint.sources[0]["rows"] - 1)
+    last_position = _MAX_COUNTED if fingerprint.mix or grown else max(0, fingerprint.sources[0]["rows"] - 1)
     progress = _mapping(fields.get("pass", {"number": 0, "epochs": 0, "steps": 0}), "The state's 'pass'")
     point = ResumePoint(
         _number(fields, "epoch", 0),
@@ -97,6 +105,12 @@ def read_state(fingerprint: Fingerprint, state: object) -> SavedState:
     periods = tuple(
         _read_periods(saved, facts["seed"]) for facts, saved in zip(fingerprint.sources, sources, strict=True)
     )
+    if grown and point.position:
+        point = replace(
+            point, epoch=point.epoch + 1, position=0, epochs_in_pass=point.epochs_in_pass + 1, steps_in_pass=0
+        )
+    if grown:
+        return SavedState(point, EpochShuffles(periods))
     order1_prefix = None
     if fingerprint.mix:
         rows = FOREVER if fields["order"] == 1 else _number({"cycled": 0, **fields["mix"]}, "cycled", 0)
@@ -104,6 +118,36 @@ def read_state(fingerprint: Fingerprint, state: object) -> SavedState:
     begun = _read_pool(fingerprint.bucket, fields["pool"], point, last_position + 1) if "pool" in fields else None
     pool_start = PoolStart(point.epoch, point.position, begun) if fingerprint.bucket else None
     return SavedState(point, EpochShuffles(periods, order1_prefix, pool_start))
+
+
+def _check_data(fingerprint: Fingerprint, sources: list[Mapping[str, Any]], fields: Mapping[str, Any]) -> bool:
+    """Refuses a state of other data. Returns whether files have changed, as `allow_new_files` lets them."""
+    if not (differences := _differences(fingerprint, sources, fields.get("mix"))):
+        return False
+    changed = {
+        index: {name: saved.get(name) for name in _FACTS_OF_FILES}
+        for index, (saved, facts) in enumerate(zip(sources, fingerprint.sources, strict=False))
+        if saved.get("files_digest") != facts["files_digest"]
+    }
+    with_old_files = tuple(facts | _copied(changed.get(index, {})) for index, facts in enumerate(fingerprint.sources))
+    allowed = [fingerprint.new_files[index] for index in changed if index in fingerprint.new_files]
+    if _differences(replace(fingerprint, sources=with_old_files), sources, fields.get("mix")):
+        remedy = _REMEDY
+    elif len(allowed) < len(changed):
+        remedy = f"{_REMEDY} If the table has grown, add .allow_new_files() to go on from an epoch's end."
+    elif any(each.moves_rows for each in allowed):
+        remedy = (
+            "random_split without by= deals other files anew, so rows that were trained on would move to other parts. "
+            "Open the files that the state was taken with. For a table that grows, split by= a column of ids."
+        )
+    elif _number(fields, "position", 0) and not all(each.skip_rest for each in allowed):
+        remedy = (
+            f"It was taken amid epoch {fields.get('epoch')}, whose order needs the old files. Open those to finish "
+            "it, use a state from an epoch's end, or give up its other rows with .allow_new_files(skip_rest=True)."
+        )
+    else:
+        return True
+    raise StateError(f"The state is for other data: {'; '.join(differences)}. {remedy}")
 
 
 def _read_pool(by: str | None, saved: object, point: ResumePoint, rows: int) -> Pool:

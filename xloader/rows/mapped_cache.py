@@ -24,6 +24,10 @@ _ABANDONED_SECONDS = 24 * 3600
 Write = Callable[[IO[bytes]], bool]
 
 
+class NoRoomError(StorageError):
+    """A file could not be written."""
+
+
 class Mapped(NamedTuple):
     """A file's `content`. If it `is_cached`, another process can get it without reading the data."""
 
@@ -46,6 +50,15 @@ def mapped(key: str | None, write: Write) -> Mapped:
         return found
     with one_process(path):
         return _load(path) or _store(path, write)
+
+
+def reserve(file: IO[bytes], zeros: int, more: int) -> None:
+    """Starts a file with `zeros`, if the disk has room for them and `more` bytes twice over."""
+    if shutil.disk_usage(file.fileno()).free < 2 * (zeros + more):  # type: ignore[arg-type]
+        raise OSError(f"{zeros + more:,} bytes would take over half of the free space")
+    for start in range(0, zeros, _BLOCK_BYTES):  # A hole that is filled through a map would crash on a full disk.
+        file.write(bytes(min(_BLOCK_BYTES, zeros - start)))
+    file.flush()
 
 
 def _load(path: Path) -> Mapped | None:
@@ -97,7 +110,7 @@ def _writing_in(folder: Path, variable: str) -> Iterator[None]:
     except OSError as error:
         if isinstance(error, Error):
             raise
-        raise StorageError(f"Cannot write in {folder}: {error}. Set {variable} to a folder with more room.") from None
+        raise NoRoomError(f"Cannot write in {folder}: {error}. Set {variable} to a folder with more room.") from None
 
 
 def _checksum(file: IO[bytes], size: int) -> bytes:

@@ -18,7 +18,8 @@ from xloader.utils.ranges import one_range
 
 Summary = TypeVar("Summary")
 
-_PART_BYTES, _PART_ROWS, _SEEKS_IN_A_PART = 64 << 20, 1 << 19, 16
+_MAX_PART_BYTES = 64 << 20  # The results of several parts wait in memory.
+_PART_BYTES, _PART_ROWS, _SEEKS_IN_A_PART = 16 << 20, 1 << 19, 16
 
 
 def unit_starts(row_set: RowSet) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -26,6 +27,24 @@ def unit_starts(row_set: RowSet) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     row_map = row_set.row_map
     firsts = np.flatnonzero(np.diff(row_map.unit, prepend=-1))
     return row_map.unit[firsts], row_map.bounds[firsts]
+
+
+def parts_to_scan(
+    row_set: RowSet, columns: tuple[str, ...], wanted_units: NDArray[np.bool_] | None = None
+) -> list[tuple[int, int]]:
+    """Ranges of rows that are each worth a read of their own."""
+    if not row_set.rows:
+        return []
+    row_bytes = max(1, row_set.footprint(columns).row_bytes)
+    step = max(min(_PART_ROWS, _PART_BYTES // row_bytes), _SEEKS_IN_A_PART * row_set.seek_rows(columns))
+    step = max(1, min(step, _MAX_PART_BYTES // row_bytes))
+    units, starts = unit_starts(row_set)
+    return [
+        (row, min(row + step, stop))
+        for unit, (start, stop) in zip(units, pairwise([*starts.tolist(), row_set.rows]), strict=True)
+        if wanted_units is None or wanted_units[unit]
+        for row in range(start, stop, step)
+    ]
 
 
 def scan(
@@ -48,17 +67,7 @@ def scan(
             row += chunk.num_rows
         return summaries
 
-    if not row_set.rows:
-        return
-    step = min(_PART_ROWS, _PART_BYTES // max(1, row_set.footprint(columns).row_bytes))
-    step = max(1, step, _SEEKS_IN_A_PART * row_set.seek_rows(columns))
-    units, starts = unit_starts(row_set)
-    parts = [
-        (row, min(row + step, stop))
-        for unit, (start, stop) in zip(units, pairwise([*starts.tolist(), row_set.rows]), strict=True)
-        if wanted_units is None or wanted_units[unit]
-        for row in range(start, stop, step)
-    ]
+    parts = parts_to_scan(row_set, columns, wanted_units)
     rows = [stop - start for start, stop in parts]
     with closing(count_parts(f"Counting for {verb}", row_set.reader, read_part, parts, rows, threads)) as counted:
         for summaries in counted:

@@ -40,6 +40,11 @@ class Selection(RowSet):
     def everything(cls, reader: FormatReader) -> Selection:
         return cls(reader, 0, int(reader.units.rows.sum()))
 
+    @property
+    def is_dealt_by_position(self) -> bool:
+        """Whether it is in a part of `random_split` that would hold other rows if files were added."""
+        return False
+
     def sliced(self, start: int | None, stop: int | None) -> Selection:
         kept = range(self.start, self.stop)[start:stop]
         return replace(self, start=kept.start, stop=max(kept.start, kept.stop))

@@ -67,6 +67,10 @@ class Subset(Selection):
         """The subsets from the first split on."""
         return (*(self.parent.chain if isinstance(self.parent, Subset) else ()), self)
 
+    @property
+    def is_dealt_by_position(self) -> bool:
+        return any(isinstance(each, RandomPart) for each in self.chain)
+
     def sliced(self, start: int | None, stop: int | None) -> Selection:
         return SlicedPart.of(self, f"slice({start}, {stop})", kept=slice(start, stop))
 

@@ -63,7 +63,7 @@ def _sample(recipe: Recipe, steps: int) -> _Samples:
 
 def _loader(recipe: Recipe, steps: int, first: tuple[Map, ...] = ()) -> Loader[Batch]:
     # The stored order spares the filling of a window.
-    sources = tuple(replace(source, seed=None, maps=(*first, *source.maps)) for source in recipe.sources)
+    sources = tuple(replace(source, seed=None, balanced=None, maps=(*first, *source.maps)) for source in recipe.sources)
     fresh = replace(recipe, sources=sources, saved_state=None, shard=None, repeat=None if recipe.mix else 1)
     return numpy_loader(replace(fresh, take=steps, prefetch=0))
 
