@@ -115,10 +115,10 @@ def test_whole_rows_are_those_that_states_were_taken_with(tmp_path):
     dataset = write_documents(tmp_path, documents([3, 5, 2, 9, 4, 1, 2, 3])).pack("ids", 6, whole=True)
     assert [row[0] for row in all_rows(dataset)] == [
         (1, 2, 3, 17, 18, 19),
-        (4, 5, 6, 7, 8, 24),
+        (4, 5, 6, 7, 8, 0),
         (9, 10, 20, 21, 22, 23),
         (11, 12, 13, 14, 15, 16),
-        (25, 26, 27, 28, 29, 0),
+        (24, 25, 26, 27, 28, 29),
     ]
 
 

@@ -9,8 +9,13 @@ class ChunkedRows:
 
     def __init__(self, batches: Sequence[object], /) -> None: ...
 
-def gather(schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], /) -> object:
-    """The named rows of each part in turn, as a capsule. `schema` is the "arrow_schema" capsule of every part."""
+def gather(
+    schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], /, packed_length: int = 0
+) -> object:
+    """The named rows of each part in turn, as a capsule. `schema` is the "arrow_schema" capsule of every part.
+
+    With `packed_length`, they are rows of `pack`, whose last column is replaced by their two columns of ids.
+    """
 
 def gather_bytes(
     parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], column: int, is_large: bool, /
@@ -64,14 +69,18 @@ class Reservation:
     def __init__(self, size: int, /) -> None: ...
 
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...
-def fit_pieces(sizes: NDArray[np.int64], length: int, /) -> NDArray[np.int64]:
-    """The row of `length` that each piece goes to. See pieces.h."""
+def pack_documents(
+    schema: object,
+    documents: ChunkedRows,
+    requests: NDArray[np.int64],
+    length: int,
+    has_separator: bool,
+    is_whole: bool,
+    /,
+) -> object | None:
+    """The rows of `pack` in their held form, as a capsule. A request is a line of five numbers: see documents.h."""
 
-def number_pieces(
-    sizes: NDArray[np.int32], offsets: NDArray[np.int64], length: int, /
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The position ids and segment ids of rows, end to end. `offsets` say which of `sizes` each row's pieces have."""
-
+def count_whole_rows(sizes: NDArray[np.int64], length: int, /) -> int: ...
 def allocate(size: int, /) -> NDArray[np.uint8]:
     """Uninitialised, aligned bytes that return to the pool when their last view dies."""
 

@@ -12,7 +12,7 @@ from xloader.runtime.ranks import default_threads
 # Small batches are gathered several at a time, so that the Python around each column is paid once. A held batch pins
 # the others' memory, which keeps this small.
 _BUNDLE_BYTES = 4 << 20
-_MANY_COLUMNS = 16  # These have twice as much.
+_MANY_COLUMNS = 16  # These have twice as much, as do packed rows and windows, which grow in the gather.
 _MAX_BUNDLED = 64
 _LARGE_BATCH_BYTES = 16 << 20  # Fewer of these are made ahead.
 
@@ -37,7 +37,7 @@ def prefetch_config(stages: Stages) -> PrefetchConfig:
     threads = recipe.threads or default_threads()
     row_bytes = max(source.row_set.batch_row_bytes(source.columns) for source in recipe.sources)
     row_bytes += sum(spec.dtype.itemsize * math.prod(size or 1 for size in spec.shape) for spec in stages.decoded)
-    room = _BUNDLE_BYTES * (2 if len(recipe.sources[0].columns) >= _MANY_COLUMNS else 1)
+    room = _BUNDLE_BYTES * (2 if len(recipe.sources[0].columns) >= _MANY_COLUMNS or recipe.sources[0].regrouped else 1)
     fitting = room // max(1, row_bytes * (recipe.batch or 1))
     only_pads = all(isinstance(codec, Pad) for codec in recipe.sources[0].decoders.values())
     may_bundle = not recipe.maps and (stages.has_fixed_shapes or (only_pads and not recipe.mix))

@@ -9,17 +9,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from xloader._native import rows as native
+from xloader.columns.buffers import import_batch
 from xloader.formats.base import Chunks, Footprint, FormatReader
 from xloader.rows.row_map import UnitMap
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges
 
+# What the native gather takes: rows in memory, each with the indices of those that are wanted.
+GatherIndices = list[tuple[native.ChunkedRows, NDArray[np.uint32]]]
+
 
 class RowSet(ABC):
     """Rows that can be read by their numbers. Of the methods, only `count` may be called before they are counted.
 
-    Until they are gathered, rows may be held in a form that takes less room: `held_schema` names it, and `unfold`
-    undoes it.
+    Until they are gathered, rows may be held in a form that takes less room, which `held_schema` names.
     """
 
     crosses_units = False  # Whether a unit's last rows need the first of the next unit.
@@ -57,7 +61,7 @@ class RowSet(ABC):
         """As `FormatReader.footprint`, for rows as they are held."""
 
     def batch_row_bytes(self, columns: tuple[str, ...]) -> int:
-        """What a row takes once it is unfolded."""
+        """What a row takes once it is gathered."""
         return self.footprint(columns).row_bytes
 
     def overlap_bytes(self, columns: tuple[str, ...]) -> int:
@@ -79,9 +83,9 @@ class RowSet(ABC):
     def read(self, ranges: Ranges, schema: pa.Schema, context: ReadContext) -> Chunks:
         """The rows of `ranges`, which ascend and do not touch, in a `held_schema`."""
 
-    def unfold(self, gathered: pa.RecordBatch) -> list[pa.Array]:
-        """The columns of rows that were gathered in their held form."""
-        return gathered.columns
+    def gather(self, schema: pa.Schema, indices: GatherIndices) -> pa.RecordBatch:
+        """Some rows that are held in `schema`, as a batch in which they share nothing."""
+        return import_batch(schema, native.gather(schema.__arrow_c_schema__(), indices))
 
     @abstractmethod
     def place(self, row: int, context: ReadContext, within: int = 0) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,28 +13,22 @@ from numpy.typing import NDArray
 
 from xloader._native import rows as native
 from xloader.columns import nulls
-from xloader.columns.nested import fixed_list_items, list_parts, null_mask
+from xloader.columns.buffers import import_batch
+from xloader.columns.nested import is_ragged, list_parts, null_mask
 from xloader.columns.plain_types import plain_type
 from xloader.errors import DataError
 from xloader.formats.arrow_types import storage, storage_type
 from xloader.formats.base import Footprint, LostRows
+from xloader.rows.base import GatherIndices
 from xloader.rows.count_cache import Counts
-from xloader.rows.regrouped import Chunk, Inputs, Regrouped, take_ranges
+from xloader.rows.regrouped import Chunk, Inputs, Regrouped
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, one_range, ranges_of
+from xloader.utils.ranges import Ranges, bounds_of, one_range
 
 POSITION_IDS, SEGMENT_IDS = "position_ids", "segment_ids"
 
 # Whole documents are fitted together within a stretch of about so many rows: fewer, if they are very long.
 _MAX_STRETCH_ROWS, _MIN_STRETCH_ROWS, _STRETCH_ITEMS = 512, 64, 1 << 22
-
-
-class _Pieces(NamedTuple):
-    """Parts of documents, in the order in which they fill some rows. A document's items include its separator."""
-
-    row: NDArray[np.int64]
-    document: NDArray[np.int64]
-    items: Ranges  # Counted from the document's first.
 
 
 @dataclass(frozen=True)
@@ -63,11 +57,8 @@ class Packed(Regrouped):
     def held_schema(self, schema: pa.Schema) -> pa.Schema:
         return pa.schema([*list(self.schema)[:-2], (POSITION_IDS, pa.list_(pa.int32()))])
 
-    def unfold(self, gathered: pa.RecordBatch) -> list[pa.Array]:
-        *packed, pieces = gathered.columns
-        sizes, offsets = list_parts(pieces)
-        ids = native.number_pieces(sizes.to_numpy(), offsets, self.length)
-        return [*packed, *(pa.FixedSizeListArray.from_arrays(pa.array(each), self.length) for each in ids)]
+    def gather(self, schema: pa.Schema, indices: GatherIndices) -> pa.RecordBatch:
+        return import_batch(self.schema, native.gather(schema.__arrow_c_schema__(), indices, packed_length=self.length))
 
     def footprint(self, columns: tuple[str, ...]) -> Footprint:
         stored, documents = self.selection.footprint(self.columns), self.selection.rows / max(1, self.rows)
@@ -90,13 +81,17 @@ class Packed(Regrouped):
 
     @cached_property
     def _fillers(self) -> pa.RecordBatch:
-        """A separator, and then a row of padding."""
-        separators = self.separators or self.paddings
-        columns = [
-            pa.concat_arrays([nulls.fill(pa.nulls(1, kind), one), nulls.fill(pa.nulls(self.length, kind), padding)])
-            for kind, one, padding in zip(self._items.types, separators, self.paddings, strict=True)
-        ]
-        return pa.record_batch(columns, schema=self._items)
+        """One document: a separator, and then a row of padding. Its offsets are as wide as the stored ones."""
+        columns, separators = [], self.separators or self.paddings
+        for name, kind, one, padding in zip(self.columns, self._items.types, separators, self.paddings, strict=True):
+            items = [nulls.fill(pa.nulls(1, kind), one), nulls.fill(pa.nulls(self.length, kind), padding)]
+            lists = (
+                pa.LargeListArray
+                if pa.types.is_large_list(_list_type(self.reader.schema.field(name).type))
+                else pa.ListArray
+            )
+            columns.append(lists.from_arrays([0, 1 + self.length], pa.concat_arrays(items)))
+        return pa.record_batch(columns, self.columns)
 
     @cached_property
     def _spare_rows(self) -> int:
@@ -110,9 +105,6 @@ class Packed(Regrouped):
     def _input_columns(self, columns: tuple[str, ...]) -> tuple[str, ...]:
         return self.columns
 
-    def _marks(self, selected: int, made: int) -> NDArray[np.int64]:
-        return np.arange(0, self.rows + made, made)
-
     def _count(self, context: ReadContext, threads: int | None) -> Counts:
         lost: list[tuple[int, int]] = []
 
@@ -120,7 +112,7 @@ class Packed(Regrouped):
             if isinstance(chunk, LostRows):  # Each takes some room, so that a row is marked in its stead.
                 lost.append((first, first + chunk.num_rows))
                 return np.ones(chunk.num_rows, np.int64)
-            lengths = [_items_of(column)[1] for column in chunk.columns]
+            lengths = [_lengths(storage(column)) for column in chunk.columns]
             for name, other in zip(self.columns[1:], lengths[1:], strict=True):
                 for row in np.flatnonzero(other != lengths[0])[:1].tolist():
                     raise DataError(
@@ -128,7 +120,7 @@ class Packed(Regrouped):
                         f"{lengths[0][row]:,} items and {name!r} has {other[row]:,}. Columns that are packed together "
                         "need equal lengths in each row: leave one out, or filter such rows out."
                     )
-            return self._with_separator(lengths[0])
+            return lengths[0] + (lengths[0] > 0) if self.separators else lengths[0]
 
         with closing(self._scan(measure, context, threads)) as sizes:
             counts = self._count_sizes(sizes)
@@ -139,31 +131,26 @@ class Packed(Regrouped):
         """The counts, from the sizes of all documents in turn."""
 
     @abstractmethod
-    def _pieces(self, ranges: Ranges, inputs: Inputs, sizes: NDArray[np.int64]) -> _Pieces:
-        """What fills the rows of `ranges`, given the sizes of the documents in `inputs`."""
+    def _as_counted(self, ranges: Ranges) -> Ranges:
+        """Ranges of rows, in what the cells count."""
 
-    def _with_separator(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-        return lengths + (lengths > 0) if self.separators else lengths
+    def _spans(self, ranges: Ranges) -> Ranges:
+        return self._counts["edges"][self._cells(self._as_counted(ranges))]
 
     def _build(self, ranges: Ranges, inputs: Inputs, schema: pa.Schema) -> pa.RecordBatch:
-        parts = [list(map(_items_of, batch.columns)) for batch in inputs.batches]
-        batches = [pa.record_batch([items for items, _ in part], schema=self._items) for part in parts]
-        lengths = np.concatenate([part[0][1] for part in parts])
-        if any(not np.array_equal(part[0][1], other) for part in parts for _, other in part[1:]):
+        wanted, fillers = self._as_counted(ranges), self._fillers
+        counted = self._counts["bounds"][self._cells(wanted)]
+        requests = np.hstack([inputs.places, np.hstack([counted[:, 1:], wanted]) - counted[:, :1]])
+        batches = [_with_offsets(batch) for batch in inputs.batches] if self._has_fixed_sizes else inputs.batches
+        documents = native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in (*batches, fillers)])
+        settings = self.length, bool(self.separators), isinstance(self, PackedWhole)
+        if not (packed := native.pack_documents(fillers.schema.__arrow_c_schema__(), documents, requests, *settings)):
             raise self._changed(int(inputs.spans[0, 0]))
-        row, document, items = self._pieces(ranges, inputs, self._with_separator(lengths))
-        starts, sizes = bounds_of(lengths), lengths_of(items)
-        offsets = row.searchsorted(np.arange(row[-1] + 2))
-        # Each piece is copied in three parts, which may be empty: its items, a separator, and padding to the row's end.
-        copied = np.empty((len(row), 3, 2), np.int64)
-        copied[:, 0] = np.minimum(items, lengths[document, None]) + starts[document, None]
-        copied[:, 1], copied[:, 2] = starts[-1], starts[-1] + 1
-        copied[:, 1, 1] += items[:, 1] > lengths[document]
-        copied[offsets[1:] - 1, 2, 1] += self.length - np.add.reduceat(sizes, offsets[:-1])
-        joined = take_ranges([*batches, self._fillers], copied.reshape(-1, 2))
-        columns = [pa.FixedSizeListArray.from_arrays(column, self.length) for column in joined.columns]
-        pieces = pa.ListArray.from_arrays(offsets.astype(np.int32), sizes.astype(np.int32))
-        return pa.record_batch([*columns, pieces], schema=schema)
+        return import_batch(schema, packed)
+
+    @cached_property
+    def _has_fixed_sizes(self) -> bool:
+        return not all(is_ragged(_list_type(self.reader.schema.field(name).type)) for name in self.columns)
 
 
 class PackedStream(Packed):
@@ -186,22 +173,11 @@ class PackedStream(Packed):
     def _made_before(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         return -(-super()._made_before(rows) // self.length)
 
-    def _spans(self, ranges: Ranges) -> Ranges:
-        return self._counts["edges"][self._cells(self._in_items(ranges))]
+    def _marks(self, selected: int, made: int) -> NDArray[np.int64]:
+        return np.arange(0, self.rows + made, made)
 
-    def _in_items(self, ranges: Ranges) -> Ranges:
+    def _as_counted(self, ranges: Ranges) -> Ranges:
         return np.minimum(ranges * self.length, self._counts["bounds"][-1])
-
-    def _pieces(self, ranges: Ranges, inputs: Inputs, sizes: NDArray[np.int64]) -> _Pieces:
-        starts = bounds_of(sizes)
-        shifts = starts[inputs.places] - self._counts["bounds"][self._cells(self._in_items(ranges))]
-        for wrong in np.flatnonzero(lengths_of(shifts))[:1]:
-            raise self._changed(int(inputs.spans[wrong, 0]))
-        rows = counting_up(ranges[:, 0], lengths_of(ranges))
-        wanted = self._in_items(ranges_of(rows, rows + 1)) + np.repeat(shifts[:, 0], lengths_of(ranges))[:, None]
-        documents = np.flatnonzero(sizes)
-        items, row, nth = cut(wanted, np.append(starts[documents], starts[-1]))
-        return _Pieces(row, documents[nth], items - starts[documents[nth], None])
 
 
 class PackedWhole(Packed):
@@ -220,7 +196,7 @@ class PackedWhole(Packed):
         waiting: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
 
         def close_stretch(stop: int) -> None:
-            rows.append(int(self._fitted(np.concatenate(waiting)).row.max(initial=-1)) + 1)
+            rows.append(native.count_whole_rows(np.concatenate(waiting), self.length))
             edges.append(stop)
 
         for sizes in chunks:
@@ -237,50 +213,35 @@ class PackedWhole(Packed):
             close_stretch(row)
         return {"edges": np.array(edges, np.int64), "bounds": bounds_of(np.array(rows, np.int64))}
 
-    def _spans(self, ranges: Ranges) -> Ranges:
-        return self._counts["edges"][self._cells(ranges)]
+    def _marks(self, selected: int, made: int) -> NDArray[np.int64]:
+        return self._stretch_bounds
 
-    def _pieces(self, ranges: Ranges, inputs: Inputs, sizes: NDArray[np.int64]) -> _Pieces:
-        edges, bounds = self._counts["edges"], self._counts["bounds"]
-        fitted: dict[int, _Pieces] = {}
-        parts, done = [], 0
-        for (start, stop), cells, shift in zip(
-            ranges.tolist(), self._cells(ranges).tolist(), inputs.places[:, 0] - inputs.spans[:, 0], strict=True
-        ):
-            for cell in range(*cells):
-                first, base = edges[cell] + shift, bounds[cell]
-                if cell not in fitted:
-                    fitted = {cell: self._fitted(sizes[first : edges[cell + 1] + shift])}
-                row, document, items = fitted[cell]
-                if row.max(initial=-1) + 1 != bounds[cell + 1] - base:
-                    raise self._changed(int(edges[cell]))
-                own = slice(*row.searchsorted([start - base, stop - base]))
-                parts.append((row[own] + (base - start + done), document[own] + first, items[own]))
-            done += stop - start
-        return _Pieces(*map(np.concatenate, zip(*parts, strict=True)))
+    @cached_property
+    def _stretch_bounds(self) -> NDArray[np.int64]:
+        return np.unique(self._counts["bounds"])
 
-    def _fitted(self, sizes: NDArray[np.int64]) -> _Pieces:
-        """The rows of one stretch."""
-        counts = -(-sizes // self.length)
-        document = np.repeat(np.arange(len(sizes)), counts)
-        starts = counting_up(np.zeros_like(counts), counts) * self.length
-        items = ranges_of(starts, np.minimum(starts + self.length, sizes[document]))
-        row = native.fit_pieces(lengths_of(items), self.length)
-        by_row = np.argsort(row, kind="stable")
-        return _Pieces(row[by_row], document[by_row], items[by_row])
+    def _as_counted(self, ranges: Ranges) -> Ranges:
+        return ranges
 
 
 def item_type(kind: pa.DataType) -> pa.DataType:
     """The plain type of a list's items."""
-    return storage_type(plain_type(kind)).field(0).type
+    return _list_type(kind).field(0).type
 
 
-def _items_of(column: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
-    """The items of all rows end to end, and how many each row has. A null row has none."""
-    column = storage(column)
-    if not pa.types.is_fixed_size_list(column.type):
-        items, offsets = list_parts(column)
-        return items, np.diff(offsets)
-    if not column.null_count:
-        return fixed_list_items(column), np.full(len(column), column.type.list_size, np.int64)
-    return column.flatten(), np.where(null_mask(column), 0, column.type.list_size)
+def _list_type(kind: pa.DataType) -> pa.DataType:
+    return storage_type(plain_type(kind))
+
+
+def _with_offsets(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Lists of a fixed size as lists of any, like the document of fillers."""
+    columns = [
+        each if is_ragged(each.type) else each.cast(pa.list_(each.type.value_field))
+        for each in map(storage, batch.columns)
+    ]
+    return pa.record_batch(columns, batch.schema.names)
+
+
+def _lengths(column: pa.Array) -> NDArray[np.int64]:
+    """A null row has no items."""
+    return np.diff(list_parts(column)[1]) if is_ragged(column.type) else ~null_mask(column) * column.type.list_size

@@ -13,8 +13,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader._native import rows as native
-from xloader.columns.buffers import import_batch
 from xloader.errors import DataError
 from xloader.formats.base import CHUNK_BYTES, Chunks, FormatReader, LostRows
 from xloader.rows.base import RowSet
@@ -212,12 +210,6 @@ class Regrouped(RowSet):
             f"{file.url}: the rows are not as they were when {self.verb} counted them. The files must not change, and "
             "a filter must give the same answer each time. If a file was replaced and kept its size and time, touch it."
         )
-
-
-def take_ranges(batches: list[pa.RecordBatch], ranges: Ranges) -> pa.RecordBatch:
-    """Ranges of the rows of `batches`, in any order, as one batch with buffers of its own."""
-    schema, rows = batches[0].schema, native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in batches])
-    return import_batch(schema, native.copy(schema.__arrow_c_schema__(), rows, ranges, None).capsule())
 
 
 def _overlaps(ranges: Ranges, others: Ranges) -> NDArray[np.bool_]:

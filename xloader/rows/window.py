@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from xloader._native import rows as native
+from xloader.columns.buffers import import_batch
 from xloader.columns.nested import null_mask
 from xloader.formats.arrow_types import storage
 from xloader.formats.base import Footprint, LostRows
 from xloader.rows.count_cache import Counts
-from xloader.rows.regrouped import Chunk, Inputs, Regrouped, take_ranges
+from xloader.rows.regrouped import Chunk, Inputs, Regrouped
 from xloader.rows.row_map import plain_columns
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, lengths_of, one_range, ranges_of, union
@@ -27,8 +29,7 @@ _MIN_CELL_ROWS = 16
 class SlidingWindows(Regrouped):
     """Windows of `size` rows, every `stride` rows.
 
-    They are held as one column of list views, so that neighbours share their rows. They unfold into the stored
-    columns, with the rows of all windows end to end.
+    They are held as one column of list views, so that neighbours share their rows.
     """
 
     size: int
@@ -44,10 +45,6 @@ class SlidingWindows(Regrouped):
 
     def held_schema(self, schema: pa.Schema) -> pa.Schema:
         return pa.schema([("window", pa.list_view(pa.struct(schema)))])
-
-    def unfold(self, gathered: pa.RecordBatch) -> list[pa.Array]:
-        views = gathered.column(0)  # A gather gives each window rows of its own, one after another.
-        return views.values.slice(views.offset * self.size, len(views) * self.size).flatten()
 
     def footprint(self, columns: tuple[str, ...]) -> Footprint:
         stored = self.selection.footprint(columns)
@@ -114,7 +111,7 @@ class SlidingWindows(Regrouped):
         kind, starts = schema.field(0).type, self._starts(ranges, inputs)
         covered, places = union(ranges_of(starts, starts + self.size))
         columns = list(range(kind.value_type.num_fields))
-        rows = take_ranges([batch.select(columns) for batch in inputs.batches], covered)
+        rows = _take_ranges([batch.select(columns) for batch in inputs.batches], covered)
         values = pa.StructArray.from_arrays(rows.columns, fields=list(kind.value_type))
         offsets, sizes = places[:, 0].astype(np.int32), np.full(len(starts), self.size, np.int32)
         return pa.record_batch([pa.ListViewArray.from_arrays(offsets, sizes, values, type=kind)], schema=schema)
@@ -218,6 +215,11 @@ class WindowsInRuns(SlidingWindows):
         for wrong in np.flatnonzero(lengths_of(shifts))[:1]:
             raise self._changed(int(spans[wrong, 0]))
         return found[counting_up(ranges[:, 0] + shifts[:, 0], lengths_of(ranges))]
+
+
+def _take_ranges(batches: list[pa.RecordBatch], ranges: Ranges) -> pa.RecordBatch:
+    schema, rows = batches[0].schema, native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in batches])
+    return import_batch(schema, native.copy(schema.__arrow_c_schema__(), rows, ranges, None).capsule())
 
 
 def _differs_from_last(keys: pa.Array) -> NDArray[np.bool_]:

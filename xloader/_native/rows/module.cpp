@@ -6,12 +6,12 @@
 #include <stdexcept>
 
 #include "common/capsule.h"
+#include "rows/documents.h"
 #include "rows/gather.h"
 #include "rows/objects.h"
 #include "rows/outline.h"
 #include "rows/padded.h"
 #include "rows/permutation.h"
-#include "rows/pieces.h"
 
 namespace nb = nanobind;
 using namespace xloader;
@@ -22,6 +22,7 @@ template <typename T>
 using Vector = nb::ndarray<nb::numpy, T, nb::ndim<1>, nb::c_contig>;
 using Places = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Ranges = nb::ndarray<const int64_t, nb::shape<-1, 2>, nb::c_contig, nb::device::cpu>;
+using Requests = nb::ndarray<const int64_t, nb::shape<-1, 5>, nb::device::cpu>;
 using Indices = nb::ndarray<const uint32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 template <typename T>
@@ -113,13 +114,14 @@ struct Selected {
   }
 };
 
-nb::capsule gather_rows(nb::handle schema, const Parts& parts) {
+nb::capsule gather_rows(nb::handle schema, const Parts& parts, int64_t packed_length) {
   ArrayLayout layout = ArrayLayout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
   Column batch;
   {
     nb::gil_scoped_release unlocked;
     Selected selected(parts);
     batch = gather(layout, selected.sources, selected.indices, selected.has_nulls);
+    if (packed_length) number_pieces(batch, packed_length);
   }
   return to_capsule(std::move(batch));
 }
@@ -266,27 +268,24 @@ Vector<uint32_t> permutation(uint32_t count, uint64_t key) {
   return out;
 }
 
-Vector<int64_t> fit(Places sizes, int64_t length) {
-  Vector<int64_t> rows = pooled_vector<int64_t>(sizes.size());
-  nb::gil_scoped_release unlocked;
-  fit_pieces(sizes.data(), sizes.size(), length, rows.data());
-  return rows;
+nb::object pack(nb::handle schema, const ChunkedRows& documents, Requests table, int64_t length, bool has_separator,
+                bool is_whole) {
+  ArrayLayout layout = ArrayLayout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
+  std::vector<PackRequest> requests;
+  for (size_t i = 0; i < table.shape(0); ++i) {
+    requests.push_back({table(i, 0), table(i, 1), table(i, 2), table(i, 3), table(i, 4)});
+  }
+  std::optional<Column> batch;
+  {
+    nb::gil_scoped_release unlocked;
+    batch = pack_documents(layout, documents.arrays(), requests, {length, has_separator, is_whole});
+  }
+  return batch ? nb::object(to_capsule(std::move(*batch))) : nb::none();
 }
 
-std::pair<Vector<int64_t>, Vector<int64_t>> number(nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig> sizes,
-                                                   Places offsets, int64_t length) {
-  const int64_t *bounds = offsets.data(), rows = static_cast<int64_t>(offsets.size()) - 1;
-  if (rows < 0 || bounds[0] < 0 || !std::is_sorted(bounds, bounds + rows + 1) ||
-      static_cast<size_t>(bounds[rows]) > sizes.size()) {
-    throw std::out_of_range("offsets outside the sizes");
-  }
-  std::pair ids(pooled_vector<int64_t>(rows * length), pooled_vector<int64_t>(rows * length));
+int64_t count_rows(Places sizes, int64_t length) {
   nb::gil_scoped_release unlocked;
-  for (int64_t row = 0; row < rows; ++row) {
-    number_pieces(sizes.data() + bounds[row], sizes.data() + bounds[row + 1], length, ids.first.data() + row * length,
-                  ids.second.data() + row * length);
-  }
-  return ids;
+  return count_whole_rows(sizes.data(), sizes.size(), length);
 }
 
 Vector<uint8_t> writable(nb::object buffer) {
@@ -335,7 +334,7 @@ NB_MODULE(rows, m) {
   m.attr("pool") = nb::capsule(Pool::shared);
   nb::class_<Reservation>(m, "Reservation").def(nb::init<int64_t>());
   nb::class_<ChunkedRows>(m, "ChunkedRows").def(nb::init<const std::vector<nb::object>&>());
-  m.def("gather", gather_rows);
+  m.def("gather", gather_rows, nb::arg(), nb::arg(), nb::arg("packed_length") = 0);
   m.def("gather_bytes", gather_bytes);
   m.def("gather_lengths", gather_lengths);
   m.def("gather_padded", gather_padded_rows);
@@ -348,8 +347,8 @@ NB_MODULE(rows, m) {
   nb::class_<Packer>(m, "Packer").def(nb::init<>());
   m.def("copy", copy_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   m.def("permutation", permutation);
-  m.def("fit_pieces", fit);
-  m.def("number_pieces", number);
+  m.def("pack_documents", pack);
+  m.def("count_whole_rows", count_rows);
   m.def("allocate", pooled_vector<uint8_t>);
   m.def("writable", writable);
   m.def("join_ranges", join_ranges);

@@ -18,12 +18,9 @@ from xloader.engine.read.fragments import (
     spill,
 )
 from xloader.engine.read.spec import ReadSpec
+from xloader.rows.base import GatherIndices
 from xloader.runtime.threads import Task
 from xloader.utils.ranges import ascending, bounds_of, cut, lengths_of, one_range, runs_of
-
-# What the native gather takes: rows in memory, each with the indices of those that are wanted.
-GatherIndices = list[tuple[ChunkedRows, NDArray[np.uint32]]]
-
 
 # Places in a window's shuffled order. After `bucket`, they are not consecutive.
 Places = slice | NDArray[np.int64]

@@ -86,7 +86,7 @@ class Decoder:
     def decode(self, gathered: Gathered) -> Batch:
         out: Batch = {}
         keys = self._keys(gathered)
-        for field, column in zip(self._fields, self._source.row_set.unfold(gathered.batch), strict=True):
+        for field, column in zip(self._fields, self._columns(gathered.batch), strict=True):
             name = field.name
             if name in gathered.finished:
                 out |= gathered.finished[name]
@@ -104,6 +104,9 @@ class Decoder:
             except BadRowError as cause:
                 raise DecodeFailure(name, cause) from None
         return out
+
+    def _columns(self, batch: pa.RecordBatch) -> list[pa.Array]:
+        return batch.columns
 
     def _keys(self, gathered: Gathered) -> NDArray[np.uint64]:
         return gathered.keys(self._source.seed or 0) if self._needs_keys else np.empty(len(gathered.files), np.uint64)

@@ -35,6 +35,10 @@ class WindowDecoder(Decoder):
             failure.cause.row, failure.within = divmod(failure.cause.row, self._size)
             raise
 
+    def _columns(self, batch: pa.RecordBatch) -> list[pa.Array]:
+        views = batch.column(0)  # A gather gives each window rows of its own, one after another.
+        return views.values.slice(views.offset * self._size, len(views) * self._size).flatten()
+
     def _keys(self, gathered: Gathered) -> NDArray[np.uint64]:
         return np.repeat(super()._keys(gathered), self._size)
 

@@ -10,7 +10,7 @@ from xloader._native import rows as native
 from xloader.codecs import Codec, Pad
 from xloader.columns.batches import PaddedSteps
 from xloader.columns.values import Batch, leaves
-from xloader.engine.read.windows import GatherIndices
+from xloader.rows.base import GatherIndices
 
 # Takes the rows of some steps. Gives `None` if they need the general way, as nulls do.
 FusedGather = Callable[[GatherIndices, int], Batch | None]

@@ -12,12 +12,12 @@ from xloader._native import rows as native
 from xloader.columns import batches
 from xloader.columns.buffers import import_batch
 from xloader.columns.values import Batch
-from xloader.engine.read.windows import GatherIndices, WindowSlice, hold
+from xloader.engine.read.windows import WindowSlice, hold
 from xloader.engine.stages.fused import FusedGather
 from xloader.errors import DataError
 from xloader.formats.base import LostRows
 from xloader.plan.keys import key_for, row_keys
-from xloader.rows.base import RowSet
+from xloader.rows.base import GatherIndices, RowSet
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import one_range
 
@@ -125,7 +125,8 @@ class Gatherer:
 
     def _rearrange(self, gathered: Gathered, order: NDArray[np.int64]) -> None:
         gathered.numbers = gathered.row_numbers()[order]
-        gathered.batch = self._take([(hold(gathered.batch), order.astype(np.uint32))])
+        schema, rows = gathered.batch.schema, [(hold(gathered.batch), order.astype(np.uint32))]
+        gathered.batch = import_batch(schema, native.gather(schema.__arrow_c_schema__(), rows))
 
     def _fill_with_spare(self, gathered: Gathered, bad: set[int]) -> None:
         with closing(self._readable_rows()) as candidates:  # type: ignore[type-var]
@@ -154,6 +155,6 @@ class Gatherer:
     def _take(self, indices: GatherIndices, schema: pa.Schema | None = None) -> pa.RecordBatch:
         schema = self._schema if schema is None else schema
         try:
-            return import_batch(schema, native.gather(schema.__arrow_c_schema__(), indices))
+            return self._row_set.gather(schema, indices)
         except OverflowError as error:
             raise DataError(f"The batch is too large: {error}. Use a smaller batch.") from None

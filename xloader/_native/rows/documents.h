@@ -1,0 +1,33 @@
+// Makes the rows of `pack` from documents, which are the rows of list columns.
+#pragma once
+
+#include <optional>
+
+#include "rows/gather.h"
+
+namespace xloader {
+
+// Asks for the items from `start` to `stop` of the documents from `first` to `end`, which should have `total`.
+// If documents are kept whole, those three count rows.
+struct PackRequest {
+  int64_t first, end, total, start, stop;
+};
+
+struct PackSettings {
+  int64_t length;
+  bool has_separator, is_whole;
+};
+
+// A batch with a column of fixed-size lists for each of `layout`, and a last one with the sizes of each row's pieces.
+// The last of `batches` has one document: a separator, and then a row of padding.
+// Nothing, if a total is wrong or the columns differ in their lengths.
+std::optional<Column> pack_documents(const ArrayLayout& layout, const std::vector<const ArrowArray*>& batches,
+                                     const std::vector<PackRequest>& requests, PackSettings settings);
+
+// The rows that whole documents of these sizes take.
+int64_t count_whole_rows(const int64_t* sizes, size_t count, int64_t length);
+
+// Replaces the sizes of the pieces in a gathered batch by its position ids and segment ids.
+void number_pieces(Column& batch, int64_t length);
+
+}  // namespace xloader
