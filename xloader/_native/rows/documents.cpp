@@ -6,6 +6,8 @@
 namespace xloader {
 namespace {
 
+constexpr size_t kNone = SIZE_MAX;
+
 // Part of a document, whose items include its separator.
 struct Piece {
   int64_t document, start, size;
@@ -28,26 +30,55 @@ std::vector<size_t> counting_sort(const std::vector<size_t>& keys, size_t bound)
   return order;
 }
 
-// Best fit decreasing: a row for each piece. Stored states depend on every tie here.
-std::vector<size_t> best_fit(const std::vector<Piece>& pieces, int64_t length) {
+// A set of small numbers: a bit for each, and above those a bit for each word that has any, up to a single word.
+class NumberSet {
+ public:
+  explicit NumberSet(size_t bound) : words_(bound / 64 + 1) {
+    if (words_.size() > 1) above_ = std::make_unique<NumberSet>(words_.size());
+  }
+
+  void insert(size_t number) {
+    words_[number / 64] |= uint64_t{1} << number % 64;
+    if (above_) above_->insert(number / 64);
+  }
+
+  void erase(size_t number) {
+    if (!(words_[number / 64] &= ~(uint64_t{1} << number % 64)) && above_) above_->erase(number / 64);
+  }
+
+  // The least from `number` on, or kNone.
+  size_t next(size_t number) const {
+    if (uint64_t rest = words_[number / 64] >> number % 64) return number + __builtin_ctzll(rest);
+    const size_t word = above_ ? above_->next(number / 64 + 1) : kNone;
+    return word == kNone ? kNone : word * 64 + __builtin_ctzll(words_[word]);
+  }
+
+ private:
+  std::vector<uint64_t> words_;
+  std::unique_ptr<NumberSet> above_;
+};
+
+// Best fit decreasing: a row for each piece. Of rows with equal room, the latest wins. Stored states depend on that.
+std::vector<size_t> best_fit(const std::vector<Piece>& pieces, size_t length) {
   std::vector<size_t> rows;
+  rows.reserve(pieces.size());
   for (const Piece& piece : pieces) rows.push_back(length - piece.size);
-  std::vector<std::pair<int64_t, size_t>> rooms;  // What is left in each row that is not full, from the most down.
-  size_t opened = 0;
+  NumberSet rooms(length);
+  std::vector<size_t> latest(length, kNone), earlier;  // For each room, a stack of rows.
   for (size_t piece : counting_sort(rows, length)) {
-    const int64_t size = pieces[piece].size;
-    auto first_below = [&](int64_t least) {
-      return std::partition_point(rooms.begin(), rooms.end(), [=](auto& open) { return open.first >= least; });
-    };
-    std::pair best(length, opened);
-    if (auto too_full = first_below(size); too_full == rooms.begin()) {
-      ++opened;
+    size_t room = rooms.next(pieces[piece].size), row = earlier.size();
+    if (room == kNone) {
+      room = length;
+      earlier.emplace_back();
     } else {
-      best = *--too_full;
-      rooms.erase(too_full);
+      row = latest[room];
+      latest[room] = earlier[row];
+      if (latest[room] == kNone) rooms.erase(room);
     }
-    rows[piece] = best.second;
-    if (best.first -= size) rooms.insert(first_below(best.first), best);
+    rows[piece] = row;
+    room -= pieces[piece].size;
+    earlier[row] = std::exchange(latest[room], row);
+    rooms.insert(room);
   }
   return rows;
 }
@@ -55,15 +86,17 @@ std::vector<size_t> best_fit(const std::vector<Piece>& pieces, int64_t length) {
 // Rows are in the order of their first pieces.
 Rows whole_rows(const int64_t* sizes, int64_t first, int64_t end, int64_t length) {
   std::vector<Piece> pieces;
+  pieces.reserve(std::max<int64_t>(0, end - first));
   for (int64_t document = first; document < end; ++document) {
     for (int64_t start = 0; start < sizes[document]; start += length) {
       pieces.push_back({document, start, std::min(length, sizes[document] - start)});
     }
   }
-  std::vector<size_t> rows = best_fit(pieces, length), numbers(pieces.size(), SIZE_MAX);
+  std::vector<size_t> rows = best_fit(pieces, length), numbers(pieces.size(), kNone);
   size_t numbered = 0;
-  for (size_t& row : rows) row = numbers[row] = numbers[row] == SIZE_MAX ? numbered++ : numbers[row];
+  for (size_t& row : rows) row = numbers[row] = numbers[row] == kNone ? numbered++ : numbers[row];
   Rows made;
+  made.pieces.reserve(pieces.size());
   for (size_t piece : counting_sort(rows, numbered)) {
     if (rows[piece] == made.firsts.size()) made.firsts.push_back(made.pieces.size());
     made.pieces.push_back(pieces[piece]);
