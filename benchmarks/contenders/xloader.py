@@ -11,6 +11,8 @@ def dataset(job: Job) -> xl.Dataset:
         rows = rows.pack("ids", job.workload.pack, whole=job.workload.whole)
     if job.workload.window:
         rows = rows.window(job.workload.window, by=job.workload.columns[0])
+    if job.setting == "one of many":
+        rows = rows.shard(700, 1_024)
     rows = rows.shuffle(seed=0, memory=job.setting) if job.setting.endswith("MiB") else rows.shuffle(seed=0)
     if job.workload.decode_images:
         rows = rows.decode(image=xl.Image(size=IMAGE_SIZE, crop="random", flip=True))

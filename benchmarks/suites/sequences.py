@@ -41,8 +41,13 @@ def _pack(runner: Runner) -> Iterator[Figure]:
 
 
 def _billion(runner: Runner) -> Iterator[Figure]:
-    """From `open` to the first shuffled batch, which includes filling a window."""
-    counted = Trial(xloader("parquet", "numpy"), "billion-documents", "reading:from_start", {"epochs": 0})
+    """From `open` to the first shuffled batch of one rank of 1,024."""
+    counted = Trial(
+        replace(xloader("parquet", "numpy"), settings=("one of many",)),
+        "billion-documents",
+        "reading:from_start",
+        {"epochs": 0},
+    )
     for subject, runs in runner.measure(
         {"first start": replace(counted, indexed=False), "later start": counted}
     ).items():
