@@ -19,15 +19,15 @@ def python(*arguments, **options):
     return done.stdout
 
 
-@pytest.fixture(params=["wheel", "sdist", "git"])
+@pytest.fixture(params=["wheel from the sdist", "git"])
 def source(request, tmp_path):
     if request.param == "git":
         if not (ROOT / ".git").exists():
             pytest.skip("this is not a git checkout")
         return f"git+{ROOT.as_uri()}"
-    python("-m", "build", f"--{request.param}", "--outdir", tmp_path / "dist", ROOT)
-    [archive] = (tmp_path / "dist").iterdir()
-    return archive
+    python("-m", "build", "--outdir", tmp_path / "dist", ROOT)
+    [wheel] = (tmp_path / "dist").glob("*.whl")
+    return wheel
 
 
 def test_an_installed_package_reads_both_formats_into_both_frameworks(source, tmp_path):
