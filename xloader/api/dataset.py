@@ -66,8 +66,8 @@ class Dataset:
     | `fill_nulls`, `decode` | `map` |
     | `repeat` | `take` |
 
-    Slices, filters, splits and maps may be repeated, and compose. A size is a number of bytes, or text such as `"256MiB"` or
-    `"2 GB"`. `repr()` lists the columns and stages, as a table in a notebook, and reads no row.
+    Slices, filters, splits and maps may be repeated, and compose. A size is a number of bytes, or text such as
+    `"256MiB"` or `"2 GB"`. `repr()` lists the columns and stages, as a table in a notebook, and reads no row.
     """
 
     __slots__ = ("_loader", "_recipe")

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from xloader.columns.plain_types import plain_schema
 from xloader.columns.values import Batch
-from xloader.engine.read.windows import GatherIndices, Places, Window, WindowSlice
+from xloader.engine.read.windows import Places, Window, WindowSlice
 from xloader.engine.recipe import Recipe, Source
 from xloader.engine.stages import Stages
 from xloader.errors import UsageError
+from xloader.rows.base import GatherIndices
 from xloader.rows.counting import count_parts
 from xloader.rows.picking import HeldRows
 from xloader.runtime.threads import Task
