@@ -7,7 +7,7 @@ from xloader.api.dataset import Dataset
 from xloader.api.mix import mix
 from xloader.api.open import open
 from xloader.api.write import write
-from xloader.codecs import Array, Image, Pad
+from xloader.codecs import Array, Hash, Image, Pad, Vocabulary
 from xloader.columns.values import Ragged
 from xloader.engine.loader import Loader
 from xloader.errors import (
@@ -30,6 +30,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "Error",
+    "Hash",
     "Image",
     "Loader",
     "LoaderWarning",
@@ -41,6 +42,7 @@ __all__ = [
     "StateError",
     "StorageError",
     "UsageError",
+    "Vocabulary",
     "limits",
     "mix",
     "open",

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from xloader.codecs import Pad
+from xloader.codecs.chained import keeps_items
 from xloader.engine.planning import count_rows
 from xloader.engine.recipe import Recipe
 from xloader.engine.stages import Stages
@@ -39,7 +39,7 @@ def prefetch_config(stages: Stages) -> PrefetchConfig:
     row_bytes += sum(spec.dtype.itemsize * math.prod(size or 1 for size in spec.shape) for spec in stages.decoded)
     room = _BUNDLE_BYTES * (2 if len(recipe.sources[0].columns) >= _MANY_COLUMNS else 1)
     fitting = room // max(1, row_bytes * (recipe.batch or 1))
-    only_pads = all(isinstance(codec, Pad) for codec in recipe.sources[0].decoders.values())
+    only_pads = all(map(keeps_items, recipe.sources[0].decoders.values()))
     may_bundle = not recipe.maps and (stages.has_fixed_shapes or (only_pads and not recipe.mix))
     if recipe.mix:  # Each lap of a source in a bundle is a window to be held.
         for share, rows in zip(recipe.mix.shares, count_rows(recipe), strict=True):

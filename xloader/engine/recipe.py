@@ -7,8 +7,8 @@ from typing import Any
 import cloudpickle
 import pyarrow as pa
 
-from xloader.codecs import Codec, Pad
-from xloader.codecs.chained import ChainedCodec
+from xloader.codecs import Codec
+from xloader.codecs.chained import chain, final_pad, keeps_items, links_of
 from xloader.errors import SchemaError, unknown_column
 from xloader.layouts import Layout
 from xloader.plan.sharding import Remainder
@@ -88,12 +88,23 @@ class Source:
 
     @property
     def decoders(self) -> dict[str, Codec]:
-        """The user's codecs over those that the files declare. `Pad` decodes nothing, so it follows those instead."""
+        """The user's codecs over those that the files declare. One that unpacks nothing follows those instead."""
         chosen = {**self.layout.codecs, **self.codecs}
         for name, declared in self.layout.codecs.items():
-            if isinstance(pad := chosen[name], Pad):
-                chosen[name] = ChainedCodec(declared, pad)
+            if (own := self.codecs.get(name)) and keeps_items(links_of(own)[0]):
+                chosen[name] = chain(declared, own)
         return {name: codec for name in self.columns if (codec := chosen.get(name)) is not None}
+
+    @property
+    def effective_fills(self) -> dict[str, Any]:
+        """`fills`, less those of an Example's padded lists.
+
+        A list of at most one value reads as a scalar, whose null is the empty list. `Pad` takes it back.
+        """
+        stored = self.row_set
+        padded = [name for name, codec in self.decoders.items() if final_pad(codec) and keeps_items(codec)]
+        short = () if stored.reader.stores_nulls else {n for n in padded if not stored.schema.field(n).type.num_fields}
+        return {name: value for name, value in self.fills.items() if name not in short}
 
 
 @dataclass(frozen=True)

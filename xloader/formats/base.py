@@ -1,7 +1,7 @@
 """What a file format provides: a `FormatReader`, a `FormatWriter`, and the `Format` that describes them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, ClassVar
 
@@ -109,6 +109,10 @@ class FormatReader(ABC):
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
         """As `read_ranges`, for one range, which may be empty."""
         return self.read_ranges(unit, one_range(start, stop)[: int(start < stop)], columns, context)
+
+    def with_dictionaries(self, columns: Collection[str]) -> "FormatReader":
+        """A reader for one read, any of whose batches may have `columns` as dictionaries, where that spares work."""
+        return self
 
     def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         """What it costs to start a read at any row of a large unit, as the rows that could be read for as much.

@@ -1,6 +1,7 @@
 """The reader that gives a layout's columns."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 
 import numpy as np
@@ -24,6 +25,8 @@ class _ConversionError(Exception):
 
 class LayoutReader(FormatReader):
     """A `FormatReader` over another, which turns `stored` columns into declared ones and adds the partitions."""
+
+    _dictionaries: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -50,6 +53,12 @@ class LayoutReader(FormatReader):
 
     def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         return self.stored.seek_rows(names, ranges) if (names := self.stored_names(columns)) else 0
+
+    def with_dictionaries(self, columns: Collection[str]) -> "LayoutReader":
+        reader = copy.copy(self)
+        reader._dictionaries = frozenset(filter(self._is_unchanged, columns)).difference(self._defaults.texts)
+        reader.stored = self.stored.with_dictionaries(reader._dictionaries)
+        return reader
 
     def read_ranges(self, unit: int, ranges: Ranges, columns: Sequence[str], context: ReadContext) -> Chunks:
         schema = pa.schema([self.schema.field(name) for name in columns], self.schema.metadata)
@@ -148,7 +157,11 @@ class LayoutReader(FormatReader):
 
     def _convert(self, chunk: pa.RecordBatch, schema: pa.Schema, unit: int) -> pa.RecordBatch:
         arrays = []
-        for field in schema:
+        for index, field in enumerate(schema):
+            if field.name in self._dictionaries:
+                arrays.append(chunk.column(field.name))
+                schema = schema.set(index, field.with_type(arrays[-1].type))
+                continue
             if (column := self._columns.get(field.name)) is None:
                 arrays.append(pa.repeat(self._partitions[field.name][self.units.file[unit]], chunk.num_rows))
                 continue

@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.columns.plain_types import plain_schema, recast_batch
+from xloader.columns.plain_types import plain_schema, recast, recast_batch
 from xloader.formats.base import Chunks, FormatReader, LostRows, max_seek_points
 from xloader.runtime.blocking import check_stopped
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, cut, row_count, runs_of
+
+_MAYBE_ENCODED = {b"xloader.maybe_encoded": b""}
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,17 @@ def plain_columns(reader: FormatReader, columns: Sequence[str]) -> pa.Schema:
     return plain_schema(pa.schema([reader.schema.field(name) for name in columns]))
 
 
+def maybe_encoded(field: pa.Field) -> pa.Field:
+    """Marks a field of a read's schema whose column need not be plain: it may keep its dictionaries."""
+    return field.with_metadata(_MAYBE_ENCODED)
+
+
 def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Schema, context: ReadContext) -> Chunks:
     """`FormatReader.read_ranges` in plain types. A reader that breaks its contract raises, and gives no wrong rows."""
     left = row_count(ranges)
+    encoded = {field.name for field in schema if field.metadata == _MAYBE_ENCODED}
+    if encoded:
+        reader = reader.with_dictionaries(encoded)
     with closing(reader.read_ranges(unit, ranges, schema.names, context)) as chunks:
         for chunk in chunks:
             check_stopped()
@@ -71,10 +81,17 @@ def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Sche
             if not isinstance(chunk, LostRows) and not chunk.schema.equals(schema):
                 if chunk.schema.names != schema.names:
                     raise _broken(reader, unit, "other columns, or another order of them,")
-                chunk = recast_batch(chunk, schema)
+                chunk = _recast_others(chunk, schema, encoded) if encoded else recast_batch(chunk, schema)
             yield chunk
     if left:
         raise _broken(reader, unit, "fewer rows")
+
+
+def _recast_others(chunk: pa.RecordBatch, schema: pa.Schema, kept: set[str]) -> pa.RecordBatch:
+    for index, (name, kind, wanted) in enumerate(zip(schema.names, chunk.schema.types, schema.types, strict=True)):
+        if name not in kept and kind != wanted:
+            chunk = chunk.set_column(index, schema.field(index), recast(chunk.column(index), wanted))
+    return chunk
 
 
 def _broken(reader: FormatReader, unit: int, what: str) -> RuntimeError:

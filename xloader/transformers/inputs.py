@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import DataCollatorWithPadding, DefaultDataCollator, default_data_collator
 
-from xloader.codecs import Pad
+from xloader.codecs.chained import final_pad
 from xloader.columns import batches
 from xloader.columns.values import Batch, Ragged, Value, leaves, map_leaves
 from xloader.engine.recipe import VALID, Recipe
@@ -88,7 +88,7 @@ class InputMaker:
     def _check_padding(self, columns: Batch) -> None:
         """`Pad` leaves no trace in a batch, so a model would take its padding for tokens."""
         for source in self.recipe.sources:
-            pads = {name: codec for name, codec in source.codecs.items() if isinstance(codec, Pad) and name in columns}
+            pads = {name: pad for name, each in source.codecs.items() if (pad := final_pad(each)) and name in columns}
             if "input_ids" in pads and "attention_mask" not in columns and takes(self.model, "attention_mask"):
                 raise UsageError(
                     "'input_ids' is padded, but there is no 'attention_mask', so the model would attend to the "

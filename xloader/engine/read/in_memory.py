@@ -1,6 +1,7 @@
 """Keeps a small source of a mix in memory, which may otherwise be read again several times for each batch."""
 
 import threading
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,6 @@ import pyarrow as pa
 from xloader.formats.base import Chunks, LostRows
 from xloader.rows.base import RowSet
 from xloader.runtime.blocking import holding
-from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, one_range, runs_of
 
 MAX_BYTES = 16 << 20
@@ -17,8 +17,8 @@ MAX_BYTES = 16 << 20
 class InMemorySource:
     """The selected rows of one source, each unit's read once and then kept."""
 
-    def __init__(self, row_set: RowSet, schema: pa.Schema, context: ReadContext) -> None:
-        self._row_set, self._schema, self._context = row_set, schema, context
+    def __init__(self, row_set: RowSet, read: Callable[[Ranges], Chunks]) -> None:
+        self._row_set, self._read = row_set, read
         self._chunks: dict[int, list[pa.RecordBatch | LostRows]] = {}
         self._lock = threading.Lock()
 
@@ -43,7 +43,7 @@ class InMemorySource:
                 # A copy, since a few rows may be a view of a far larger chunk.
                 self._chunks[entry] = [
                     chunk if isinstance(chunk, LostRows) else chunk.take(np.arange(chunk.num_rows))
-                    for chunk in self._row_set.read(whole, self._schema, self._context)
+                    for chunk in self._read(whole)
                     if chunk.num_rows
                 ]
             return self._chunks[entry]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from xloader._native.rows import Packer
-from xloader.columns.plain_types import plain_schema
 from xloader.engine.planning import memories_of
 from xloader.engine.read import in_memory
+from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.read.lane import LaneReader
 from xloader.engine.read.scratch import ScratchSpace
 from xloader.engine.read.sequential import SequentialLaneReader
@@ -80,15 +80,14 @@ class _LaneFactory:
     def lanes_of(self, index: int, context: ReadContext) -> SourceLanes:
         source, periods = self._recipe.sources[index], self._shuffles.periods[index]
         row_set, footprint = source.row_set, source.row_set.footprint(source.columns)
-        schema = row_set.held_schema(plain_schema(source.schema))
+        early = EarlyDecoder(self._recipe, source)
+        schema, read = early.held_schema, partial(early.read, context=context)
         row_bytes, rows = max(1, footprint.row_bytes), row_set.rows
         small_bytes = min(in_memory.MAX_BYTES, _IN_MEMORY_BYTES // self._sources)
         is_small = bool(self._recipe.mix) and rows * row_bytes <= small_bytes
         packs = bool(periods) and pays_to_pack(schema, row_bytes, min(periods[-1].shuffle.window_rows, rows))
         spec = ReadSpec(
-            in_memory.InMemorySource(row_set, schema, context).read
-            if is_small
-            else partial(row_set.read, schema=schema, context=context),
+            in_memory.InMemorySource(row_set, read).read if is_small else read,
             row_set,
             schema,
             row_bytes,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from xloader._native import rows as native
 from xloader.columns.buffers import import_batch
-from xloader.columns.plain_types import plain_schema
+from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.read.windows import WindowSlice
 from xloader.engine.recipe import Recipe
 from xloader.formats.arrow_types import storage, storage_type
@@ -45,7 +45,7 @@ class Bucketer:
     ) -> None:
         assert recipe.bucket
         self._by, self._pools, self._threads, self._request = recipe.bucket.by, pools, threads, request
-        self._schemas = [plain_schema(source.schema) for source in recipe.sources]
+        self._schemas = [EarlyDecoder(recipe, source).schema for source in recipe.sources]
         self._is_mix, self._seed = bool(recipe.mix), recipe.mix.seed if recipe.mix else recipe.sources[0].seed
         self._latest: dict[int, tuple[tuple[int, int, Pool], Task[_SortedPool]]] = {}  # By lane.
         self.rows_ahead = 0  # Of a lane, those that have been requested for later steps.

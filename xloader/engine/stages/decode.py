@@ -10,15 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xloader.codecs import Array, BadRowError, Pad
+from xloader.codecs import Array, BadRowError
+from xloader.codecs.chained import keeps_items, links_of
 from xloader.columns import batches, nulls
 from xloader.columns.converters import converter_for, strings_converter
 from xloader.columns.nested import null_mask
-from xloader.columns.plain_types import plain_schema, plain_type, recast
+from xloader.columns.plain_types import plain_type, recast
 from xloader.columns.strings import TEXT_TYPES
 from xloader.columns.values import Batch, Spec
+from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.recipe import Source
-from xloader.engine.stages.fill import fills_for
+from xloader.engine.stages.fill import check_filled
 from xloader.engine.stages.gather import Gathered
 from xloader.errors import SchemaError
 from xloader.formats.arrow_types import parts_of
@@ -42,13 +44,18 @@ class Decoder:
     """
 
     def __init__(
-        self, source: Source, context: ReadContext, keep_arrow: bool, string_types: Collection[pa.DataType] = ()
+        self,
+        source: Source,
+        early: EarlyDecoder,
+        context: ReadContext,
+        keep_arrow: bool,
+        string_types: Collection[pa.DataType] = (),
     ) -> None:
         self._source, self._context, self._keep_arrow = source, context, keep_arrow
-        self._codecs = source.decoders
-        self._needs_keys = not all(isinstance(codec, Array | Pad) for codec in self._codecs.values())
-        self.schema = plain_schema(source.schema)
-        self._fills = fills_for(source, context, self._codecs if keep_arrow else source.columns)
+        self.schema, self._codecs, self._fills = early.schema, early.codecs, early.fills
+        links = (link for codec in source.decoders.values() for link in links_of(codec))
+        self._needs_keys = not all(isinstance(link, Array) or keeps_items(link) for link in links)
+        check_filled(source, context, self._codecs if keep_arrow else source.columns)
         self._fields = [
             nulls.filled_field(field, self._fills[field.name]) if field.name in self._fills else field
             for field in self.schema

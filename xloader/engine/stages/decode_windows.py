@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader.columns.values import Batch, DenseSpec, Ragged, RaggedSpec, map_leaves
+from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.recipe import Source
 from xloader.engine.stages.decode import DecodeFailure, Decoder
 from xloader.engine.stages.gather import Gathered
@@ -17,8 +18,8 @@ from xloader.storage.context import ReadContext
 class WindowDecoder(Decoder):
     """A `Decoder` for windows of `size` rows. Those share their random bits, so a clip's frames are cropped alike."""
 
-    def __init__(self, source: Source, context: ReadContext, keep_arrow: bool, size: int) -> None:
-        super().__init__(source, context, keep_arrow)
+    def __init__(self, source: Source, early: EarlyDecoder, context: ReadContext, keep_arrow: bool, size: int) -> None:
+        super().__init__(source, early, context, keep_arrow)
         self._size = size
         self.specs = map_leaves(partial(_windowed_spec, size), self.specs)
         self.decoded_specs = {name: self.specs[name] for name in self.decoded_specs}

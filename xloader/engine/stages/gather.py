@@ -12,6 +12,7 @@ from xloader._native import rows as native
 from xloader.columns import batches
 from xloader.columns.buffers import import_batch
 from xloader.columns.values import Batch
+from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.read.windows import GatherIndices, WindowSlice, hold
 from xloader.engine.stages.fused import FusedGather
 from xloader.errors import DataError
@@ -71,9 +72,10 @@ class Gatherer:
     """Copies one source's rows out of their windows."""
 
     def __init__(
-        self, row_set: RowSet, schema: pa.Schema, context: ReadContext, fused: Mapping[str, FusedGather]
+        self, row_set: RowSet, early: EarlyDecoder, context: ReadContext, fused: Mapping[str, FusedGather]
     ) -> None:
-        self._row_set, self._schema, self._context = row_set, schema, context
+        self._row_set, self._early, self._context = row_set, early, context
+        self._schema = schema = early.held_schema
         self._fused = {} if context.max_errors else fused  # Stand-ins are made in Arrow.
         self._unfinished = pa.schema([pa.field(f.name, pa.null()) if f.name in fused else f for f in schema])
 
@@ -138,7 +140,7 @@ class Gatherer:
 
     def _readable_rows(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         number = 0
-        for chunk in self._row_set.read(one_range(0, self._row_set.rows), self._schema, self._context):
+        for chunk in self._early.read(one_range(0, self._row_set.rows), self._context):
             if not isinstance(chunk, LostRows):
                 yield from ((number + row, chunk.slice(row, 1)) for row in range(chunk.num_rows))
             number += chunk.num_rows

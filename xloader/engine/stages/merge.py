@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader.codecs import Pad
+from xloader.codecs.chained import final_pad
 from xloader.columns import batches
 from xloader.columns.converters import converter_for
 from xloader.columns.plain_types import plain_type, recast
@@ -35,7 +36,9 @@ class Merger:
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
-        self._pads = [{name: pad for name, pad in each.codecs.items() if isinstance(pad, Pad)} for each in sources]
+        self._pads = [
+            {name: pad for name, codec in each.codecs.items() if (pad := final_pad(codec))} for each in sources
+        ]
         self._first_files = np.cumsum([0, *(len(source.layout.reader.files) for source in sources)]).tolist()
         self._first: tuple[int, dict[str, Any]] | None = None
 

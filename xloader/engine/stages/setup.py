@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from xloader.codecs import Pad
+from xloader.codecs.chained import final_pad
 from xloader.columns.values import DenseSpec, Spec, innermost, leaves
 from xloader.engine.read.space import ShuffleSpace
 from xloader.engine.recipe import VALID, Recipe
@@ -41,7 +41,7 @@ class Stages:
         self.decoded = [innermost(spec) for decoder in decoders for spec in leaves(decoder.decoded_specs)]
         # A dimension that varies, such as the longest row's, belongs to one batch.
         self.has_fixed_shapes = all(None not in spec.shape for spec in self.decoded)
-        self._padded = {name for name, codec in recipe.sources[0].codecs.items() if isinstance(codec, Pad)}
+        self._padded = {name for name, codec in recipe.sources[0].codecs.items() if final_pad(codec)}
         self._space: ShuffleSpace | None = None
 
     @property

@@ -7,6 +7,7 @@ import pyarrow as pa
 from xloader.columns.converters import UnfitValueError
 from xloader.columns.strings import STRING_TYPES, TEXT_TYPES
 from xloader.columns.values import Batch
+from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.recipe import VALID, Recipe, Source
 from xloader.engine.stages.decode import DecodeFailure, Decoder
 from xloader.engine.stages.decode_windows import WindowDecoder
@@ -27,14 +28,15 @@ class SourceStages:
         self._index, self._marks_valid, self._keep_arrow = index, recipe.marks_valid, keep_arrow
         self.context = source.new_context()
         strings = _string_types(source) if keep_strings and not source.regrouped else ()
+        self.early = early = EarlyDecoder(recipe, source)
         self.decoder = (
-            WindowDecoder(source, self.context, keep_arrow, source.window_size)
+            WindowDecoder(source, early, self.context, keep_arrow, source.window_size)
             if source.window_size
-            else Decoder(source, self.context, keep_arrow, strings)
+            else Decoder(source, early, self.context, keep_arrow, strings)
         )
-        held = source.row_set.held_schema(self.decoder.schema)
-        fused = {} if keep_arrow or source.regrouped else fused_gathers(held, source.decoders, self.decoder.strings)
-        self.gatherer = Gatherer(source.row_set, held, self.context, fused)
+        held = early.held_schema
+        fused = {} if keep_arrow or source.regrouped else fused_gathers(held, early.codecs, self.decoder.strings)
+        self.gatherer = Gatherer(source.row_set, early, self.context, fused)
         self.mapper = Mapper(source.maps)
 
     def decode(self, gathered: Gathered) -> Batch:

@@ -1,9 +1,10 @@
 """A set of Parquet files as a `FormatReader`, with one unit for each row group."""
 
+import copy
 import math
 import uuid
 from array import array
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xloader.errors import DataError, Error, SchemaError, StorageError, printable
-from xloader.formats.arrow_types import parts_of
+from xloader.formats.arrow_types import is_bytes, parts_of
 from xloader.formats.base import CHUNK_BYTES, Chunks, Footprint, FormatReader, LostRows, Units
 from xloader.formats.casts import convert
 from xloader.formats.parquet.damage import DamageSurvey, refuse_unsupported
@@ -80,6 +81,10 @@ def _refuse(refusals: Mapping[str, str], columns: Sequence[str]) -> None:
         raise SchemaError(refusals[name])
 
 
+def _is_encoded_text(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) and is_bytes(kind.value_type)
+
+
 def _choose_samples(sizes: Sequence[int]) -> list[int]:
     """The groups that stand for all: first the largest, and then a few spread evenly."""
     if not sizes:
@@ -92,6 +97,7 @@ class ParquetReader(FormatReader):
     """The reader of a set of Parquet files. It holds no footer: those are cached under its `token`."""
 
     format = "parquet"
+    _dictionaries: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -121,6 +127,11 @@ class ParquetReader(FormatReader):
 
     def seek_rows(self, columns: Sequence[str], ranges: int = 1) -> int:
         return self._read_costs(columns).seek_rows_each(ranges)
+
+    def with_dictionaries(self, columns: Collection[str]) -> "ParquetReader":
+        reader = copy.copy(self)
+        reader._dictionaries = frozenset(name for name in columns if is_bytes(self.schema.field(name).type))
+        return reader
 
     def read(self, unit: int, start: int, stop: int, columns: Sequence[str], context: ReadContext) -> Chunks:
         ranges = one_range(start, stop)
@@ -229,7 +240,9 @@ class ParquetReader(FormatReader):
     ) -> Batches:
         footer, rows = self._footer(self._file(unit), context), row_count(ranges)
         if rows and (present := [name for name in columns if name in footer.leaves]):
-            yield from read_row_group(footer, int(self._groups[unit]), ranges, present, hint, context)
+            yield from read_row_group(
+                footer, int(self._groups[unit]), ranges, present, hint, context, self._dictionaries
+            )
             return
         step = max(1, CHUNK_BYTES // hint.row_bytes)
         for first in range(0, rows, step):
@@ -240,9 +253,11 @@ class ParquetReader(FormatReader):
             return batch
         stored = dict(zip(batch.schema.names, batch.columns, strict=True))
         arrays = []
-        for field in schema:
+        for index, field in enumerate(schema):
             try:
                 column = stored[field.name] if field.name in stored else pa.nulls(batch.num_rows)
+                if field.name in self._dictionaries and _is_encoded_text(column.type):
+                    schema = schema.set(index, field := field.with_type(column.type))
                 arrays.append(convert(column, field.type))
             except pa.ArrowException as error:
                 raise DataError(

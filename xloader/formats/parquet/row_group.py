@@ -1,22 +1,24 @@
 """Reads ranges of rows of one row group. This is where each leaf gets one of the three column readers."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from xloader._native.pages import DeclinedError
+from xloader.formats.arrow_types import is_bytes
 from xloader.formats.base import CHUNK_BYTES
 from xloader.formats.parquet.decoders.arrow import ArrowColumnReader, arrow_readers
 from xloader.formats.parquet.decoders.binary import BinaryColumnReader, has_large_values, suits_binary_reader
 from xloader.formats.parquet.decoders.numeric import NumericColumnReader, numeric_columns
 from xloader.formats.parquet.errors import ARROW_ERRORS
 from xloader.formats.parquet.large_rows import longest_entry, max_value_bytes, uneven_lists
-from xloader.formats.parquet.metadata.column_chunk import ColumnChunk
+from xloader.formats.parquet.metadata.column_chunk import SIMPLE_ENCODINGS, ColumnChunk
 from xloader.formats.parquet.metadata.footer import Footer
 from xloader.formats.parquet.metadata.nesting import field_path, join_leaves
 from xloader.formats.parquet.pages.fetcher import PageFetcher
+from xloader.formats.parquet.pages.header import read_page_header
 from xloader.formats.parquet.pages.offset_index import OffsetIndex, PageSelection, offset_indexes
 from xloader.formats.parquet.pages.validation import validate_headers
 from xloader.runtime.blocking import check_stopped
@@ -36,6 +38,8 @@ MAX_SCATTERED_BYTES = 32 << 20
 # A dictionary's longest entry may grow a record batch to this many times its usual size before that is guarded against.
 MAX_CHUNK_GROWTH = 8
 _MIN_GUARDED_STEP = 16
+_MAX_INDEX_BYTES = 3  # If a value takes more outside the dictionary, its writer has gone over to plain pages.
+_MAX_DICTIONARY_BYTES_A_ROW = 8  # Arrow indexes the dictionary for each read, and copies it for each record batch.
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,12 @@ def read_row_group(
     columns: Sequence[str],
     hint: RowSizeHint,
     context: ReadContext,
+    dictionaries: Collection[str] = (),
 ) -> Batches:
     """Yields `ranges` of `columns`, in any order of columns and as the file stores them. Raises what Arrow raises.
 
-    If one of xloader's own column readers declines, pyarrow reads the rest of the rows.
+    If one of xloader's own column readers declines, pyarrow reads the rest of the rows. The text columns in
+    `dictionaries` may come as dictionary arrays.
     """
     leaves = [leaf for name in columns for leaf in footer.leaves[name]]
     chunks = dict(zip(leaves, footer.chunks(group, leaves, context), strict=True))
@@ -69,7 +75,9 @@ def read_row_group(
             try:
                 if decoder is None:
                     rest = skip_rows(ranges, given) if given else ranges
-                    decoder = _RowGroupDecoder(fetcher, footer, group, rest, chunks, hint, only_arrow=is_declined)
+                    decoder = _RowGroupDecoder(
+                        fetcher, footer, group, rest, chunks, hint, dictionaries, only_arrow=is_declined
+                    )
                 ready = [decoder.read()]
             except DeclinedError:
                 if is_declined:
@@ -102,6 +110,7 @@ class _RowGroupDecoder:
         ranges: Ranges,
         chunks: Mapping[int, ColumnChunk],
         hint: RowSizeHint,
+        dictionaries: Collection[str],
         only_arrow: bool,
     ) -> None:
         self._footer, self._hint, rows = footer, hint, footer.rows(group)
@@ -142,8 +151,16 @@ class _RowGroupDecoder:
         self._binary = [
             BinaryColumnReader(fetcher, footer, leaf, chunks[leaf], pages.pop(leaf), ranges) for leaf in binary
         ]
+        encoded = [
+            leaf
+            for leaf, selection in pages.items()
+            if footer.paths[leaf][0] in dictionaries
+            and _pays_to_keep_dictionary(
+                fetcher, footer, leaf, chunks[leaf], selection, min(self._step, self.rows_left)
+            )
+        ]
         self._arrow, self._by_leaf = (
-            arrow_readers(fetcher, footer, chunks, pages, ranges, self._step) if pages else ([], set())
+            arrow_readers(fetcher, footer, chunks, pages, ranges, self._step, encoded) if pages else ([], set())
         )
         self._by_leaf |= {footer.paths[leaf][0] for leaf in binary if len(field_path(footer, leaf)) > 1}
         native = [NumericColumnReader(fetcher, numeric, chunks, indexes, rows, ranges)] if numeric else []
@@ -190,6 +207,21 @@ class _RowGroupDecoder:
             fields.append(field := self._footer.schema.field(name))
             arrays.append(join_leaves(field.type, [found[leaf] for leaf in self._footer.leaves[name]]))
         return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _pays_to_keep_dictionary(
+    fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, pages: PageSelection, step: int
+) -> bool:
+    if not (
+        chunk.uses_dictionary and chunk.encodings <= SIMPLE_ENCODINGS and (pages.dictionary or not pages.is_indexed)
+    ):
+        return False
+    if not is_bytes(footer.schema.field(footer.paths[leaf][0]).type):
+        return False
+    if (page := read_page_header(fetcher.peek, *chunk.byte_range)) is None:
+        return False
+    is_all_indices = chunk.total_uncompressed_size - page.uncompressed_size <= _MAX_INDEX_BYTES * chunk.num_values
+    return is_all_indices and page.uncompressed_size <= _MAX_DICTIONARY_BYTES_A_ROW * step
 
 
 def _useful_indexes(

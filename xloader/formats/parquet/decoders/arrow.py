@@ -24,10 +24,12 @@ def arrow_readers(
     selections: Mapping[int, PageSelection],
     ranges: Ranges,
     step: int,
+    encoded: Collection[int],
 ) -> tuple[list["ArrowColumnReader"], set[str]]:
     """Readers for the selected leaves, and the columns that they give leaf by leaf.
 
     Leaves whose pages hold the same rows share a reader. Those of one column are read apart where theirs do not.
+    The `encoded` leaves come as dictionary arrays.
     """
     keys = {leaf: (*one.first_rows, *one.end_rows) for leaf, one in selections.items()}
     by_leaf = set()
@@ -41,7 +43,7 @@ def arrow_readers(
     for leaf in selections:
         leaves_by_rows.setdefault(leaf if footer.paths[leaf][0] in by_leaf else keys[leaf], []).append(leaf)
     streams = any(_ends_early(chunks[leaf], one, int(ranges[-1, 1])) for leaf, one in selections.items())
-    reader, numbers = open_virtual_file(fetcher, footer, chunks, selections, by_leaf, streams)
+    reader, numbers = open_virtual_file(fetcher, footer, chunks, selections, by_leaf, streams, encoded)
     return [
         ArrowColumnReader(
             reader, leaves, [numbers[leaf] for leaf in leaves], _virtual_ranges(selections[leaves[0]], ranges), step

@@ -49,10 +49,12 @@ def open_virtual_file(
     selections: Mapping[int, PageSelection],
     by_leaf: Collection[str],
     streams: bool,
+    encoded: Collection[int],
 ) -> tuple[pq.ParquetReader, dict[int, int]]:
     """A reader whose one row group has the selected pages of some leaves, and each leaf's number in it.
 
-    The columns in `by_leaf` may hold parts of rows, so their lists have no fixed size.
+    The columns in `by_leaf` may hold parts of rows, so their lists have no fixed size. The `encoded` leaves come as
+    dictionary arrays.
     """
     names = tuple(dict.fromkeys(footer.paths[leaf][0] for leaf in selections))
     numbers: dict[int, int] = {}
@@ -75,16 +77,20 @@ def open_virtual_file(
     schema = _schemas.get(key, lambda: _stored_schema(footer, names, by_leaf))
     stored_footer = write_footer(*schema, footer.created_by, entries, rows)  # Arrow makes up for some writers' faults.
 
-    streams, verify = streams or total > MAX_BUFFERED_BYTES, fetcher.context.verify
+    streams = streams or total > MAX_BUFFERED_BYTES
+    options = {
+        "page_checksum_verification": fetcher.context.verify,
+        "read_dictionary": [numbers[leaf] for leaf in encoded] or None,
+    }
     byte_ranges = [piece for piece in pieces if isinstance(piece, tuple)]
     if not streams and fetcher.descriptor is not None and len(byte_ranges) == len(pieces):
         whole = fetcher.fetch(byte_ranges, b"".join([stored_footer, len(stored_footer).to_bytes(4, "little"), MAGIC]))
-        return open_reader(pa.BufferReader(whole), page_checksum_verification=verify), numbers
+        return open_reader(pa.BufferReader(whole), **options), numbers
     buffer = (
         min(max(MAX_BUFFERED_BYTES // 2 // len(selections), MIN_STREAM_BUFFER), MAX_STREAM_BUFFER) if streams else 0
     )
     source, metadata = pa.PythonFile(VirtualFile(fetcher, pieces), "r"), parse_footer(stored_footer).metadata
-    return open_reader(source, metadata, buffer_size=buffer, page_checksum_verification=verify), numbers
+    return open_reader(source, metadata, buffer_size=buffer, **options), numbers
 
 
 def _size(piece: Piece) -> int:
