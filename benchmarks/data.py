@@ -47,7 +47,8 @@ def _write(workload: Workload, folder: Path) -> None:
             if table is None:
                 os.link(path(kind, number % workload.distinct_files), target)
             elif kind == "parquet":
-                pq.write_table(pa.concat_tables([table] * workload.repeats), target, row_group_size=workload.group_rows)
+                repeated = pa.concat_tables([table] * workload.repeats)
+                pq.write_table(repeated, target, row_group_size=workload.group_rows, compression=workload.compression)
             else:
                 write_tfrecord(table, target, repeats=workload.repeats, gzip=workload.gzip)
 
@@ -62,6 +63,8 @@ def write_tfrecord(table: pa.Table, target: Path, *, repeats: int = 1, gzip: boo
         example = tf.train.Example()
         features = example.features.feature
         for list_name, (name, value) in zip(lists, row.items(), strict=True):
+            if value is None:
+                continue
             values = value if isinstance(value, list) else [value.encode() if isinstance(value, str) else value]
             getattr(features[name], list_name).value.extend(values)
         records.append(example.SerializeToString())

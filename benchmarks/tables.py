@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 DENSE = tuple(f"d{number}" for number in range(13))
 CATEGORICAL = tuple(f"c{number}" for number in range(26))
+TEXT = tuple(f"s{number}" for number in range(6))
 WIDE = tuple(f"f{number:03}" for number in range(200))
 LONGEST_SEQUENCE = 512
 DISTINCT_PHOTOS = 200
@@ -20,6 +21,19 @@ def clicks(rng: Generator, rows: int) -> pa.Table:
         columns[name] = rng.standard_normal(rows, np.float32)
     for number, name in enumerate(CATEGORICAL):
         columns[name] = rng.zipf(1.2, rows) % (100 * 10 ** (number % 6))
+    return pa.table(columns)
+
+
+def events(rng: Generator, rows: int) -> pa.Table:
+    """A log from a warehouse: 13 floats of which a tenth are null, 6 skewed text categories, and up to 40 past ids."""
+    columns = {"label": pa.array(rng.integers(2, size=rows))}
+    for name in DENSE:
+        columns[name] = pa.array(rng.standard_normal(rows, np.float32), mask=rng.integers(10, size=rows) == 0)
+    for name, distinct, letters in zip(TEXT, (10, 100, 1_000, 10_000, 10, 100), (4, 8, 12) * 2, strict=True):
+        categories = pa.array(f"{'c' * letters}_{number}" for number in range(distinct))
+        columns[name] = categories.take(rng.zipf(1.2, rows) % distinct)
+    offsets = np.append(0, rng.integers(40, size=rows, endpoint=True).cumsum())
+    columns["ids"] = pa.ListArray.from_arrays(offsets, rng.zipf(1.1, offsets[-1]) % 10**6)
     return pa.table(columns)
 
 

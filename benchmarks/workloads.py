@@ -11,6 +11,7 @@ from benchmarks import tables
 
 FORMATS = ("tfrecord", "parquet")
 IMAGE_SIZE = (224, 224)
+BUCKETS = 100_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Workload:
     pack: int | None = None  # the length of a row
     whole: bool = False
     window: int | None = None
+    hashed: tuple[str, ...] = ()  # text columns that become ids
+    compression: str = "snappy"  # of Parquet
 
 
 def _large_values(size: int, *, file_bytes: float, group_bytes: float, files: int) -> Workload:
@@ -84,6 +87,15 @@ WORKLOADS = MAIN | {
     ),
     "series": Workload(
         tables.readings, ("sensor", *tables.WIDE[:4]), 256, 1 << 21, 1 << 20, formats=("parquet",), window=64
+    ),
+    "events": Workload(
+        tables.events,
+        ("label", *tables.DENSE, *tables.TEXT, "ids"),
+        batch=1024,
+        rows=65_536,
+        group_rows=65_536,
+        hashed=tables.TEXT,
+        compression="zstd",
     ),
     "tabular-gzip": replace(_tabular, distinct_files=1, formats=("tfrecord",), gzip=True),
     "tabular-10x-rows": replace(_tabular, distinct_files=1, repeats=10),

@@ -31,6 +31,6 @@ class Job:
 
     def kind(self, column: str) -> str:
         """The schema that a TFRecord peer must be told."""
-        if column in ("image", "title", "body"):
+        if column in ("image", "title", "body", *self.workload.hashed):
             return "byte"
         return "float" if column.startswith(("d", "f")) else "int"

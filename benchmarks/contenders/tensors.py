@@ -54,7 +54,7 @@ def from_arrow(rows: pa.Table, workload: Workload) -> Batch:
         elif name == "image" and workload.decode_images:
             batch[name] = torch.from_numpy(np.stack([augment(jpeg) for jpeg in column.to_pylist()]))
         elif pa.types.is_primitive(column.type):
-            batch[name] = torch.from_numpy(column.to_numpy())
+            batch[name] = torch.from_numpy(column.to_numpy(zero_copy_only=False))
         else:
             batch[name] = column.to_pylist()
     return batch

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from benchmarks.contenders.job import Batch, Epochs, Job
 from benchmarks.contenders.tf_images import augment
+from benchmarks.workloads import BUCKETS
 from xloader.tools.bench.contenders.tf_data import shuffled_batches
 
 DTYPES = {"byte": tf.string, "float": tf.float32, "int": tf.int64}
@@ -19,12 +20,16 @@ def pipeline(job: Job) -> Epochs:
         else tf.io.FixedLenFeature([], DTYPES[job.kind(column)])
         for column in workload.columns
     }
+    if workload.hashed:  # Such a table also has nulls among its floats.
+        floats = [column for column in workload.columns if job.kind(column) == "float"]
+        spec |= dict.fromkeys(floats, tf.io.FixedLenFeature([], tf.float32, float("nan")))
 
     def parse_and_augment(record: Any) -> Batch:
         return augment(tf.io.parse_single_example(record, spec))
 
     def parse(records: Any) -> Batch:
-        return tf.io.parse_example(records, spec)
+        batch = tf.io.parse_example(records, spec)
+        return batch | {name: tf.strings.to_hash_bucket_fast(batch[name], BUCKETS) for name in workload.hashed}
 
     batches = shuffled_batches(
         job.files,

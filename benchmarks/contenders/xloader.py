@@ -2,7 +2,7 @@
 
 import xloader as xl
 from benchmarks.contenders.job import Epochs, Job
-from benchmarks.workloads import IMAGE_SIZE
+from benchmarks.workloads import BUCKETS, IMAGE_SIZE
 
 
 def dataset(job: Job) -> xl.Dataset:
@@ -16,6 +16,8 @@ def dataset(job: Job) -> xl.Dataset:
         rows = rows.decode(image=xl.Image(size=IMAGE_SIZE, crop="random", flip=True))
     if "ids" in job.workload.columns and not job.workload.pack:
         rows = rows.decode(ids=xl.Pad())
+    if job.workload.hashed:
+        rows = rows.decode(dict.fromkeys(job.workload.hashed, xl.Hash(BUCKETS)))
     return rows.batch(job.workload.batch)
 
 

@@ -30,6 +30,10 @@ def cases(runner: Runner) -> Iterator[Figure]:
         yield from _first_batch(runner)
 
 
+def categories(runner: Runner) -> Iterator[Figure]:
+    yield from _compare(runner, "events", "events", [*XLOADER, TF_DATA, BY_HAND], lead=3)
+
+
 def _compare(
     runner: Runner,
     case: str,
