@@ -63,6 +63,9 @@ class Reservation:
 
     def __init__(self, size: int, /) -> None: ...
 
+def fill_floats(array: object, is_double: bool, blank: float, /) -> NDArray[np.uint8]:
+    """A copy of the values of an Arrow array's capsule, with `blank` for each null, of which there must be one."""
+
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...
 def fit_pieces(sizes: NDArray[np.int64], length: int, /) -> NDArray[np.int64]:
     """The row of `length` that each piece goes to. See pieces.h."""

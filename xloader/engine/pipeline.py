@@ -72,9 +72,10 @@ class Pipeline:
         self._merger = Merger(recipe.sources)
         self.pool = ThreadPool(threads, stages.processes + (NETWORK_WAITERS if recipe.is_remote else 0))
         contexts, scratch = [source.context for source in stages.sources], stages.shuffle_space().scratch
-        self.reader = WindowReader(recipe, contexts, shuffles, sharder.world_size, self.pool, scratch)
+        early = [source.early for source in stages.sources]
+        self.reader = WindowReader(recipe, early, contexts, shuffles, sharder.world_size, self.pool, scratch)
         self._request, pools = _Requester(recipe, shuffles, self.reader), pools_for(recipe, sharder, shuffles)
-        self._bucketer = pools and Bucketer(recipe, pools, self.pool, self._request)
+        self._bucketer = pools and Bucketer(recipe, [each.schema for each in early], pools, self.pool, self._request)
 
     def submit(self, steps: Steps, to_facade: Callable[[list[Bundle]], Result]) -> Task[Result]:
         """Plans `steps` on the calling thread. The task that it returns runs once their windows are read."""

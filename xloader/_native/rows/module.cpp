@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "common/capsule.h"
+#include "rows/filled.h"
 #include "rows/gather.h"
 #include "rows/objects.h"
 #include "rows/outline.h"
@@ -327,6 +328,13 @@ Vector<uint8_t> join_ranges(nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig
   return as_vector<uint8_t>(std::move(joined), total);
 }
 
+Vector<uint8_t> fill_floats(nb::handle capsule, bool is_double, double blank) {
+  const ArrowArray& column = *unwrap<ArrowArray>(capsule, "arrow_array");
+  if (column.n_buffers != 2 || !column.buffers[0] || !column.length) throw std::invalid_argument("no nulls to fill");
+  Buffer filled = is_double ? filled_values(column, blank) : filled_values(column, static_cast<float>(blank));
+  return as_vector<uint8_t>(std::move(filled), column.length * (is_double ? sizeof(double) : sizeof(float)));
+}
+
 }  // namespace
 
 NB_MODULE(rows, m) {
@@ -347,6 +355,7 @@ NB_MODULE(rows, m) {
       .def("capsule", [](OwnedBatch& self) { return to_capsule(std::exchange(*self.column, {})); });
   nb::class_<Packer>(m, "Packer").def(nb::init<>());
   m.def("copy", copy_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  m.def("fill_floats", fill_floats);
   m.def("permutation", permutation);
   m.def("fit_pieces", fit);
   m.def("number_pieces", number);

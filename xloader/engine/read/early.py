@@ -1,10 +1,14 @@
-"""Runs elementwise codecs on rows as they are read, so that the shuffle holds and gathers numbers in place of text."""
+"""Decodes what it can of rows as they are read, so that the shuffle gathers plain numbers, and not text or nulls."""
 
+import math
+from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple
+from functools import partial
+from operator import is_
 
 import pyarrow as pa
 
+from xloader._native import rows as native
 from xloader.codecs import Codec
 from xloader.codecs.chained import chain, final_pad, links_of
 from xloader.codecs.elementwise import AlreadyApplied, ElementwiseCodec
@@ -18,63 +22,69 @@ from xloader.rows.row_map import maybe_encoded
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges
 
-
-class _Step(NamedTuple):
-    """A codec, and the other arguments of its `apply`."""
-
-    codec: ElementwiseCodec
-    for_null: Any
-    keep_null_rows: bool
+_FLOATS = (pa.float32(), pa.float64())
 
 
 class EarlyDecoder:
-    """Reads one source's rows, and runs each column's first codec on them if that is elementwise.
+    """Reads one source's rows, and does the part of their decoding that goes value by value.
 
-    `schema` has the columns after that, and `codecs` and `fills` what is left for the decode stage. The order of the
-    rows follows from their stored size, so it is the same with or without.
+    That is a column's first codec if it is elementwise, and the filling of null floats. `schema` has the columns after
+    that, and `codecs` and `fills` what is left for the decode stage. The order of the rows follows from their stored
+    size, so it is the same with or without. With `keep_arrow`, a null float that has no fill stays null.
     """
 
-    def __init__(self, recipe: Recipe, source: Source) -> None:
-        self._row_set, self._steps = source.row_set, dict[str, _Step]()
+    def __init__(self, recipe: Recipe, source: Source, keep_arrow: bool) -> None:
+        self._row_set = source.row_set
+        self._steps: dict[int, Callable[[pa.Array], pa.Array]] = {}
         self.codecs: dict[str, Codec] = source.decoders
         self.fills = source.effective_fills
         plain = plain_schema(source.schema)
         stored, fields = list(plain), list(plain)
         for index, field in enumerate(plain):
             links = links_of(self.codecs.get(field.name))
-            if links and isinstance(first := links[0], ElementwiseCodec) and _may_run_early(recipe, source, field):
+            if not _may_run_early(recipe, source, field):
+                continue
+            if links and isinstance(first := links[0], ElementwiseCodec):
                 stored[index], fields[index] = maybe_encoded(field), first.applied_field(field)
-                self._steps[field.name] = self._step(first, field)
+                self._steps[index] = self._codec_step(first, field)
                 self.codecs[field.name] = chain(*links[1:]) if links[1:] else AlreadyApplied()
                 self.fills.pop(field.name, None)
+            elif not links and field.type in _FLOATS and (field.name in self.fills or not keep_arrow):
+                blank = self._blank(field)[0].as_py() if field.name in self.fills else math.nan
+                self._steps[index] = partial(_filled_floats, blank)
         self.schema = pa.schema(fields, plain.metadata)
         self.held_schema = self._row_set.held_schema(self.schema)
         self._read_schema = self._row_set.held_schema(pa.schema(stored, plain.metadata))
 
     def read(self, ranges: Ranges, context: ReadContext) -> Chunks:
         """As `RowSet.read`, in `held_schema`."""
-        chunks = self._row_set.read(ranges, self._read_schema, context)
-        return self._applied(chunks) if self._steps else chunks
+        with closing(self._row_set.read(ranges, self._read_schema, context)) as chunks:
+            yield from map(self._apply, chunks)  # A loop's variable would keep a chunk while the read is suspended.
 
-    def apply(self, chunk: Chunk) -> Chunk:
-        if isinstance(chunk, LostRows):
+    def _apply(self, chunk: Chunk) -> Chunk:
+        if isinstance(chunk, LostRows) or not self._steps:
             return chunk
-        columns = chunk.columns
-        for name, (codec, for_null, keep_null_rows) in self._steps.items():
-            index = self.schema.get_field_index(name)
-            columns[index] = codec.apply(columns[index], for_null, keep_null_rows)
-        return pa.RecordBatch.from_arrays(columns, schema=self.held_schema)
+        stored = chunk.columns
+        columns = stored.copy()
+        for index, step in self._steps.items():
+            columns[index] = step(stored[index])
+        return chunk if all(map(is_, columns, stored)) else pa.RecordBatch.from_arrays(columns, schema=self.held_schema)
 
-    def _applied(self, chunks: Chunks) -> Chunks:
-        with closing(chunks):
-            # Through `map`, so that a suspended read keeps no chunk.
-            yield from map(self.apply, chunks)
+    def _codec_step(self, codec: ElementwiseCodec, field: pa.Field) -> Callable[[pa.Array], pa.Array]:
+        if field.name in self.fills:
+            return partial(codec.apply, for_null=codec.numbers(self._blank(field))[0])
+        return partial(codec.apply, keep_null_rows=final_pad(self.codecs[field.name]) is not None)
 
-    def _step(self, codec: ElementwiseCodec, field: pa.Field) -> _Step:
-        if field.name not in self.fills:
-            return _Step(codec, None, final_pad(self.codecs[field.name]) is not None)
-        filled = nulls.fill(pa.nulls(1, innermost_type(field.type)), self.fills[field.name])
-        return _Step(codec, codec.numbers(filled)[0], False)
+    def _blank(self, field: pa.Field) -> pa.Array:
+        """The one value that fills the column's nulls."""
+        return nulls.fill(pa.nulls(1, innermost_type(field.type)), self.fills[field.name])
+
+
+def _filled_floats(blank: float, column: pa.Array) -> pa.Array:
+    if not column.null_count:
+        return column
+    values = native.fill_floats(column.__arrow_c_array__()[1], column.type.bit_width == 64, blank)
+    return pa.Array.from_buffers(column.type, len(column), [None, pa.py_buffer(values)])
 
 
 def _may_run_early(recipe: Recipe, source: Source, field: pa.Field) -> bool:

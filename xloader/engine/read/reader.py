@@ -41,6 +41,7 @@ class WindowReader:
     def __init__(
         self,
         recipe: Recipe,
+        early: Sequence[EarlyDecoder],
         contexts: Sequence[ReadContext],
         shuffles: EpochShuffles,
         world_size: int,
@@ -50,7 +51,7 @@ class WindowReader:
         chosen = max(source.memory or _DEFAULT_READS_BYTES for source in recipe.sources)
         self._queue = ReadQueue(pool, scratch, max(chosen, _MIN_READS_BYTES))
         factory = _LaneFactory(recipe, shuffles, world_size, self._queue)
-        self._sources = [factory.lanes_of(index, context) for index, context in enumerate(contexts)]
+        self._sources = [factory.lanes_of(index, early[index], context) for index, context in enumerate(contexts)]
 
     def request(self, draw: SourceDraw, lanes: int) -> list[WindowSlice]:
         """Where the rows of `draw` lie. Their windows are read from now on, unless they already are."""
@@ -77,10 +78,9 @@ class _LaneFactory:
         self._recipe, self._shuffles, self._world_size, self._queue = recipe, shuffles, world_size, queue
         self._memories, self._sources = memories_of(recipe), len(recipe.sources)
 
-    def lanes_of(self, index: int, context: ReadContext) -> SourceLanes:
+    def lanes_of(self, index: int, early: EarlyDecoder, context: ReadContext) -> SourceLanes:
         source, periods = self._recipe.sources[index], self._shuffles.periods[index]
         row_set, footprint = source.row_set, source.row_set.footprint(source.columns)
-        early = EarlyDecoder(self._recipe, source)
         schema, read = early.held_schema, partial(early.read, context=context)
         row_bytes, rows = max(1, footprint.row_bytes), row_set.rows
         small_bytes = min(in_memory.MAX_BYTES, _IN_MEMORY_BYTES // self._sources)

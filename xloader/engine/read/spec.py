@@ -27,6 +27,7 @@ _MIN_READS = {False: 8, True: 64}
 _MAX_READS_AT_ONCE = 64
 # With fewer narrow columns, or a window that the caches hold, packing costs more than it saves.
 _MIN_PACKED_COLUMNS = 4
+_MANY_PACKED_COLUMNS = 12  # These repay the copy of more bytes in other columns.
 _MIN_PACKED_BYTES = 4 << 20
 
 
@@ -35,7 +36,8 @@ def pays_to_pack(schema: pa.Schema, row_bytes: int, window_rows: int) -> bool:
     widths = [kind.bit_width // 8 for kind in schema.types if pa.types.is_primitive(kind) and kind != pa.null()]
     narrow = [width for width in widths if 1 <= width <= 8]
     is_large = window_rows * row_bytes >= _MIN_PACKED_BYTES
-    return is_large and len(narrow) >= _MIN_PACKED_COLUMNS and 2 * sum(narrow) >= row_bytes
+    share = 4 if len(narrow) >= _MANY_PACKED_COLUMNS else 2
+    return is_large and len(narrow) >= _MIN_PACKED_COLUMNS and share * sum(narrow) >= row_bytes
 
 
 class LaneBudget(NamedTuple):

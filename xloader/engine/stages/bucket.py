@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from xloader._native import rows as native
 from xloader.columns.buffers import import_batch
-from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.read.windows import WindowSlice
 from xloader.engine.recipe import Recipe
 from xloader.formats.arrow_types import storage, storage_type
@@ -38,14 +37,22 @@ class _SortedPool:
 
 
 class Bucketer:
-    """Sorts the pools of one pass. `request` finds unsorted rows, by an epoch, its lanes and ranges of those."""
+    """Sorts the pools of one pass. `request` finds unsorted rows, by an epoch, its lanes and ranges of those.
+
+    `schemas` has each source's columns as its windows hold them.
+    """
 
     def __init__(
-        self, recipe: Recipe, pools: Pools, threads: ThreadPool, request: Callable[[int, int, list[LaneRange]], Drawn]
+        self,
+        recipe: Recipe,
+        schemas: Sequence[pa.Schema],
+        pools: Pools,
+        threads: ThreadPool,
+        request: Callable[[int, int, list[LaneRange]], Drawn],
     ) -> None:
         assert recipe.bucket
         self._by, self._pools, self._threads, self._request = recipe.bucket.by, pools, threads, request
-        self._schemas = [EarlyDecoder(recipe, source).schema for source in recipe.sources]
+        self._schemas = schemas
         self._is_mix, self._seed = bool(recipe.mix), recipe.mix.seed if recipe.mix else recipe.sources[0].seed
         self._latest: dict[int, tuple[tuple[int, int, Pool], Task[_SortedPool]]] = {}  # By lane.
         self.rows_ahead = 0  # Of a lane, those that have been requested for later steps.

@@ -28,7 +28,7 @@ class SourceStages:
         self._index, self._marks_valid, self._keep_arrow = index, recipe.marks_valid, keep_arrow
         self.context = source.new_context()
         strings = _string_types(source) if keep_strings and not source.regrouped else ()
-        self.early = early = EarlyDecoder(recipe, source)
+        self.early = early = EarlyDecoder(recipe, source, keep_arrow)
         self.decoder = (
             WindowDecoder(source, early, self.context, keep_arrow, source.window_size)
             if source.window_size

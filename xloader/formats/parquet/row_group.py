@@ -29,6 +29,7 @@ Batches = Generator[pa.RecordBatch, None, None]
 ColumnReader = NumericColumnReader | BinaryColumnReader | ArrowColumnReader
 
 # Large values are only copied, which is so quick that the Python around a record batch of the usual size would count.
+# So it would with dictionaries, on which the caller has work to do for each record batch.
 BINARY_CHUNK_FACTOR = 3
 # Column chunks up to this size are read from their start: finding their pages would cost as much.
 SMALL_COLUMN_CHUNK = 32 << 10
@@ -121,7 +122,7 @@ class _RowGroupDecoder:
         arrow = set(others).difference(binary)
 
         # 2. Choose how many rows make a record batch.
-        self._chunk_bytes = CHUNK_BYTES * (BINARY_CHUNK_FACTOR if binary else 1)
+        self._chunk_bytes = CHUNK_BYTES * (BINARY_CHUNK_FACTOR if binary or dictionaries else 1)
         decoded = max(rows * hint.row_bytes, sum(chunk.total_uncompressed_size for chunk in chunks.values()), 1)
         self._step = -(-rows // max(1, round(decoded / self._chunk_bytes)))
         indexes = {} if row_count(ranges) == rows else _useful_indexes(fetcher, footer, group, chunks)
