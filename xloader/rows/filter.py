@@ -112,6 +112,7 @@ class Matches:
     ) -> Generator[tuple[pa.RecordBatch | LostRows, NDArray[np.bool_]], None, None]:
         reader = self.filter.reader
         both = plain_columns(reader, list(dict.fromkeys((*schema.names, *self.filter.columns))))
+        both = pa.schema(field if field.name in self.filter.columns else schema.field(field.name) for field in both)
         # Damage in another column would hide which rows match, so then the filter's columns are read on their own.
         mask = self._known_mask(unit, stored, context) if context.max_errors else None
         with closing(read_stored(reader, unit, stored, both, context)) as chunks:
