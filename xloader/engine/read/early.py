@@ -18,6 +18,7 @@ from xloader.columns.plain_types import plain_schema
 from xloader.engine.read.fragments import Chunk
 from xloader.engine.recipe import Recipe, Source
 from xloader.formats.base import Chunks, LostRows
+from xloader.rows.base import RowSet
 from xloader.rows.row_map import maybe_encoded
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges
@@ -34,7 +35,6 @@ class EarlyDecoder:
     """
 
     def __init__(self, recipe: Recipe, source: Source, keep_arrow: bool) -> None:
-        self._row_set = source.row_set
         self._steps: dict[int, Callable[[pa.Array], pa.Array]] = {}
         self.codecs: dict[str, Codec] = source.decoders
         self.fills = source.effective_fills
@@ -53,12 +53,12 @@ class EarlyDecoder:
                 blank = self._blank(field)[0].as_py() if field.name in self.fills else math.nan
                 self._steps[index] = partial(_filled_floats, blank)
         self.schema = pa.schema(fields, plain.metadata)
-        self.held_schema = self._row_set.held_schema(self.schema)
-        self._read_schema = self._row_set.held_schema(pa.schema(stored, plain.metadata))
+        self.held_schema = source.row_set.held_schema(self.schema)
+        self.read_schema = source.row_set.held_schema(pa.schema(stored, plain.metadata))
 
-    def read(self, ranges: Ranges, context: ReadContext) -> Chunks:
-        """As `RowSet.read`, in `held_schema`."""
-        with closing(self._row_set.read(ranges, self._read_schema, context)) as chunks:
+    def read(self, row_set: RowSet, ranges: Ranges, context: ReadContext) -> Chunks:
+        """As `row_set.read`, in `held_schema`."""
+        with closing(row_set.read(ranges, self.read_schema, context)) as chunks:
             yield from map(self._apply, chunks)  # A loop's variable would keep a chunk while the read is suspended.
 
     def _apply(self, chunk: Chunk) -> Chunk:

@@ -81,7 +81,7 @@ class _LaneFactory:
     def lanes_of(self, index: int, early: EarlyDecoder, context: ReadContext) -> SourceLanes:
         source, periods = self._recipe.sources[index], self._shuffles.periods[index]
         row_set, footprint = source.row_set, source.row_set.footprint(source.columns)
-        schema, read = early.held_schema, partial(early.read, context=context)
+        schema, read = early.held_schema, partial(early.read, row_set, context=context)
         row_bytes, rows = max(1, footprint.row_bytes), row_set.rows
         small_bytes = min(in_memory.MAX_BYTES, _IN_MEMORY_BYTES // self._sources)
         is_small = bool(self._recipe.mix) and rows * row_bytes <= small_bytes

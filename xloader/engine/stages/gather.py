@@ -140,7 +140,7 @@ class Gatherer:
 
     def _readable_rows(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         number = 0
-        for chunk in self._early.read(one_range(0, self._row_set.rows), self._context):
+        for chunk in self._early.read(self._row_set, one_range(0, self._row_set.rows), self._context):
             if not isinstance(chunk, LostRows):
                 yield from ((number + row, chunk.slice(row, 1)) for row in range(chunk.num_rows))
             number += chunk.num_rows
