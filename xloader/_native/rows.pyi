@@ -68,6 +68,9 @@ class Reservation:
 
     def __init__(self, size: int, /) -> None: ...
 
+def fill_floats(array: object, is_double: bool, blank: float, /) -> NDArray[np.uint8]:
+    """A copy of the values of an Arrow array's capsule, with `blank` for each null, of which there must be one."""
+
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...
 def pack_documents(
     schema: object,

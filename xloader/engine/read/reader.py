@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from xloader._native.rows import Packer
-from xloader.columns.plain_types import plain_schema
 from xloader.engine.planning import memories_of
 from xloader.engine.read import in_memory
+from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.read.lane import LaneReader
 from xloader.engine.read.scratch import ScratchSpace
 from xloader.engine.read.sequential import SequentialLaneReader
@@ -42,6 +42,7 @@ class WindowReader:
     def __init__(
         self,
         recipe: Recipe,
+        early: Sequence[EarlyDecoder],
         contexts: Sequence[ReadContext],
         shuffles: EpochShuffles,
         world_size: int,
@@ -51,7 +52,7 @@ class WindowReader:
         chosen = max(source.memory or _DEFAULT_READS_BYTES for source in recipe.sources)
         self._queue = ReadQueue(pool, scratch, max(chosen, _MIN_READS_BYTES))
         factory = _LaneFactory(recipe, shuffles, world_size, self._queue)
-        self._sources = [factory.lanes_of(index, context) for index, context in enumerate(contexts)]
+        self._sources = [factory.lanes_of(index, early[index], context) for index, context in enumerate(contexts)]
 
     def request(self, draw: SourceDraw, lanes: int) -> list[WindowSlice]:
         """Where the rows of `draw` lie. Their windows are read from now on, unless they already are."""
@@ -78,19 +79,17 @@ class _LaneFactory:
         self._recipe, self._shuffles, self._world_size, self._queue = recipe, shuffles, world_size, queue
         self._memories, self._sources = memories_of(recipe), len(recipe.sources)
 
-    def lanes_of(self, index: int, context: ReadContext) -> SourceLanes:
+    def lanes_of(self, index: int, early: EarlyDecoder, context: ReadContext) -> SourceLanes:
         source, periods = self._recipe.sources[index], self._shuffles.periods[index]
         row_set, footprint = source.row_set, source.row_set.footprint(source.columns)
-        schema = row_set.held_schema(plain_schema(source.schema))
-        row_set = row_set.prepared(schema, context, self._recipe.threads)
+        row_set = row_set.prepared(source.columns, context, self._recipe.threads)
+        schema, read = early.held_schema, partial(early.read, row_set, context=context)
         row_bytes, rows = max(1, footprint.row_bytes), row_set.rows
         small_bytes = min(in_memory.MAX_BYTES, _IN_MEMORY_BYTES // self._sources)
         is_small = bool(self._recipe.mix) and not source.balanced and rows * row_bytes <= small_bytes
         packs = bool(periods) and pays_to_pack(schema, row_bytes, min(periods[-1].shuffle.window_rows, rows))
         spec = ReadSpec(
-            in_memory.InMemorySource(row_set, schema, context).read
-            if is_small
-            else partial(row_set.read, schema=schema, context=context),
+            in_memory.InMemorySource(row_set, read).read if is_small else read,
             row_set,
             schema,
             row_bytes,
