@@ -87,7 +87,7 @@ def main() -> None:
         use_cpu=not torch.cuda.is_available(),
     )
     trainer = Trainer(transformers.LlamaForCausalLM(config), args, train_dataset=train, eval_dataset=validation)
-    trainer.train(resume_from_checkpoint=any(run.glob("checkpoint-*/trainer_state.json")))
+    trainer.train(resume_from_checkpoint=True)
     loss = trainer.evaluate()["eval_loss"]
     if trainer.is_world_process_zero():
         print(f"{trainer.state.global_step} steps, validation loss {loss:.4f}")

@@ -129,3 +129,9 @@ def test_nested_lists_keep_their_values(data, values):
 def test_what_no_tensor_holds_is_refused_by_name(rows, words):
     with pytest.raises(xl.SchemaError, match=f"'x' from map.*{words}"):
         from_user({"x": rows}, "map")
+
+
+def test_a_list_of_vectors_is_stacked(tmp_path):
+    rows = xl.write({"id": [1, 2]}, tmp_path / "rows").batch(2)
+    (batch,) = rows.map(lambda batch: {"x": [np.full(3, row) for row in batch["id"]]})
+    assert (batch["x"] * 2).tolist() == [[2, 2, 2], [4, 4, 4]]

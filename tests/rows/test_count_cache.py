@@ -1,7 +1,9 @@
 """What `filter`, `pack` and `window` read beforehand is read once."""
 
+import os
 import subprocess
 import sys
+import time
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -56,6 +58,14 @@ def test_other_files_and_other_verbs_are_counted_anew(path, counts):
     assert [xl.open(path).pack("ids", 4, separator=each).num_rows for each in (None, 0)] == [23, 30]
     assert [xl.open(path).window(4, stride=each, by="key").num_rows for each in (1, 2)] == [21, 12]
     assert xl.open(write(path, shift=5)).window(4, by="key").num_rows == 18
+
+
+def test_a_file_that_keeps_its_size_and_time_is_counted_anew(path, counts):
+    for keys in ([1, 0, 0], [1, 1, 1]):
+        pq.write_table(pa.table({"key": keys}), path, compression="none", use_dictionary=False, write_statistics=False)
+        os.utime(path, (1, 1))
+        assert VERBS["filter"](xl.open(path)).num_rows == sum(keys)
+        time.sleep(0.02)  # The kernel's clock for files is coarse.
 
 
 def test_a_function_of_the_users_is_asked_each_time(path, counts):

@@ -181,14 +181,15 @@ def test_rows_that_need_a_damaged_document_are_marked(tmp_path, monkeypatch, who
     monkeypatch.setattr(pack, "_MAX_STRETCH_ROWS", 2)
     docs, path = documents([3] * 40), tmp_path / "a.parquet"
     pq.write_table(pa.table({"ids": docs}), path, row_group_size=10, write_page_checksum=True)
+    strict, tolerant = (xl.open(path, max_errors=errors).pack("ids", 6, whole=whole) for errors in (0, 9))
     if is_counted_first:
-        assert xl.open(path).pack("ids", 6, whole=whole).num_rows == 20
+        assert strict.num_rows == tolerant.num_rows == 20
     before = path.stat()
     damage_group(path, 1)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(xl.DataError, match="row group 1"):
-        all_rows(xl.open(path).pack("ids", 6, whole=whole))
-    loader = xl.open(path, max_errors=9).pack("ids", 6, whole=whole).shuffle(0).batch(4).to_numpy()
+        all_rows(strict)
+    loader = tolerant.shuffle(0).batch(4).to_numpy()
     tokens = [token for batch in loader for row in rows_of(batch) for token in row[0] if token]
     assert len(set(tokens)) == len(tokens) >= 66
     assert not set(tokens) & set(range(31, 61))

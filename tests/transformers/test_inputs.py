@@ -87,3 +87,22 @@ def test_labels_must_be_padded_with_the_ignored_value(first, tmp_path):
     assert first(labels.decode(labels=xl.Pad(value=-100))).weight == 3
     with pytest.raises(xl.UsageError, match="value=-100"):
         first(labels.decode(labels=xl.Pad()))
+
+
+@pytest.mark.parametrize("kept", [(), ("position_ids",), ("segment_ids",)])
+def test_a_map_must_keep_the_ids_of_packed_rows(rows, first, kept):
+    with pytest.raises(xl.UsageError, match="would see each other"):
+        first(rows.pack("input_ids", 8).map(lambda batch: {name: batch[name] for name in ("input_ids", *kept)}))
+
+
+def test_a_map_does_not_hide_padding_in_the_labels(tmp_path, first):
+    def masked(batch):
+        return {"labels": batch["input_ids"], "attention_mask": batch["input_ids"] > 0} | batch
+
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES, intermediate_size=8))
+    padded = xl.write({"input_ids": [[3, 4], [5]], "labels": [[3, 4], [5]]}, tmp_path / "a").decode(input_ids=xl.Pad())
+    with pytest.raises(xl.UsageError, match="count the padding"):
+        first(padded.decode(labels=xl.Pad()).map(masked), model)
+    with pytest.raises(xl.UsageError, match="count the padding"):
+        first(padded.map(lambda batch: masked({"input_ids": batch["input_ids"]})), model)
+    assert first(padded.decode(labels=xl.Pad(value=-100)).map(masked), model).weight == 1

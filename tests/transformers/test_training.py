@@ -156,9 +156,11 @@ def test_an_epoch_that_is_ended_early_is_followed_by_the_next(train, tmp_path):
 
 
 def test_checkpoints_that_were_cut_off_are_passed_over_or_refused(train, tmp_path):
-    with pytest.raises(xl.StateError, match="no whole checkpoint"):
+    (tmp_path / "checkpoint-1").mkdir()
+    with pytest.raises(xl.StateError, match="no whole checkpoint"), pytest.warns(xl.LoaderWarning):
         trainer_of(tmp_path, train).train(True)
-    trainer_of(tmp_path, train, **SAVING).train()
+    (tmp_path / "checkpoint-1").rmdir()
+    trainer_of(tmp_path, train, **SAVING).train(True)
     (tmp_path / "checkpoint-7" / "trainer_state.json").unlink()
     for file in ("checkpoint-6/trainer_state.json", "checkpoint-5/rng_state.pth"):
         (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:-100])

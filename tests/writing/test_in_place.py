@@ -109,7 +109,12 @@ def test_the_ranks_types_become_one(rows, remote, format):
 def test_parts_of_different_datasets_never_make_a_folder(rows, tmp_path):
     out = tmp_path / "out"
     xl.write(rows.shuffle(1).shard(1, 2), out)
-    for other in (rows.shuffle(2).shard(0, 2), rows.shuffle(1).map(dict).shard(0, 2), rows):
+    for other in (
+        rows.shuffle(2).shard(0, 2),
+        rows.shuffle(1).fill_nulls().shard(0, 2),
+        rows.shuffle(1).map(dict).shard(0, 2),
+        rows,
+    ):
         with pytest.raises(xl.UsageError, match="part of another dataset"):
             xl.write(other, out)
     xl.write(rows.shard(0, 2), out, overwrite=True)
@@ -117,6 +122,12 @@ def test_parts_of_different_datasets_never_make_a_folder(rows, tmp_path):
         xl.open(out)
     assert ids(xl.write(rows.shard(1, 2), out, overwrite=True)) == list(range(100))
     assert len(os.listdir(out)) == 3
+
+
+def test_parts_keep_the_stored_order_whatever_the_lanes_or_the_map(rows, tmp_path):
+    twice = rows.map(lambda batch: {"id": batch["id"].repeat(2)})
+    written = [xl.write(twice.shard(rank, 3, lanes=8), tmp_path / "out") for rank in range(3)]
+    assert ids(written[-1]) == sorted([*range(100)] * 2)
 
 
 def test_earlier_rows_do_not_pass_for_those_that_ranks_are_writing(rows, tmp_path):

@@ -26,7 +26,15 @@ def packed(source: Source, columns: tuple[str, ...], length: int, separator: Any
                 f"pack joins stored lists, and {name!r} is decoded. Leave out its decode, or store the decoded "
                 "lists once with xl.write and pack those."
             )
-        if not is_any_list(kind := _stored_type(source, name)):
+        kind = _stored_type(source, name)
+        if pa.types.is_primitive(kind) and not source.layout.reader.stores_nulls:
+            raise SchemaError(
+                f"pack needs a column of lists, and no record has more than one item of {name!r}. "
+                f"To read it as lists, open the files with schema=pa.schema({{{name!r}: pa.list_(...)}})."
+            )
+        if is_any_list(kind) and item_type(kind) == pa.null():
+            raise SchemaError(f"The lists in {name!r} have no type of item, so nothing to pack. Give one with schema=.")
+        if not is_any_list(kind):
             raise SchemaError(
                 f"pack needs a column of lists, and {name!r} is {kind}. Tokenize text once, as in "
                 "xl.write(dataset.batch(1000).map(tokenize), folder), and pack the result."

@@ -13,10 +13,11 @@ import pyarrow as pa
 from xloader.api.dataset import Dataset
 from xloader.api.open import open
 from xloader.engine.loader import Loader
-from xloader.engine.planning import count_rows, placement_of
-from xloader.engine.recipe import Map
+from xloader.engine.planning import count_rows, placement_of, schedule_for
+from xloader.engine.recipe import Map, Source
 from xloader.errors import UsageError
 from xloader.layouts.base import Declaration
+from xloader.rows.pack import Packed
 from xloader.runtime.ranks import find_job
 from xloader.writing.destination import Folder, check_apart, job_rank
 from xloader.writing.folder import Run, declaration_for, write_folder
@@ -111,12 +112,15 @@ def _check_data(data: Any, target: Folder) -> None:
 def _batched(dataset: Dataset) -> Dataset:
     """Padding keeps the last rows however few they are. Its stand-ins are not written."""
     recipe = dataset._recipe
+    if recipe.shard and recipe.saved_state is None and all(source.seed is None for source in recipe.sources):
+        dataset = Dataset(recipe := replace(recipe, shard=replace(recipe.shard, lanes=None)))  # For the stored order.
     if recipe.batch is not None:
         return dataset
     source = recipe.sources[0]
     rows = _BATCH_BYTES // max(1, source.row_set.batch_row_bytes(source.columns)) if count_rows(recipe)[0] else 1
     rows = max(1, min(rows, _MAX_DECODED_ROWS if source.decoders else _MAX_ROWS))
-    return dataset.batch(rows, remainder="pad" if recipe.shard else "keep")
+    sharder = schedule_for(replace(recipe, batch=rows), placement_of(recipe)).sharder
+    return dataset.batch(rows, remainder="pad" if sharder.unreachable_from(0) else "keep")
 
 
 def _with_stored_columns(dataset: Dataset) -> tuple[Dataset, Declaration]:
@@ -145,9 +149,17 @@ def _part_of(dataset: Dataset, format: str) -> Part | None:
     if (placement := placement_of(recipe)).world_size == 1:
         return None
     steps = placement.world_size, recipe.batch, recipe.remainder, len(dataset)
-    facts = json.dumps([dataset.state_after(0), steps, format, list(map(_code_of, recipe.maps))], sort_keys=True)
+    verbs = [*map(_columns_of, recipe.sources), *map(_code_of, recipe.maps)]
+    facts = json.dumps([dataset.state_after(0), steps, format, verbs], sort_keys=True)
     wait = bool((job := find_job()) and job.trains_together and job.placement == placement)
     return Part(*placement, hashlib.sha256(facts.encode()).hexdigest()[:16], wait)
+
+
+def _columns_of(source: Source) -> str:
+    """What decides a row's values, and is in no state."""
+    packed = source.regrouped if isinstance(source.regrouped, Packed) else None
+    fillers = packed and (packed.separators, packed.paddings)
+    return repr((source.columns, source.schema.types, source.decoders, sorted(source.fills.items()), fillers))
 
 
 def _code_of(step: Map) -> str:

@@ -72,7 +72,8 @@ def _arrow(value: Any, label: str) -> pa.Array:
         array = pa.array(value)
         return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     is_null = np.array([row is None for row in value])
-    present = to_arrow(_value([row for row in value if row is not None], label))
+    rows = [row for row in value if row is not None]
+    present = to_arrow(_from_rows(rows, label, least_ndim=2) if _has_rows(rows[0]) else _value(rows, label))
     return present.take(pa.array(np.cumsum(~is_null) - 1, mask=is_null)) if is_null.any() else present
 
 
@@ -137,12 +138,12 @@ def _with_integers_for_nulls(kind: pa.DataType, label: str) -> pa.DataType:
     return pa.int64() if pa.types.is_null(kind) else kind
 
 
-def _from_rows(rows: Sequence[Any], label: str) -> Any:
-    """Rows that are or hold arrays. Those of several dimensions, such as images, are stacked if they have one shape."""
+def _from_rows(rows: Sequence[Any], label: str, least_ndim: int = 1) -> Any:
+    """Rows that are or hold arrays. Arrays of one shape, and of `least_ndim` or more, are stacked."""
     rows = [[] if row is None else row if isinstance(row, _LISTS) else _value(row, label) for row in rows]
     if not all(isinstance(row, np.ndarray) for row in rows):
         return Ragged(_value(list(chain.from_iterable(rows)), label), _offsets(rows))
-    return np.stack(rows) if rows[0].ndim > 1 and len({row.shape for row in rows}) == 1 else _joined(rows)
+    return np.stack(rows) if rows[0].ndim >= least_ndim and len({row.shape for row in rows}) == 1 else _joined(rows)
 
 
 def _joined(rows: Sequence[Any]) -> Ragged:

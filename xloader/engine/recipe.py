@@ -149,6 +149,10 @@ class Recipe:
         return any(file.remote for source in self.sources for file in source.layout.reader.files)
 
     @property
+    def is_packed(self) -> bool:
+        return any(source.regrouped and not source.window_size for source in self.sources)
+
+    @property
     def marks_valid(self) -> bool:
         return self.remainder == "pad" or any(each.max_errors for each in self.sources)
 

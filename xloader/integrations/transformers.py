@@ -44,6 +44,8 @@ def check_use(dataset: Any) -> None:
     call = probes.TRANSFORMERS_TRAIN.find()
     if call is None or probes.TRANSFORMERS_EVALUATE.find():
         raise _refusal("would miscount the rows of an evaluation or a prediction")
+    if dataset._recipe.is_packed:
+        raise _refusal("would let packed documents see each other")
     trainer = call.self
     is_direct = getattr(trainer.callback_handler.train_dataloader, "batches", None) is dataset
     if trainer.args.world_size > 1 and not (is_direct and dataset.is_sharded):

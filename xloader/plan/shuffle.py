@@ -18,8 +18,7 @@ BOOKKEEPING_BYTES = 8  # For each row of a window: its place in the permutation,
 
 _MIN_SOURCE_PLACES = 32
 _MIN_LANE_PLACES = 256
-_MIN_OVERLAPPING_PLACES = 256
-_ROOM_FOR_EACH_OVERLAP = 8
+_MIN_OVERLAPPING_PLACES = 8
 _RUN_BYTES = 16 << 20
 # The default window is divided among this many lanes at most, so that a rank can hold several of them.
 _MAX_SHARING_LANES = 32
@@ -34,7 +33,8 @@ class ShuffleSpec:
     """The settings of a shuffle, which a state records.
 
     A window has about `window_rows` from `places` places, and a stream jumps elsewhere after `run_rows` at most.
-    `memory` is what the user asked for, `None` by default.
+    `memory` is what the user asked for, `None` by default. A block of sliding windows takes the room of
+    `overlap_rows` more.
     """
 
     seed: int
@@ -42,6 +42,7 @@ class ShuffleSpec:
     window_rows: int
     places: int
     run_rows: int
+    overlap_rows: int = 0
 
     @classmethod
     def fitted(
@@ -49,20 +50,26 @@ class ShuffleSpec:
     ) -> "ShuffleSpec":
         """Two windows share the `held` bytes, since one fills while the other is handed out.
 
-        Each block of rows that overlap takes `overlap_bytes` more, so those come from fewer places if that counts.
+        Each block of rows that overlap takes `overlap_bytes` more. If that counts, they come from fewer places: it may
+        take an eighth of the room, or a half to keep the places that good mixing needs.
         """
-        room, each, places = held // 2, row_bytes + BOOKKEEPING_BYTES, max(places, _MIN_SOURCE_PLACES)
-        if overlap_bytes:
-            places = min(places, max(_MIN_OVERLAPPING_PLACES, room // (_ROOM_FOR_EACH_OVERLAP * overlap_bytes)))
-        window_rows = max(1, (room - places * overlap_bytes) // each, room // (each + overlap_bytes))
+        each, places = row_bytes + BOOKKEEPING_BYTES, max(places, _MIN_SOURCE_PLACES)
+        room, overlap = held // 2 // each, -(-overlap_bytes // each)
+        if overlap:
+            fitting = max(room // (8 * overlap), min(room // (2 * overlap), _MIN_LANE_PLACES))
+            places = min(places, max(fitting, _MIN_OVERLAPPING_PLACES))
+        window_rows = max(1, room - places * overlap, room // (1 + overlap))
         run_rows = max(1, _RUN_BYTES // max(1, row_bytes))
-        return cls(seed, memory, min(window_rows, MAX_WINDOW_ROWS), places, run_rows)
+        return cls(seed, memory, min(window_rows, MAX_WINDOW_ROWS), places, run_rows, overlap)
 
     def lane_window_rows(self, lanes: int) -> int:
         return -(-self.window_rows // (min(lanes, _MAX_SHARING_LANES) if self.memory is None else 1))
 
     def lane_places(self, lanes: int) -> int:
-        return max(min(self.places, _MIN_LANE_PLACES), self.places // lanes)
+        places = max(min(self.places, _MIN_LANE_PLACES), self.places // lanes)
+        if self.overlap_rows:
+            return min(places, max(self.lane_window_rows(lanes) // self.overlap_rows, _MIN_OVERLAPPING_PLACES))
+        return places
 
     def lane(self, rows: int, epoch: int, lane: int, lanes: int) -> "SpreadLane":
         shares = self._dealt(rows, key_for("deal", self.seed, epoch), lane, lanes)

@@ -132,7 +132,8 @@ def _written(periods: Sequence[ShufflePeriod], epoch: int) -> dict[str, Any]:
 def _settings(shuffle: ShuffleSpec | Order1Shuffle) -> dict[str, Any]:
     if isinstance(shuffle, Order1Shuffle):
         return {"window": shuffle.window_rows, "streams": shuffle.streams}
-    return {"memory": shuffle.memory, "window": shuffle.window_rows, "places": shuffle.places, "run": shuffle.run_rows}
+    sizes = {"window": shuffle.window_rows, "places": shuffle.places, "run": shuffle.run_rows}
+    return {"memory": shuffle.memory} | sizes | ({"overlap": shuffle.overlap_rows} if shuffle.overlap_rows else {})
 
 
 def _read_periods(source: Mapping[str, Any], seed: int | None) -> tuple[ShufflePeriod, ...]:
@@ -153,7 +154,8 @@ def _read_shuffle(saved: Mapping[str, Any], seed: int) -> ShuffleSpec | Order1Sh
     if "streams" in saved:
         return Order1Shuffle(seed, window, _number(saved, "streams", 1, MAX_STREAMS))
     memory = None if saved.get("memory", 0) is None else _number(saved, "memory", 0)
-    return ShuffleSpec(seed, memory, window, _number(saved, "places", 1, MAX_PLACES), _number(saved, "run", 1))
+    places, overlap = _number(saved, "places", 1, MAX_PLACES), _number({"overlap": 0, **saved}, "overlap", 0)
+    return ShuffleSpec(seed, memory, window, places, _number(saved, "run", 1), overlap)
 
 
 def _differences(fingerprint: Fingerprint, sources: list[Mapping[str, Any]], mix: object) -> list[str]:

@@ -16,6 +16,8 @@ from xloader.rows.row_map import UnitMap
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges
 
+# Rows that overlap are cut into parts of at least so many times the overlap, which each part holds again.
+OVERLAPS_IN_A_PART = 8
 # What the native gather takes: rows in memory, each with the indices of those that are wanted.
 GatherIndices = list[tuple[native.ChunkedRows, NDArray[np.uint32]]]
 

@@ -17,7 +17,7 @@ from xloader.columns.plain_types import plain_type
 from xloader.errors import LoaderWarning, StorageError
 from xloader.formats.base import FormatReader
 from xloader.runtime.file_locks import one_process
-from xloader.storage import cache_folder
+from xloader.storage import File, cache_folder
 from xloader.storage.local import LOCAL
 
 # Arrays by name. Counts that have a "lost" one met damage, which each run must report, so they are not kept.
@@ -31,9 +31,16 @@ def cache_key(reader: FormatReader, columns: Sequence[str], *settings: object) -
     """Names a count of `columns` in these very files. `None` if a file could change unnoticed."""
     if not all(file.version for file in reader.files):
         return None
-    files = [(file.store.identity, file.url, file.size, file.version) for file in reader.files]
+    files = [(file.store.identity, file.url, file.size, file.version, _inode(file)) for file in reader.files]
     types = [(name, str(plain_type(reader.schema.field(name).type))) for name in columns]
     return hashlib.blake2b(ascii((reader.format, files, types, settings)).encode(), digest_size=16).hexdigest()
+
+
+def _inode(file: File) -> tuple[int, int] | None:
+    """Tells a local file from one that took its place with the same size and time, as after a copy that keeps times."""
+    with suppress(OSError):  # The count reports it.
+        return None if file.remote else ((status := os.stat(file.path)).st_ino, status.st_ctime_ns)
+    return None
 
 
 def cached(key: str | None, count: Callable[[], Counts]) -> Counts:

@@ -208,7 +208,7 @@ class Regrouped(RowSet):
         file = self.reader.files[int(self.selection.files_of(np.array([row]))[0])]
         return DataError(
             f"{file.url}: the rows are not as they were when {self.verb} counted them. The files must not change, and "
-            "a filter must give the same answer each time. If a file was replaced and kept its size and time, touch it."
+            "a filter must give the same answer each time."
         )
 
 

@@ -15,6 +15,7 @@ from xloader.columns.buffers import import_batch
 from xloader.columns.nested import null_mask
 from xloader.formats.arrow_types import storage
 from xloader.formats.base import Footprint, LostRows
+from xloader.rows.base import OVERLAPS_IN_A_PART
 from xloader.rows.count_cache import Counts
 from xloader.rows.regrouped import Chunk, Inputs, Regrouped
 from xloader.rows.row_map import plain_columns
@@ -49,7 +50,8 @@ class SlidingWindows(Regrouped):
     def footprint(self, columns: tuple[str, ...]) -> Footprint:
         stored = self.selection.footprint(columns)
         held = stored.row_bytes * self._covered_rows // max(1, self.rows)
-        return Footprint(held + _VIEW_BYTES, self.selection.footprint(self._input_columns(columns)).reader_bytes)
+        reader = self.selection.footprint(self._input_columns(columns)).reader_bytes
+        return Footprint(held + _VIEW_BYTES, reader + OVERLAPS_IN_A_PART * self.batch_row_bytes(columns))
 
     def batch_row_bytes(self, columns: tuple[str, ...]) -> int:
         return self.selection.footprint(columns).row_bytes * self.size
@@ -71,7 +73,7 @@ class SlidingWindows(Regrouped):
 
     @property
     def _spare_rows(self) -> int:
-        return max(0, self.size - self.stride)
+        return 0  # The overlap is held for each block, however far a read goes.
 
     def _count(self, context: ReadContext, threads: int | None) -> Counts:
         return {}
@@ -87,7 +89,7 @@ class SlidingWindows(Regrouped):
         return np.minimum(-(-rows // self.stride), self._windows_in(np.array(self.selection.rows)))
 
     def _marks(self, selected: int, made: int) -> NDArray[np.int64]:
-        known = self.__dict__.setdefault("_known_marks", {})
+        known, selected = self.__dict__.setdefault("_known_marks", {}), max(selected, OVERLAPS_IN_A_PART * self.size)
         if selected not in known:
             rows = np.append(np.arange(0, self.selection.rows, selected), self.selection.rows)
             known[selected] = np.unique(self._made_before(rows))
@@ -150,7 +152,7 @@ class WindowsInRuns(SlidingWindows):
 
     @cached_property
     def _spare_rows(self) -> int:
-        return super()._spare_rows + self.selection.rows // len(self._counts["edges"])
+        return self.selection.rows // len(self._counts["edges"])
 
     def _count(self, context: ReadContext, threads: int | None) -> Counts:
         edges, lost = self._even_edges(_MIN_CELL_ROWS), []

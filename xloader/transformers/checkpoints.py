@@ -37,8 +37,11 @@ def open_checkpoint(folder: Path) -> Checkpoint:
     )
 
 
-def latest_checkpoint(output: Path) -> Checkpoint:
+def latest_checkpoint(output: Path) -> Checkpoint | None:
+    """`None` on a run's first start, so that one script serves for every start."""
     folders = [each for each in output.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", each.name)]
+    if not folders:
+        return None
     for folder in sorted(folders, key=lambda each: int(each.name.partition("-")[2]), reverse=True):
         if checkpoint := _read(folder):
             return checkpoint

@@ -52,6 +52,11 @@ class InputMaker:
         if valid is not None and not valid.all():
             rows = int(np.count_nonzero(valid))
             batch = batches.join([batch], np.flatnonzero(valid)) if rows else batch
+        if self.recipe.is_packed and not is_packed(batch):
+            raise UsageError(
+                "A map has left out 'position_ids' or 'segment_ids', so packed documents would see each other. Keep "
+                "both, as in `return batch | {...}`. To train without them, store the map's result with xl.write."
+            )
         inputs = self._packed(batch) if is_packed(batch) else self._unpacked(batch)
         inputs.rows, inputs.weight = rows, rows and count_targets(inputs, self.model, rows)
         return inputs
@@ -94,8 +99,9 @@ class InputMaker:
                     "'input_ids' is padded, but there is no 'attention_mask', so the model would attend to the "
                     "padding. Make one in a map, or leave out xl.Pad and pass processing_class=tokenizer."
                 )
-            is_unchanged = "labels" in pads and not self.recipe.maps
-            if is_unchanged and columns["labels"].dtype.kind in "iu" and pads["labels"].value != IGNORED:
+            if "input_ids" in pads and is_causal(self.model) and _has_labels_in_padding(columns):
+                raise UsageError(f"The loss would count the padding. Set 'labels' to {IGNORED} where the mask is 0.")
+            if "labels" in pads and columns["labels"].dtype.kind in "iu" and pads["labels"].value != IGNORED:
                 raise UsageError(f"The loss would count the padding of 'labels'. Use xl.Pad(value={IGNORED}).")
 
 
@@ -107,6 +113,13 @@ def count_targets(inputs: Mapping[str, Any], model: torch.nn.Module, rows: int) 
     if labels.ndim > 1 and "shift_labels" not in inputs and is_causal(model):
         labels = labels[..., 1:]
     return int((labels != IGNORED).sum())
+
+
+def _has_labels_in_padding(columns: Batch) -> bool:
+    labels, mask = columns.get("labels"), columns.get("attention_mask")
+    if not (isinstance(labels, np.ndarray) and isinstance(mask, np.ndarray)) or labels.shape != mask.shape:
+        return False
+    return bool((labels[mask == 0] != IGNORED).any())
 
 
 def _stacked(columns: Batch) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from xloader.plan.mix import SourceDraw
 from xloader.plan.order import ShuffledLane, StoredLane
 from xloader.plan.order1 import Order1Shuffle
 from xloader.plan.shuffle import BOOKKEEPING_BYTES
+from xloader.rows.base import OVERLAPS_IN_A_PART
 from xloader.runtime.threads import ThreadPool
 from xloader.storage.context import ReadContext
 
@@ -92,7 +93,7 @@ class _LaneFactory:
             row_set,
             schema,
             row_bytes,
-            row_set.batch_row_bytes(source.columns),
+            row_set.overlap_bytes(source.columns),
             footprint.reader_bytes,
             seek_rows=(lambda _: 0) if is_small or not rows else partial(row_set.seek_rows, source.columns),
             is_remote=any(file.remote for file in row_set.reader.files),
@@ -101,6 +102,7 @@ class _LaneFactory:
         )
         # Windows in stored order are small, and it takes many to give all threads a read.
         ahead = 1 if periods else max(1, min(32, 8 * self._queue.pool.threads) // self._sources)
+        ahead = max(1, ahead * _SEQUENTIAL_WINDOW_BYTES // _sequential_window_bytes(spec))
         return SourceLanes(partial(self._open_lane, index, spec), ahead, rotation=rows if self._recipe.mix else 0)
 
     def _open_lane(self, index: int, spec: ReadSpec, epoch: int, lanes: int, number: int) -> LaneReader:
@@ -108,7 +110,7 @@ class _LaneFactory:
         held = -(-lanes // self._world_size)
         readers = held * self._sources
         if shuffle is None:
-            window_bytes = min(_SEQUENTIAL_WINDOW_BYTES, _SEQUENTIAL_BYTES // 2 // readers)
+            window_bytes = min(_sequential_window_bytes(spec), _SEQUENTIAL_BYTES // 2 // readers)
             window_rows = max(1, window_bytes // (spec.row_bytes + BOOKKEEPING_BYTES))
             seeks_cheaply = spec.seek_rows(1) * spec.row_bytes <= _CHEAP_SEEK_BYTES
             too_many = readers > _MAX_OPEN_READS or (seeks_cheaply and readers * spec.reader_bytes > _SEQUENTIAL_BYTES)
@@ -123,7 +125,7 @@ class _LaneFactory:
             memory = max(memory // 4, memory - excess) // held
         two_windows = 2 * lane.rows // max(1, lane.windows) * (spec.row_bytes + BOOKKEEPING_BYTES)
         blocks = lane.rows // max(1, lane.windows * lane.block_rows)
-        two_windows += 2 * blocks * row_set.overlap_bytes(self._recipe.sources[index].columns)
+        two_windows += 2 * blocks * spec.overlap_bytes
         slack = _SLACK_BYTES // readers
         # The size of a row is an estimate, so a window may be a little larger than its half.
         budget = LaneBudget(
@@ -133,3 +135,7 @@ class _LaneFactory:
 
     def _scratch(self, readers: int) -> int:
         return self._queue.scratch.room(min(self._world_size, _USUAL_RANKS_ON_A_MACHINE)) // readers
+
+
+def _sequential_window_bytes(spec: ReadSpec) -> int:
+    return max(_SEQUENTIAL_WINDOW_BYTES, OVERLAPS_IN_A_PART * spec.overlap_bytes)

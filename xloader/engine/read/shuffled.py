@@ -86,8 +86,9 @@ class ShuffledLaneReader(LaneReader):
         self._swept: list[Task[None]] = []
 
     def _room(self) -> int:
-        in_memory = self._budget.waiting // self._spec.row_bytes
-        return in_memory + (self._budget.scratch() // self._spec.row_bytes if in_memory < self.rows else 0)
+        row_bytes = self._spec.row_bytes + self._spec.overlap_bytes // self._lane.block_rows
+        in_memory = self._budget.waiting // row_bytes
+        return in_memory + (self._budget.scratch() // row_bytes if in_memory < self.rows else 0)
 
     def _submit(self, window: int) -> Task[Window]:
         lane, spec, memory = self._lane, self._spec, self._budget.window

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from xloader._native.rows import Packer
 from xloader.engine.read.scratch import ScratchSpace
 from xloader.formats.base import Chunks
-from xloader.rows.base import RowSet
+from xloader.rows.base import OVERLAPS_IN_A_PART, RowSet
 from xloader.runtime.threads import Task, ThreadPool
 from xloader.utils.ranges import Ranges, bounds_of, cut, lengths_of, runs_of
 
@@ -92,7 +92,7 @@ class ReadSpec:
     row_set: RowSet
     schema: pa.Schema
     row_bytes: int
-    batch_row_bytes: int
+    overlap_bytes: int
     reader_bytes: int
     seek_rows: Callable[[int], int]  # Takes the ranges in one read.
     is_remote: bool
@@ -102,7 +102,7 @@ class ReadSpec:
     @property
     def task_rows(self) -> int:
         """The most that one task reads, so that it never keeps a batch waiting for long."""
-        return max(1, _TASK_BYTES // self.row_bytes)
+        return max(1, max(_TASK_BYTES, OVERLAPS_IN_A_PART * self.overlap_bytes) // self.row_bytes)
 
     @property
     def rows_worth_a_seek(self) -> int:

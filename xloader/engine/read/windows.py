@@ -33,8 +33,8 @@ def hold(batch: pa.RecordBatch) -> ChunkedRows:
 def build_window(fragments: list[Fragment], order: NDArray[np.uint32], spec: ReadSpec, memory: float) -> "Window":
     """`order` counts the rows of `fragments` in stored order."""
     kinds, size = set(map(type, fragments)), sum(fragment.nbytes for fragment in fragments)
-    if size > memory and SpilledFragment in kinds and DroppedFragment not in kinds:
-        size = size * max(spec.row_bytes, spec.batch_row_bytes) // spec.row_bytes  # Once shuffled, rows share nothing.
+    # Rows that overlap would share nothing once they were sorted into sections.
+    if size > memory and SpilledFragment in kinds and DroppedFragment not in kinds and not spec.overlap_bytes:
         return _SpilledWindow(fragments, order, spec, max(1, int(len(order) * memory / 2 / size)))
     held = [each for fragment in _emptying(fragments) for each in fragment.load(spec)]
     return _HeldWindow(sorted(held, key=lambda fragment: fragment.ranges[0, 0]), order, spec)
