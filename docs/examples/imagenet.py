@@ -19,8 +19,8 @@ import pyarrow.parquet as pq
 
 import xloader as xl
 
-MEAN = np.array([123.7, 116.3, 103.5], np.float32)
-DEVIATION = np.array([58.4, 57.1, 57.4], np.float32)
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
 
 
 def write_pictures(folder: Path) -> None:
@@ -40,14 +40,14 @@ def datasets(folder: str, size: int, batch: int, steps: int) -> tuple[xl.Dataset
     train = (
         xl.open(folder, split="train", columns=["image", "label"])
         .shuffle(seed=0)
-        .decode(image=xl.Image(size=(size, size), crop="random", flip=True))
+        .decode(image=xl.Image(size=(size, size), crop="random", flip=True, mean=MEAN, std=STD))
         .batch(batch, remainder="drop")
         .repeat()
         .take(steps)
     )
     validation = (
         xl.open(folder, split="validation", columns=["image", "label"])
-        .decode(image=xl.Image(size=(size, size), crop="center", fraction=0.875))
+        .decode(image=xl.Image(size=(size, size), crop="center", fraction=0.875, mean=MEAN, std=STD))
         .batch(batch, remainder="pad")
     )
     return train, validation
@@ -63,8 +63,7 @@ def train_torch(train: xl.Dataset, validation: xl.Dataset, classes: int) -> floa
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 
     def logits(images: torch.Tensor) -> torch.Tensor:
-        # Pixels travel as uint8, a quarter of the bytes, and become floats where the model is.
-        return model(((images - torch.from_numpy(MEAN)) / torch.from_numpy(DEVIATION)).permute(0, 3, 1, 2))
+        return model(images.permute(0, 3, 1, 2))
 
     for features, labels in train.to_torch(label="label"):
         optimizer.zero_grad()
@@ -83,8 +82,7 @@ def train_tensorflow(train: xl.Dataset, validation: xl.Dataset, classes: int) ->
 
     keras.utils.set_random_seed(0)
     image = keras.Input((None, None, 3), name="image")
-    hidden = keras.layers.Normalization(mean=MEAN, variance=DEVIATION**2)(image)
-    hidden = keras.layers.GlobalAveragePooling2D()(keras.layers.Conv2D(16, 7, 4, activation="relu")(hidden))
+    hidden = keras.layers.GlobalAveragePooling2D()(keras.layers.Conv2D(16, 7, 4, activation="relu")(image))
     model = keras.Model({"image": image}, keras.layers.Dense(classes)(hidden))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(0.01), loss, weighted_metrics=["accuracy"])

@@ -17,6 +17,8 @@ class BatchResizer:
 
     `images` is indexed [row, y, x, channel], and each row's samples lie together. A geometry is the upright size
     (2 numbers), the crop (4), its place in the output (4) and the flip. Sizes are (height, width).
+
+    With a `normalization`, four gains and four biases, `images` is float32 and gets `sample * gain + bias` by channel.
     """
 
     def __init__(
@@ -26,8 +28,12 @@ class BatchResizer:
         keys: NDArray[np.uint64],
         crop: CropMode,
         fraction: float,
+        scale: tuple[float, float],
+        ratio: tuple[float, float],
         flip: bool,
         nearest: bool,
+        is_8_bit: bool,
+        normalization: tuple[list[float], list[float]] | None,
         /,
     ) -> None: ...
     def jpeg_reduction(self, row: int, stored: tuple[int, int], orientation: int, /) -> int:

@@ -14,6 +14,14 @@ def is_positive_int(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
 
 
+def as_floats(value: Any) -> tuple[float, ...]:
+    """A number, or those of a list or a flat array. Anything else gives none."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = value if isinstance(value, list | tuple) else [value]
+    are_numbers = all(isinstance(item, numbers.Real) and not isinstance(item, bool) for item in items)
+    return tuple(map(float, items)) if are_numbers else ()
+
+
 def bad_argument(codec: object, name: str, wanted: str) -> UsageError:
     return UsageError(f"{type(codec).__name__}'s {name} must be {wanted}, not {getattr(codec, name)!r}.")
 

@@ -55,19 +55,21 @@ inline Box centered_box(Size within, double aspect, double fraction = 1) {
 
 inline double aspect_of(Size size) { return static_cast<double>(size.width) / size.height; }
 
-// 8% to 100% of the area, at a log-uniform aspect ratio from 3/4 to 4/3. After ten misses, the centre.
-inline Box random_crop(Size size, SplitMix64& random) {
-  constexpr double kMaxAspect = 4.0 / 3;
+using Interval = std::pair<double, double>;
+
+// A share of the area within `scale`, at a log-uniform aspect ratio within `ratio`. After ten misses, the centre.
+inline Box random_crop(Size size, Interval scale, Interval ratio, SplitMix64& random) {
+  const double middle = std::sqrt(ratio.first * ratio.second);
   for (int attempt = 0; attempt < 10; ++attempt) {
-    double area = random.between(0.08, 1) * size.height * size.width;
-    double aspect = std::pow(kMaxAspect, random.between(-1, 1));
+    double area = random.between(scale.first, scale.second) * size.height * size.width;
+    double aspect = middle * std::pow(ratio.second / middle, random.between(-1, 1));
     auto height = static_cast<int32_t>(std::lround(std::sqrt(area / aspect)));
     auto width = static_cast<int32_t>(std::lround(std::sqrt(area * aspect)));
     if (height < 1 || width < 1 || height > size.height || width > size.width) continue;
     int32_t top = random.up_to(size.height - height);
     return {top, random.up_to(size.width - width), height, width};
   }
-  return centered_box(size, std::clamp(aspect_of(size), 1 / kMaxAspect, kMaxAspect));
+  return centered_box(size, std::clamp(aspect_of(size), ratio.first, ratio.second));
 }
 
 // Chooses each image's crop and flip.
@@ -75,6 +77,7 @@ struct Cropper {
   Size out;
   CropMode crop;
   double fraction;
+  Interval scale, ratio;
   bool flip;
 
   Geometry choose(Size size, uint64_t key) const {
@@ -82,7 +85,7 @@ struct Cropper {
     bool heads = random.uniform() < 0.5;  // Always drawn first: neither of flip and crop then moves the other.
     Geometry geometry{size, {0, 0, size.height, size.width}, {0, 0, out.height, out.width}, flip && heads};
     if (crop == CropMode::kCenter) geometry.crop = centered_box(size, aspect_of(out), fraction);
-    if (crop == CropMode::kRandom) geometry.crop = random_crop(size, random);
+    if (crop == CropMode::kRandom) geometry.crop = random_crop(size, scale, ratio, random);
     if (crop == CropMode::kPad) geometry.placed = centered_box(out, aspect_of(size));
     return geometry;
   }

@@ -1,6 +1,7 @@
 // Decodes, crops and resizes images into a batch. pixels.pyi describes the interface.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
@@ -29,6 +30,7 @@ using Pixels = nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
 using GeometryTable =
     nb::ndarray<int32_t, nb::shape<-1, sizeof(Geometry) / sizeof(int32_t)>, nb::c_contig, nb::device::cpu>;
 using HeightWidth = std::pair<int32_t, int32_t>;
+using GainsAndBiases = std::pair<std::array<float, 4>, std::array<float, 4>>;
 
 // Below this many samples, taking the GIL back from a busy training thread costs far more than the work.
 constexpr size_t kMinSamplesToReleaseGil = 32 << 10;
@@ -75,12 +77,15 @@ std::pair<size_t, bool> decode_until_declined(size_t row, const Vector<uint8_t>&
 class BatchResizer {
  public:
   BatchResizer(Images images, GeometryTable geometries, Vector<uint64_t> keys, CropMode crop, double fraction,
-               bool flip, bool nearest)
-      : images_(images), geometries_(geometries), keys_(keys), nearest_(nearest) {
-    cropper_ = {{static_cast<int32_t>(images.shape(1)), static_cast<int32_t>(images.shape(2))}, crop, fraction, flip};
+               Interval scale, Interval ratio, bool flip, bool nearest, bool is_8_bit,
+               std::optional<GainsAndBiases> normalization)
+      : images_(images), geometries_(geometries), keys_(keys), nearest_(nearest), is_8_bit_(is_8_bit) {
+    const Size out{static_cast<int32_t>(images.shape(1)), static_cast<int32_t>(images.shape(2))};
+    cropper_ = {out, crop, fraction, scale, ratio, flip};
     channels_ = static_cast<int>(images.shape(3));
-    is_8_bit_ = images.dtype() == nb::dtype<uint8_t>();
-    require(is_8_bit_ || images.dtype() == nb::dtype<uint16_t>(), "images must be uint8 or uint16");
+    if (normalization) normalization_ = Normalization{normalization->first, normalization->second};
+    require(images.dtype() == (normalization ? nb::dtype<float>() : sample_dtype()), "images have the wrong type");
+    require(0 < ratio.first && ratio.first <= ratio.second, "bad ratio");
     require(channels_ >= 1 && channels_ <= 4 && images.shape(1) && images.shape(2), "images have the wrong shape");
     require(geometries.shape(0) == images.shape(0) && keys.size() == images.shape(0), "row counts differ");
   }
@@ -94,7 +99,7 @@ class BatchResizer {
     require(reduction == 1 || reduction == reduction_for(crop), "wrong reduction");
     auto reduced = [&](int32_t side) { return static_cast<size_t>((side - 1) / reduction + 1); };
     require(pixels.shape(0) == reduced(stored.first) && pixels.shape(1) == reduced(stored.second) &&
-                pixels.shape(2) == images_.shape(3) && pixels.dtype() == images_.dtype(),
+                pixels.shape(2) == images_.shape(3) && pixels.dtype() == sample_dtype(),
             "pixels do not match the image");
     std::optional<nb::gil_scoped_release> unlocked;
     if (pixels.size() + images_.size() / images_.shape(0) >= kMinSamplesToReleaseGil) unlocked.emplace();
@@ -125,6 +130,8 @@ class BatchResizer {
   }
 
  private:
+  nb::dlpack::dtype sample_dtype() const { return is_8_bit_ ? nb::dtype<uint8_t>() : nb::dtype<uint16_t>(); }
+
   Geometry& geometry_of(size_t row) { return reinterpret_cast<Geometry*>(geometries_.data())[row]; }
 
   StoredCrop choose_crop(size_t row, Size stored, int orientation) {
@@ -137,11 +144,15 @@ class BatchResizer {
 
   template <typename Sample>
   void place(size_t row, const InputImage<Sample>& input, const StoredCrop& crop, int orientation) {
-    OutputImage<Sample> output{static_cast<Sample*>(images_.data()) + row * images_.stride(0), images_.stride(1),
-                               images_.stride(2), images_.stride(3)};
-    if (cropper_.crop == CropMode::kPad) std::memset(output.data, 0, images_.nbytes() / images_.shape(0));
+    auto address = [&](ptrdiff_t top, ptrdiff_t left) {
+      const ptrdiff_t samples = row * images_.stride(0) + top * images_.stride(1) + left * images_.stride(2);
+      return static_cast<uint8_t*>(images_.data()) + samples * images_.itemsize();
+    };
+    OutputImage output{address(0, 0), images_.stride(1), images_.stride(2), images_.stride(3),
+                       normalization_ ? &*normalization_ : nullptr};
+    if (cropper_.crop == CropMode::kPad) clear(output, cropper_.out, channels_, images_.nbytes() / images_.shape(0));
     const Box& placed = geometry_of(row).placed;
-    output.data += placed.top * output.row_stride + placed.left * output.column_stride;
+    output.data = address(placed.top, placed.left);
     if (is_transposed(orientation)) std::swap(output.row_stride, output.column_stride);
     resize(input, crop, nearest_, output);
   }
@@ -150,6 +161,7 @@ class BatchResizer {
   GeometryTable geometries_;
   Vector<uint64_t> keys_;
   Cropper cropper_;
+  std::optional<Normalization> normalization_;
   int channels_;
   bool nearest_, is_8_bit_;
 };
@@ -195,7 +207,10 @@ NB_MODULE(pixels, m) {
       .value("random", CropMode::kRandom)
       .value("pad", CropMode::kPad);
   nb::class_<BatchResizer>(m, "BatchResizer")
-      .def(nb::init<Images, GeometryTable, Vector<uint64_t>, CropMode, double, bool, bool>())
+      .def(nb::init<Images, GeometryTable, Vector<uint64_t>, CropMode, double, Interval, Interval, bool, bool, bool,
+                    std::optional<GainsAndBiases>>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
       .def("jpeg_reduction", &BatchResizer::jpeg_reduction)
       .def("resize_row", &BatchResizer::resize_row)
       .def("decode_rows", &BatchResizer::decode_rows);

@@ -86,7 +86,7 @@ class ColumnBlender {
 };
 
 template <typename Sample>
-void store(const Sample* line, ptrdiff_t pixels, int channels, Sample* out, const OutputImage<Sample>& output) {
+void store(const Sample* line, ptrdiff_t pixels, int channels, Sample* out, const OutputImage& output) {
   const ptrdiff_t column_stride = output.column_stride, channel_stride = output.channel_stride;
   if (column_stride == channels && (channels == 1 || channel_stride == 1)) {
     return static_cast<void>(std::memcpy(out, line, pixels * channels * sizeof(Sample)));
@@ -100,11 +100,41 @@ void store(const Sample* line, ptrdiff_t pixels, int channels, Sample* out, cons
   });
 }
 
+template <typename Sample>
+void store_normalized(const Sample* line, ptrdiff_t pixels, int channels, float* __restrict out,
+                      const OutputImage& output) {
+  const ptrdiff_t column_stride = output.column_stride, channel_stride = output.channel_stride;
+  const auto gain = output.normalization->gain, bias = output.normalization->bias;
+  with_channels(channels, [&](auto constant) {
+    constexpr int channels = decltype(constant)::value;
+    auto write = [&](ptrdiff_t across, ptrdiff_t deep) {
+      for (ptrdiff_t pixel = 0; pixel < pixels; ++pixel) {
+        for (int channel = 0; channel < channels; ++channel) {
+          out[pixel * across + channel * deep] = line[pixel * channels + channel] * gain[channel] + bias[channel];
+        }
+      }
+    };
+    // With constant strides, the usual layouts vectorise.
+    if (column_stride == channels && channel_stride == 1) return write(channels, 1);
+    if (column_stride == 1) return write(1, channel_stride);
+    write(column_stride, channel_stride);
+  });
+}
+
 }  // namespace
+
+void clear(const OutputImage& output, Size size, int channels, size_t bytes) {
+  if (!output.normalization) return static_cast<void>(std::memset(output.data, 0, bytes));
+  const std::vector<uint8_t> black(static_cast<size_t>(size.width) * channels);
+  for (ptrdiff_t row = 0; row < size.height; ++row) {
+    float* out = static_cast<float*>(output.data) + row * output.row_stride;
+    store_normalized(black.data(), size.width, channels, out, output);
+  }
+}
 
 // Rows are blended first: that pass vectorises best, and it leaves the other only the output's rows to do.
 template <typename Sample>
-void resize(const InputImage<Sample>& input, const StoredCrop& crop, bool nearest, const OutputImage<Sample>& output) {
+void resize(const InputImage<Sample>& input, const StoredCrop& crop, bool nearest, const OutputImage& output) {
   const ResizeFilter rows(crop.rows, input.reduction, nearest), columns(crop.columns, input.reduction, nearest);
   const ColumnBlender<Sample> blender(columns, input.channels);
   const size_t samples = static_cast<size_t>(crop.columns.count(input.reduction)) * input.channels;
@@ -114,11 +144,16 @@ void resize(const InputImage<Sample>& input, const StoredCrop& crop, bool neares
     blend_rows(from, input.row_stride, rows.weights_of(row), rows.counts[row], samples, line.data());
     if (!columns.is_identity) blender.blend(line.data(), resized.data());
     const Sample* done = columns.is_identity ? line.data() : resized.data();
-    store(done, crop.columns.out, input.channels, output.data + row * output.row_stride, output);
+    const ptrdiff_t start = row * output.row_stride;
+    if (output.normalization) {
+      store_normalized(done, crop.columns.out, input.channels, static_cast<float*>(output.data) + start, output);
+    } else {
+      store(done, crop.columns.out, input.channels, static_cast<Sample*>(output.data) + start, output);
+    }
   }
 }
 
-template void resize(const InputImage<uint8_t>&, const StoredCrop&, bool, const OutputImage<uint8_t>&);
-template void resize(const InputImage<uint16_t>&, const StoredCrop&, bool, const OutputImage<uint16_t>&);
+template void resize(const InputImage<uint8_t>&, const StoredCrop&, bool, const OutputImage&);
+template void resize(const InputImage<uint16_t>&, const StoredCrop&, bool, const OutputImage&);
 
 }  // namespace xloader

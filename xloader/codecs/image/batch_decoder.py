@@ -27,12 +27,15 @@ class DecodeOptions(NamedTuple):
     stored_size: tuple[int, int] | None
     crop: str
     fraction: float
+    scale: tuple[float, float]
+    ratio: tuple[float, float]
     flip: bool
     nearest: bool
     exif: bool
     mode: str
     dtype: np.dtype[Any]
     channels_first: bool
+    normalization: tuple[list[float], list[float]] | None
 
 
 class BatchDecoder:
@@ -75,8 +78,12 @@ class BatchDecoder:
             np.ascontiguousarray(keys[:stop]),
             pixels.CropMode[options.crop],
             options.fraction,
+            options.scale,
+            options.ratio,
             options.flip,
             options.nearest,
+            options.dtype == np.uint8,
+            options.normalization,
         )
         has_fast_path = pixels.LINKED and options.dtype == np.uint8 and options.mode != "P"
         declined = True
@@ -100,7 +107,7 @@ class BatchDecoder:
     def _allocate(self, size: tuple[int, int]) -> NDArray[Any]:
         channels = CHANNELS[self._options.mode]
         shape = (channels, *size) if self._options.channels_first else (*size, channels)
-        return buffers.empty((self._rows, *shape), self._options.dtype)
+        return buffers.empty((self._rows, *shape), np.float32 if self._options.normalization else self._options.dtype)
 
     def _upright_size(self, row: int, image: EncodedImage) -> tuple[int, int]:
         height, width = image.size

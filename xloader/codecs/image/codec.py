@@ -1,6 +1,6 @@
 """The codec for encoded images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -19,6 +19,8 @@ from xloader.columns.values import DenseSpec, Ragged, Spec, Value
 from xloader.errors import BadRowError, SchemaError, UsageError
 
 _MAX_SIDE = 1 << 16
+_MIN_STD = 1e-30  # Below it, float32 may overflow.
+_SCALE, _RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +45,7 @@ class Image(Codec):
         crop: The part of the image to keep. `None` stretches all of it. The others need `size`.
 
             - `"center"`: the largest centred box of the output's shape, times `fraction`.
-            - `"random"`: ImageNet's random resized crop, 8% to 100% of the area at an aspect ratio from 3/4 to 4/3.
+            - `"random"`: a random resized crop within `scale` and `ratio`, by default ImageNet's.
             - `"pad"`: the whole image in its own shape, centred between black bars.
         flip: Mirrors a random half of the rows, left to right.
         mode: `"RGB"`, `"L"` (grey), `"RGBA"` or `"LA"`. Alpha that the mode lacks is dropped, and channels are resized
@@ -56,6 +58,13 @@ class Image(Codec):
             - `placed`, `[rows, 4]`: the same for its place in the output, which is all of it unless `crop="pad"`.
             - `flip`, `[rows]`: whether that part was mirrored.
         fraction: The share of each side that `crop="center"` keeps. ImageNet's evaluation uses 0.875.
+        scale: The least and the most of the image's area that `crop="random"` keeps.
+        ratio: The least and the most width over height of that crop. If ten tries find none that fits the image, it
+            is the largest centred box within `ratio`.
+        mean: One number, or one for each channel, on a scale of 0 to 1. With it or `std`, the result is the float32
+            `(sample / 255 - mean) / std`, also in the bars of `crop="pad"`. With `dtype="uint16"`, 65,535 takes the
+            place of 255, whatever the file's depth.
+        std: The standard deviation, in the same form. `mean=0, std=1` gives floats from 0 to 1.
         resample: `"bilinear"` is antialiased, like Pillow's. `"nearest"` never blends values, as masks need.
         channels_first: Gives `[rows, channels, height, width]`.
         exif: Turns each image upright first, as its EXIF orientation says. Hugging Face `datasets` does that;
@@ -74,6 +83,10 @@ class Image(Codec):
     geometry: str | None = None
     _: KW_ONLY
     fraction: float = 1.0
+    scale: tuple[float, float] = _SCALE
+    ratio: tuple[float, float] = _RATIO
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
     resample: Literal["bilinear", "nearest"] = "bilinear"
     channels_first: bool = False
     exif: bool = False
@@ -100,6 +113,44 @@ class Image(Codec):
             raise UsageError(f"Image's crop={self.crop!r} needs size=(height, width).")
         if self.mode == "P" and self.size and self.resample != "nearest":
             raise UsageError("Image's mode='P' gives class numbers, which cannot be blended. Pass resample='nearest'.")
+        self._check_interval("scale", 0, 1, "(least, most), shares of the area from 0 to 1")
+        self._check_interval("ratio", 1 / _MAX_SIDE, _MAX_SIDE, "(least, most), positive ratios of width to height")
+        if (self.scale, self.ratio) != (_SCALE, _RATIO) and self.crop != "random":
+            raise UsageError("Image's scale and ratio are the ranges of a random crop. Pass crop='random' with them.")
+        self._check_statistic("mean")
+        self._check_statistic("std")
+
+    def _check_interval(self, name: str, low: float, high: float, wanted: str) -> None:
+        ends = arguments.as_floats(getattr(self, name))
+        if len(ends) != 2 or not low <= ends[0] <= ends[1] <= high or not ends[1]:
+            raise arguments.bad_argument(self, name, wanted)
+        arguments.set_frozen(self, name, ends)
+
+    def _check_statistic(self, name: str) -> None:
+        if getattr(self, name) is None:
+            return
+        if self.mode == "P":
+            raise UsageError(f"Image's mode='P' gives class numbers, which cannot be normalised. Leave out {name}.")
+        values, channels = arguments.as_floats(getattr(self, name)), CHANNELS[self.mode]
+        if len(values) not in (1, channels):
+            raise arguments.bad_argument(self, name, f"a number, or one for each channel of mode={self.mode!r}")
+        if any(value > 1 for value in values):
+            raise arguments.bad_argument(self, name, f"on a scale of 0 to 1 (divide it by {self._white:,})")
+        if not all(value >= (_MIN_STD if name == "std" else 0) for value in values):
+            raise arguments.bad_argument(self, name, "above 0 and at most 1" if name == "std" else "from 0 to 1")
+        arguments.set_frozen(self, name, values if len(values) > 1 else values[0])
+
+    @property
+    def _white(self) -> int:
+        return int(np.iinfo(np.dtype(self.dtype).name).max)
+
+    @property
+    def _normalization(self) -> tuple[list[float], list[float]] | None:
+        """The gains and the biases of four channels."""
+        if self.mean is None and self.std is None:
+            return None
+        mean, std = np.resize(self.mean or 0.0, 4), np.resize(self.std or 1.0, 4)
+        return (1 / (self._white * std)).tolist(), (-mean / std).tolist()
 
     def _check_size(self, name: str) -> None:
         size = getattr(self, name)
@@ -123,7 +174,8 @@ class Image(Codec):
         height, width = self.size or self.stored_size or (None, None)
         channels = CHANNELS[self.mode]
         shape = (channels, height, width) if self.channels_first else (height, width, channels)
-        specs: dict[str, Spec] = {field.name: spec_in_lists(field.type, DenseSpec(np.dtype(self.dtype), shape))}
+        dtype = np.dtype(np.float32 if self._normalization else self.dtype)
+        specs: dict[str, Spec] = {field.name: spec_in_lists(field.type, DenseSpec(dtype, shape))}
         if self.geometry:
             specs[self.geometry] = {name: spec_in_lists(field.type, spec) for name, spec in geometry.FIELDS.items()}
         return specs
@@ -165,12 +217,15 @@ class Image(Codec):
             stored_size=self.stored_size,
             crop=self.crop or "stretch",
             fraction=self.fraction,
+            scale=self.scale,
+            ratio=self.ratio,
             flip=self.flip,
             nearest=self.resample == "nearest",
             exif=self.exif,
             mode=self.mode,
             dtype=np.dtype(self.dtype),
             channels_first=self.channels_first,
+            normalization=self._normalization,
         )
         images, table = BatchDecoder(options, _bytes_column(column)).decode(keys)
         return [images, *(geometry.split_table(table) if self.geometry else ())]
