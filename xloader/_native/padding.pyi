@@ -6,6 +6,7 @@ def pad(
     offsets: NDArray[np.int64],
     blank_row: NDArray[np.uint8],
     left: bool,
+    keeps_last: bool,
     out: NDArray[np.uint8],
     /,
 ) -> None:

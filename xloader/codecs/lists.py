@@ -1,6 +1,7 @@
 """Applies a codec for single values to a column of lists of them, at any depth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,29 @@ def decode_in_lists(
     if pa.types.is_fixed_size_list(column.type):
         column = column.cast(pa.large_list(column.type.value_field))
     items, offsets = list_parts(column)
-    try:
+    with rows_of_items(offsets):
         results = decode_in_lists(items, np.repeat(keys, np.diff(offsets)), decode)
+    return [Ragged(result, offsets.copy()) for result in results]
+
+
+@contextmanager
+def rows_of_items(offsets: NDArray[np.int64]) -> Iterator[None]:
+    """Makes an error about an item one about the row whose list holds it."""
+    try:
+        yield
     except BadRowError as error:
         row = int(offsets.searchsorted(error.row, "right")) - 1
-        raise BadRowError(row, f"in item {error.row - offsets[row]} of its list, {error.problem}") from None
-    return [Ragged(result, offsets.copy()) for result in results]
+        raise type(error)(row, f"in item {error.row - offsets[row]} of its list, {error.problem}") from None
+
+
+def stored_shape(spec: DenseSpec | RaggedSpec) -> tuple[int | None, ...]:
+    """The shape of a row, with `None` for each ragged dimension."""
+    return (None, *stored_shape(spec.values)) if isinstance(spec, RaggedSpec) else spec.shape
+
+
+def as_lists(rows: NDArray[Any] | Ragged) -> Ragged:
+    """Each row as a list along its first dimension. A scalar is a list of one."""
+    if isinstance(rows, Ragged):
+        return rows
+    length = rows.shape[1] if rows.ndim > 1 else 1
+    return Ragged(rows.reshape(len(rows) * length, *rows.shape[2:]), np.arange(len(rows) + 1, dtype=np.int64) * length)

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from xloader._native import padding
 from xloader.codecs import arguments
 from xloader.codecs.base import Codec
-from xloader.codecs.lists import innermost_type
+from xloader.codecs.lists import as_lists, innermost_type, stored_shape
 from xloader.columns import buffers, converters, nested
 from xloader.columns.strings import is_binary
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, innermost, leaves, map_leaves
-from xloader.errors import BadRowError, SchemaError
+from xloader.errors import BadRowError, SchemaError, UsageError
 from xloader.utils.ranges import bounds_of
 
 
@@ -40,7 +40,8 @@ class Pad(Codec):
             padded with empty text unless `value` is text. In a struct, a number pads the numeric fields and text the
             text fields; the others get empty text or 0.
         side: Where the padding goes.
-        truncate: Keeps the first `length` items of a longer row, on either `side`. Without it, such a row is an error.
+        truncate: Cuts a longer row to `length` items. Without it, such a row is an error.
+        keep: Which items of a truncated row stay, on either `side`. `"last"` suits a history that ends with the newest.
         lengths: The name of a new int64 column: how many items of each row are not padding, after truncation.
     """
 
@@ -49,6 +50,7 @@ class Pad(Codec):
     _: KW_ONLY
     side: Literal["right", "left"] = "right"
     truncate: bool = False
+    keep: Literal["first", "last"] = "first"
     lengths: str | None = None
 
     def __post_init__(self) -> None:
@@ -62,9 +64,12 @@ class Pad(Codec):
             raise arguments.bad_argument(self, "value", "a number or text")
         arguments.check_choice(self, "side", ("right", "left"))
         arguments.check_choice(self, "truncate", (True, False))
+        arguments.check_choice(self, "keep", ("first", "last"))
         arguments.check_column_name(self, "lengths")
         if self.truncate and self.length is None:
             raise arguments.bad_argument(self, "length", "a number when truncate=True")
+        if self.keep == "last" and not self.truncate:
+            raise UsageError("Pad's keep says which end of a truncated row stays. Pass a length and truncate=True.")
 
     __repr__ = arguments.codec_repr
 
@@ -82,7 +87,7 @@ class Pad(Codec):
         return specs | ({self.lengths: DenseSpec(np.dtype(np.int64))} if self.lengths else {})
 
     def decode(self, field: pa.Field, column: pa.Array, keys: NDArray[np.uint64]) -> dict[str, Value]:
-        lists = _as_lists(field, column)
+        lists = _rows_as_lists(field, column)
         lengths = np.zeros(len(column), np.int64)
         for leaf in leaves(lists):
             np.maximum(lengths, leaf.lengths, out=lengths)
@@ -101,7 +106,7 @@ class Pad(Codec):
         return out
 
     def _shape(self, spec: DenseSpec | RaggedSpec) -> tuple[int | None, ...]:
-        return self.length, *_stored_shape(spec)[1:]
+        return self.length, *stored_shape(spec)[1:]
 
     def _pad_fields(self, lists: Any, kind: pa.DataType, width: int) -> Value:
         kind = innermost_type(kind)
@@ -119,14 +124,16 @@ class Pad(Codec):
             out.fill(self._text(as_bytes))
             for row, start, stop in zip(out, offsets[:-1].tolist(), offsets[1:].tolist(), strict=True):
                 kept = min(stop - start, width)
-                row[slice(width - kept, None) if self.side == "left" else slice(kept)] = items[start : start + kept]
+                first = stop - kept if self.keep == "last" else start
+                row[slice(width - kept, None) if self.side == "left" else slice(kept)] = items[first : first + kept]
             return out
         out = buffers.empty(shape, items.dtype)
         if out.size:
             number = 0 if isinstance(self.value, str | bytes) else self.value
             blank_row = np.full(shape[1:], number if items.dtype.kind == "f" else int(number), items.dtype)
             item_bytes = _bytes_of(items).reshape(len(items), math.prod(shape[2:]) * items.itemsize)
-            padding.pad(item_bytes, offsets, _bytes_of(blank_row), self.side == "left", _bytes_of(out))
+            is_left, keeps_last = self.side == "left", self.keep == "last"
+            padding.pad(item_bytes, offsets, _bytes_of(blank_row), is_left, keeps_last, _bytes_of(out))
         return out
 
     def _text(self, as_bytes: bool) -> str | bytes:
@@ -136,10 +143,6 @@ class Pad(Codec):
         return text if as_bytes else text.decode(errors="replace")
 
 
-def _stored_shape(spec: DenseSpec | RaggedSpec) -> tuple[int | None, ...]:
-    return (None, *_stored_shape(spec.values)) if isinstance(spec, RaggedSpec) else spec.shape
-
-
 def _converter(field: pa.Field) -> converters.Converter:
     """A column of nulls has only empty rows."""
     if pa.types.is_null(field.type):
@@ -147,25 +150,18 @@ def _converter(field: pa.Field) -> converters.Converter:
     return converters.converter_for(field)
 
 
-def _as_lists(field: pa.Field, column: pa.Array) -> Any:
+def _rows_as_lists(field: pa.Field, column: pa.Array) -> Any:
     """A `Ragged`, or a dict of them. A scalar is a list of one, and a null row is empty."""
     convert = _converter(field).convert
     if not column.null_count:
-        return map_leaves(_as_list, convert(column))
+        return map_leaves(as_lists, convert(column))
     is_present = ~nested.null_mask(column)
     try:
-        present = map_leaves(_as_list, convert(column.drop_null()))
+        present = map_leaves(as_lists, convert(column.drop_null()))
     except BadRowError as bad:
         raise type(bad)(int(np.flatnonzero(is_present)[bad.row]), bad.problem) from None
     present_before = bounds_of(is_present.view(np.int8))
     return map_leaves(lambda lists: Ragged(lists.values, lists.offsets[present_before]), present)
-
-
-def _as_list(rows: NDArray[Any] | Ragged) -> Ragged:
-    if isinstance(rows, Ragged):
-        return rows
-    length = rows.shape[1] if rows.ndim > 1 else 1
-    return Ragged(rows.reshape(len(rows) * length, *rows.shape[2:]), np.arange(len(rows) + 1, dtype=np.int64) * length)
 
 
 def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:

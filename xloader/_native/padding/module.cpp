@@ -20,7 +20,7 @@ using Array = nb::ndarray<T, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu
 constexpr size_t kMinBytesToReleaseGil = 256 << 10;
 
 void pad(Array<const uint8_t, 2> items, Array<const int64_t, 1> offsets, Array<const uint8_t, 1> blank_row, bool left,
-         Array<uint8_t, 1> out) {
+         bool keeps_last, Array<uint8_t, 1> out) {
   const size_t item_bytes = items.shape(1), row_bytes = blank_row.size();
   if (!offsets.size() || out.size() != (offsets.size() - 1) * row_bytes)
     throw std::invalid_argument("wrong output size");
@@ -33,7 +33,8 @@ void pad(Array<const uint8_t, 2> items, Array<const int64_t, 1> offsets, Array<c
     if (offset[0] < 0 || offset[1] < offset[0] || size_t(offset[1]) > items.shape(0))
       throw std::out_of_range("bad offsets");
     const size_t kept = std::min(size_t(offset[1] - offset[0]) * item_bytes, row_bytes);
-    xloader::pad_row(row, row_bytes, items.data() + offset[0] * item_bytes, kept, blank_row.data(), left);
+    const size_t start = keeps_last ? offset[1] * item_bytes - kept : offset[0] * item_bytes;
+    xloader::pad_row(row, row_bytes, items.data() + start, kept, blank_row.data(), left);
   }
 }
 
