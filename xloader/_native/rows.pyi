@@ -31,6 +31,7 @@ def gather_padded(
     length: int,
     truncates: bool,
     is_left: bool,
+    keeps_last: bool,
     /,
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]] | None:
     """The same rows of a column of lists of numbers: a slot for each step, and the rows' lengths. See padded.h."""

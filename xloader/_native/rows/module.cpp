@@ -167,8 +167,8 @@ Vector<int64_t> gather_lengths(const Parts& parts, size_t column, bool is_large)
 }
 
 nb::object gather_padded_rows(const Parts& parts, size_t column, bool is_large, size_t steps, nb::bytes blank,
-                              int64_t length, bool truncates, bool is_left) {
-  Padding padding{{blank.c_str(), blank.size()}, length, truncates, is_left};
+                              int64_t length, bool truncates, bool is_left, bool keeps_last) {
+  Padding padding{{blank.c_str(), blank.size()}, length, truncates, is_left, keeps_last};
   std::optional<PaddedSteps> made;
   size_t rows;
   {

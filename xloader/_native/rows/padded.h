@@ -17,6 +17,7 @@ struct Padding {
   int64_t length;          // 0 for the longest row of each step.
   bool truncates;
   bool is_left;
+  bool keeps_last;  // Of a row that is truncated.
 };
 
 // Step `i` lies at the start of the `i`th slot. Slots are of one size, and aligned.
@@ -72,6 +73,12 @@ inline std::optional<PaddedSteps> gather_padded(const std::vector<const ArrowArr
   int64_t* lengths = counted.data<int64_t>();
   auto find_rows = is_large ? padded::find_rows<int64_t> : padded::find_rows<int32_t>;
   if (!rows || !find_rows(sources, indices, column, item, starts, lengths)) return std::nullopt;
+
+  if (padding.keeps_last && padding.length) {
+    for (size_t row = 0; row < starts.size(); ++row) {
+      starts[row] += std::max<int64_t>(0, lengths[row] - padding.length) * item;
+    }
+  }
 
   std::vector<int64_t> widths;
   int64_t widest = 0, all_widths = 0;

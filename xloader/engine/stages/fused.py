@@ -43,7 +43,7 @@ def _padded(field: pa.Field, index: int, pad: Pad, dtype: np.dtype, indices: Gat
     blank = dtype.type(pad.value).tobytes()
     is_large = pa.types.is_large_list(field.type)
     made = native.gather_padded(
-        indices, index, is_large, steps, blank, pad.length or 0, pad.truncate, pad.side == "left"
+        indices, index, is_large, steps, blank, pad.length or 0, pad.truncate, pad.side == "left", pad.keep == "last"
     )
     if made is None:
         return None
