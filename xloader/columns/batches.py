@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.columns import buffers
+from xloader.columns import bfloat16, buffers
 from xloader.columns.strings import Strings
 from xloader.columns.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, Value, leaves, map_leaves
 
@@ -96,6 +96,8 @@ def to_arrow(value: Value) -> pa.Array:
         return pa.StructArray.from_arrays([to_arrow(child) for child in value.values()], list(value))
     if isinstance(value, Ragged):
         return pa.LargeListArray.from_arrays(value.offsets, to_arrow(value.values))
+    if bfloat16.is_bfloat16(value.dtype):
+        value = bfloat16.to_float32(value)
     array = pa.array(value.reshape(-1), pa.string() if value.dtype == object and not value.size else None)
     for axis in range(value.ndim - 1, 0, -1):
         kind, rows = pa.list_(array.type, value.shape[axis]), int(np.prod(value.shape[:axis]))

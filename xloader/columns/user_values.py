@@ -3,6 +3,7 @@
 A list of lists is ragged even if they are equally long: otherwise its form would depend on which rows share a batch.
 """
 
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from xloader.columns import bfloat16
 from xloader.columns.batches import to_arrow
 from xloader.columns.converters import converter_for
 from xloader.columns.values import Batch, Ragged
@@ -96,6 +98,8 @@ def _value(value: Any, label: str) -> Any:
     is_list = isinstance(value, _LISTS) and len(value) > 0
     if is_list and _has_rows(next((row for row in value if row is not None), None)):
         return _from_rows(value, label) if _holds_arrays(value) else _from_lists(value, label)
+    if is_list and _is_array(value[0]):  # Tensors of one number, which NumPy cannot always take from a list.
+        value = [_value(item, label) for item in value]
     # NumPy's own text types would cut trailing zero bytes.
     array = np.asarray(value, object if is_list and _is_text(value[0]) else None)
     if array.dtype.kind in "UST":
@@ -103,17 +107,26 @@ def _value(value: Any, label: str) -> Any:
     if array.dtype == object and array.size and not _is_text(array.flat[0]):
         strange = next((item for item in array.flat if not isinstance(item, int | float)), array.flat[0])
         raise SchemaError(f"Column {label} must hold numbers or text, not {type(strange).__name__}.")
-    return np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
+    return np.require(array, None if array.dtype.isnative else array.dtype.newbyteorder("="), ["C", "W"])
 
 
 def _from_framework(value: Any) -> Any:
-    """A ragged tensor as a `Ragged`, and a torch tensor as one that NumPy can take. No framework is imported."""
+    """A ragged tensor as a `Ragged`, and a torch tensor as an array. No framework is imported."""
     if hasattr(value, "row_splits"):
         return Ragged(value.values, value.row_splits)
+    if hasattr(value, "backing_device") and not value.ndim:  # TensorFlow's `__array__` fails on one bfloat16.
+        return value.numpy()
     if not hasattr(value, "is_nested"):
         return value
     value = value.detach().cpu()
-    return _joined([row.numpy() for row in value.unbind()]) if value.is_nested else value
+    return _joined(list(map(_from_torch, value.unbind()))) if value.is_nested else _from_torch(value)
+
+
+def _from_torch(tensor: Any) -> Any:
+    torch = sys.modules["torch"]
+    if tensor.dtype != torch.bfloat16:
+        return np.asarray(tensor)
+    return tensor.view(torch.int16).numpy().view(bfloat16.numpy_dtype())
 
 
 def _from_lists(rows: Sequence[Any], label: str) -> Any:
@@ -167,8 +180,9 @@ def _has_rows(value: Any) -> bool:
 
 
 def _holds_arrays(rows: Sequence[Any]) -> bool:
-    """Whether the first value in these lists, at any depth, is an array or a tensor."""
-    return _is_array(_first_value(rows))
+    """Whether the first value in these lists, at any depth, is an array, a tensor or a bfloat16, which Arrow lacks."""
+    first = _first_value(rows)
+    return _is_array(first) or (isinstance(first, np.generic) and bfloat16.is_bfloat16(first.dtype))
 
 
 def _first_value(value: Any) -> Any:

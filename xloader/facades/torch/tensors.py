@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from xloader.columns.batches import split_value
+from xloader.columns.bfloat16 import is_bfloat16
 from xloader.columns.values import Batch, Ragged, Value
 
 try:
@@ -42,6 +43,8 @@ def to_torch(value: Value) -> Any:
         kind = value.dtype.kind
         if kind == "O":
             return value.tolist()
+        if is_bfloat16(value.dtype):
+            return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
         return torch.from_numpy(value.view(np.int64) if kind in "mM" else value)
     if isinstance(value, dict):
         return {name: to_torch(child) for name, child in value.items()}
