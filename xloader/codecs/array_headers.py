@@ -1,14 +1,13 @@
 """Recognises arrays that were saved with a header, whose bytes must not be taken for numbers."""
 
 import re
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
-_TENSOR_START = re.compile(rb"\x08[\x01-\x28]\x12([\x00-\x7f])")  # A TensorProto's dtype, and its shape's length.
-_TENSOR_SHAPE = re.compile(rb"(\x12\x00|\x12[\x02-\x0b]\x08" + _VARINT + rb")*")
-_TENSOR_VALUES = re.compile(rb"[\x22\x2a\x32\x3a\x4a\x52\x5a\x62\x6a](" + _VARINT + rb")")
+from xloader.codecs import tensor_proto
+
 _SIGNATURES = [
     (re.compile(pattern, re.DOTALL), writer)
     for pattern, writer in (
@@ -19,11 +18,28 @@ _SIGNATURES = [
         (rb'.{3}\x00{5}\{"[^"]*": ?\{"', "safetensors"),
     )
 ]
-_HEAD_BYTES = 192
+_ENCODINGS: dict[str, Literal["npy", "tensor"]] = {"numpy.save": "npy", "tf.io.serialize_tensor": "tensor"}
 
 
-def first_with_header(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> tuple[int, str] | None:
-    """The first such value among those that `offsets` bound, and what wrote it."""
+class SavedArray(NamedTuple):
+    """A value with a header, and the function that wrote it."""
+
+    row: int
+    writer: str
+
+    @property
+    def encoding(self) -> Literal["npy", "tensor"] | None:
+        return _ENCODINGS.get(self.writer)
+
+    @property
+    def remedy(self) -> str:
+        if self.encoding:
+            return f"Pass encoding={self.encoding!r} to Array."
+        return "No encoding reads that. Write it with numpy.save for encoding='npy', or parse it in a map."
+
+
+def first_with_header(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> SavedArray | None:
+    """The first such value among those that `offsets` bound."""
     rows = np.flatnonzero(np.diff(offsets) >= 4)
     first, third = data[offsets[rows]], data[offsets[rows] + 2]
     eighth, ninth = (data[np.minimum(offsets[rows] + at, len(data) - 1)] for at in (7, 8))
@@ -33,22 +49,10 @@ def first_with_header(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> tu
     is_suspect |= (first == 0x80) & (data[offsets[rows] + 1] - np.uint8(2) < 4)
     for row in rows[is_suspect].tolist():
         start, size = int(offsets[row]), int(offsets[row + 1] - offsets[row])
-        head = data[start : start + min(size, _HEAD_BYTES)].tobytes()
-        if _is_tensor_proto(head, size):
-            return row, "tf.io.serialize_tensor"
+        head = data[start : start + min(size, tensor_proto.HEAD_BYTES)].tobytes()
+        if tensor_proto.is_tensor(head, size):
+            return SavedArray(row, "tf.io.serialize_tensor")
         for pattern, writer in _SIGNATURES:
             if pattern.match(head):
-                return row, writer
+                return SavedArray(row, writer)
     return None
-
-
-def _is_tensor_proto(head: bytes, size: int) -> bool:
-    """Its lengths must add up to the value's size, which raw numbers do not do by chance."""
-    if not (start := _TENSOR_START.match(head)):
-        return False
-    end = start.end() + start[1][0]
-    if not _TENSOR_SHAPE.fullmatch(head, start.end(), end):
-        return False
-    if values := _TENSOR_VALUES.match(head, end):
-        return size == values.end() + sum((byte & 0x7F) << 7 * at for at, byte in enumerate(values[1]))
-    return size == end and b"\x12\x00" in head[start.end() :]  # An empty tensor has a dimension of 0, and no values.

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from xloader.codecs import npy
 from xloader.codecs.base import Codec
 from xloader.codecs.image import Image
 from xloader.codecs.lists import decode_in_lists, spec_in_lists
@@ -21,7 +22,6 @@ from xloader.columns.nested import first_null
 from xloader.columns.strings import split_bytes
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 from xloader.errors import BadRowError, printable
-from xloader.layouts import npy
 from xloader.layouts.shapes import Shape, levels
 from xloader.limits import limits
 

@@ -13,18 +13,25 @@ from numpy.lib import format as npy_format
 from xloader.limits import limits
 
 DECODE_ERRORS = (ValueError, TypeError, struct.error, zlib.error)
+_MAX_HEADER_BYTES = 10_000  # NumPy's own limit.
 _ZIP_HEADER = struct.Struct("<4s2xHH4xI8xHH")
 
 
-def read_header(data: bytes | memoryview, declared: np.dtype[Any]) -> tuple[int, tuple[int, ...], str, np.dtype[Any]]:
-    """Where the values start, and their shape, order and type."""
-    length_end = 10 if data[6:7] == b"\1" else 12
+def read_header(
+    data: bytes | memoryview, declared: np.dtype[Any] | None = None
+) -> tuple[int, tuple[int, ...], str, np.dtype[Any]]:
+    """Where the values start, and their shape, order and type. That must fit `declared`, or else be one of numbers."""
+    if bytes(data[:6]) != npy_format.MAGIC_PREFIX:
+        raise ValueError("it does not start as a .npy file does")
+    length_end = 10 if bytes(data[6:7]) == b"\1" else 12
     start = length_end + int.from_bytes(data[8:length_end], "little")
+    if start > _MAX_HEADER_BYTES:
+        raise ValueError(f"its header claims {start:,} bytes")
     return start, *_parse_header(bytes(data[:start]), declared)
 
 
 @functools.lru_cache(maxsize=1024)
-def _parse_header(header: bytes, declared: np.dtype[Any]) -> tuple[tuple[int, ...], str, np.dtype[Any]]:
+def _parse_header(header: bytes, declared: np.dtype[Any] | None) -> tuple[tuple[int, ...], str, np.dtype[Any]]:
     stream = io.BytesIO(header)
     read = (
         npy_format.read_array_header_1_0
@@ -36,7 +43,10 @@ def _parse_header(header: bytes, declared: np.dtype[Any]) -> tuple[tuple[int, ..
     except (SyntaxError, tokenize.TokenError, RecursionError, MemoryError, LookupError, Warning):
         raise ValueError("its header is damaged") from None
     # An array of objects is a pickle, and stops here.
-    if not (dtype.kind == declared.kind if declared.kind in "SUM" else np.can_cast(dtype, declared, "safe")):
+    if declared is None:
+        if dtype.kind not in "biufc":
+            raise ValueError(f"it holds {'pickled objects' if dtype.hasobject else dtype}, not numbers")
+    elif not (dtype.kind == declared.kind if declared.kind in "SUM" else np.can_cast(dtype, declared, "safe")):
         raise ValueError(f"it holds {dtype}, but the dataset declares {declared}")
     if min(shape, default=0) < 0:
         raise ValueError(f"its shape is {shape}")
