@@ -82,3 +82,29 @@ def test_inspect_and_head_work_on_the_whole_corpus(corpus):
         reports.head(out, first)
         if found.code and found.rows:
             assert run_code(found.code["torch"].replace("...", "break")), path
+
+
+def test_the_printed_code_makes_arrays_dense(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    values = np.arange(24.0).reshape(4, 2, 3)
+    np.save(saved := io.BytesIO(), values[0].astype(">i2"))
+    columns = {
+        "embedding": values[:, 0].tolist(),
+        "grid": values.astype(int).tolist(),
+        "boxes": [values[0, :row].tolist() for row in range(4)],
+        "tokens": [[1] * row for row in range(4)],
+        "gaps": [[1.0], None, [1.0], [1.0]],
+        "words": [["a", "b"]] * 4,
+        "npy": [saved.getvalue()] * 4,
+        "tensor": [tf.io.serialize_tensor(values[:row]).numpy() for row in range(4)],
+        "mixed": [saved.getvalue(), b"", b"", b""],
+    }
+    code = tools.inspect(write_table(tmp_path / "a.parquet", columns)).code["tensorflow"]
+    assert [line.strip() for line in code.splitlines() if "xl.Array" in line] == [
+        ".decode(embedding=xl.Array('float32', 3))",
+        ".decode(grid=xl.Array('int64', (2, 3)))",
+        ".decode(boxes=xl.Array('float32', (None, 3)))",
+        ".decode(npy=xl.Array('int16', (2, 3), encoding='npy'))",
+        ".decode(tensor=xl.Array('float64', (None, 2, 3), encoding='tensor'))",
+    ]
+    assert sorted(run_code(code)["embedding"].numpy().tolist()) == columns["embedding"]

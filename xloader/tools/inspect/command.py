@@ -17,6 +17,7 @@ from xloader.tools.common.columns import image_columns, label_column
 from xloader.tools.common.dataset import OpenedDataset, main_split, open_dataset, split_names
 from xloader.tools.common.paths import path_texts
 from xloader.tools.common.values import image_format
+from xloader.tools.inspect.arrays import array_codec
 from xloader.tools.inspect.shuffle_quality import ShuffleReport, shuffle_report
 from xloader.tools.inspect.snippets import SnippetSpec, snippets_for
 from xloader.utils.text import byte_size, counted
@@ -72,7 +73,9 @@ def inspect(
     opened = open_dataset(paths, split, format, config=config)
     layout, sample = opened.layout, opened.table(_sampled_ranges(opened))
     label, images = label_column(layout, opened.schema), image_columns(layout, sample)
-    holds = dict.fromkeys(layout.codecs, "array") | dict.fromkeys([*layout.images, *images], "image")
+    plain = [field for field in opened.schema if field.name not in {*layout.codecs, *images} and _fits_a_tensor(field)]
+    arrays = {one.name: codec for one in plain if (codec := array_codec(one, sample[one.name].combine_chunks()))}
+    holds = dict.fromkeys([*layout.codecs, *arrays], "array") | dict.fromkeys([*layout.images, *images], "image")
     sizes = [column.nbytes for column in sample.columns]
     columns = [
         ColumnReport(
@@ -103,7 +106,8 @@ def inspect(
             "columns": usable if unfit else None,
         },
         fill_nulls=bool(with_nulls),
-        images=decodable,
+        codecs=dict.fromkeys(decodable, "xl.Image(size=(224, 224), crop='center')")
+        | {name: f"xl.{codec!r}" for name, codec in arrays.items() if name not in layout.missing_columns},
         label=label if label in usable and len(usable) > 1 else None,
     )
     warnings = [*_order_warnings(sample, label), *_file_warnings(opened)]

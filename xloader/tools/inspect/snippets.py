@@ -14,7 +14,7 @@ class SnippetSpec:
     paths: list[str]
     options: Mapping[str, object]  # For `xl.open`. A `None` is left out.
     fill_nulls: bool
-    images: Sequence[str]
+    codecs: Mapping[str, str]  # The call for each column.
     label: str | None
 
 
@@ -25,10 +25,9 @@ def snippets_for(spec: SnippetSpec) -> dict[str, str]:
     stages = [_call("xl.open", [repr(paths), *options]), ".shuffle(seed=0)", ".batch(32)"]
     if spec.fill_nulls:
         stages.append(".fill_nulls()")
-    for name in spec.images:
-        image = "xl.Image(size=(224, 224), crop='center')"
+    for name, codec in spec.codecs.items():
         is_word = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-        stages.append(_call(".decode", [f"{name}={image}" if is_word else f"{{{name!r}: {image}}}"]))
+        stages.append(_call(".decode", [f"{name}={codec}" if is_word else f"{{{name!r}: {codec}}}"]))
     start = "import xloader as xl\n\ndataset = (\n" + "".join(f"    {stage}\n" for stage in stages) + ")\n\n"
     names, label = ("batch", "") if spec.label is None else ("features, labels", f"label={spec.label!r}")
     return {
