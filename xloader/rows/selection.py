@@ -45,6 +45,7 @@ class Selection(RowSet):
         return replace(self, start=kept.start, stop=max(kept.start, kept.stop))
 
     def filtered(self, condition: pc.Expression) -> Selection:
+        condition = expressions.with_typed_times(condition, plain_schema(self.reader.schema))
         columns = self._with_condition(self.columns_of(condition)) or (self.reader.schema.names[0],)
         both = condition if self.condition is None else self.condition & condition
         return replace(self, condition=both, condition_columns=columns)
