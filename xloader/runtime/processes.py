@@ -4,6 +4,7 @@ The processes are new interpreters, not forks: a fork of a process with a framew
 multiprocessing's spawn would run the user's script again.
 """
 
+import io
 import os
 import pickle
 import signal
@@ -21,6 +22,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from xloader.columns.bfloat16 import is_bfloat16
 from xloader.columns.buffers import empty
 from xloader.errors import Error, UsageError
 from xloader.runtime.blocking import check_stopped, waiting
@@ -29,6 +31,15 @@ from xloader.utils.vectored_io import transfer
 _STOP_CHECK_SECONDS = 0.05
 _EXIT_SECONDS = 5.0
 _ENTRY = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
+
+
+class _Pickler(cloudpickle.Pickler):
+    """NumPy would copy a bfloat16 array into the pickle, since no buffer can have that type."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and is_bfloat16(value.dtype):
+            return np.ndarray.view, (value.view(np.uint16), value.dtype)
+        return super().reducer_override(value)
 
 
 class _Channel:
@@ -40,10 +51,10 @@ class _Channel:
 
     def send(self, message: Any) -> None:
         buffers: list[pickle.PickleBuffer] = []
-        outline = cloudpickle.dumps(message, protocol=5, buffer_callback=buffers.append)
+        _Pickler(outline := io.BytesIO(), protocol=5, buffer_callback=buffers.append).dump(message)
         views = [buffer.raw() for buffer in buffers]
         transfer(os.pwritev, self.memory.fileno(), views, 0)
-        self.connection.send((outline, list(map(len, views))))
+        self.connection.send((outline.getvalue(), list(map(len, views))))
 
     def receive(self) -> Any:
         outline, sizes = self.connection.recv()
