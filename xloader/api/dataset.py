@@ -33,6 +33,7 @@ from xloader.storage.context import CacheSettings
 from xloader.utils.arguments import column_names, parse_size, whole_number
 
 if TYPE_CHECKING:
+    import jax
     import tensorflow as tf
     import torch
 
@@ -469,6 +470,27 @@ class Dataset:
         from xloader.facades.tensorflow import tf_dataset
 
         return tf_dataset(self._recipe, Targets.of(label, weight), epoch, None if spec is None else dict(spec))
+
+    def to_jax(
+        self,
+        *,
+        label: Names | None = None,
+        weight: Names | None = None,
+        sharding: jax.sharding.Sharding | jax.Device | None = None,
+    ) -> Loader[Any]:
+        """A loader of dicts of `jax.Array`s, which are sent to their devices ahead of the loop.
+
+        A column that [JAX cannot hold](jax.md#types) is refused, as is a number that its 32 bits would spoil.
+
+        Args:
+            label: As for `to_torch`.
+            weight: As for `to_torch`.
+            sharding: A `NamedSharding` or a device, for all columns. Over [several processes](jax.md#many-processes),
+                the ranks' batches form one global array. Without it, batches go to JAX's default device.
+        """
+        from xloader.facades.jax import JaxLoader
+
+        return JaxLoader(self._recipe, Targets.of(label, weight), sharding)
 
     def _then(self, verb: str, **changes: Any) -> Dataset:
         check_chain(self._recipe, verb)
