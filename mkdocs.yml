@@ -11,6 +11,7 @@ nav:
       - docs/pytorch.md
       - docs/keras.md
       - docs/transformers.md
+      - docs/jax.md
       - docs/distributed.md
       - docs/shuffling.md
       - docs/images.md

@@ -39,6 +39,8 @@ def test_only_python_blocks_are_taken_and_keep_their_lines():
 
 @pytest.mark.parametrize("page", [page for page in PAGES if script_of(page.read_text("utf-8"))], ids=name_of)
 def test_a_pages_python_runs(page, tmp_path):
+    if page.name == "jax.md":
+        pytest.importorskip("jax")
     script, empty = tmp_path / f"{page.stem}.md.py", tmp_path / "empty"
     script.write_text(script_of(page.read_text("utf-8")), "utf-8")
     empty.mkdir()
