@@ -20,6 +20,7 @@ VERBS = [
     lambda rows: (
         rows.slice(3).filter(pc.field("id") != 9).random_split([0.7, 0.3], by="id")[0].decode(tokens=xl.Pad(3))
     ),
+    lambda rows: rows.decode(name=xl.Hash(9), tokens=[xl.Vocabulary([1, 4]), xl.Pad(3)]),
     lambda rows: rows.pack("tokens", 4),
     lambda rows: rows.pack("tokens", 4, whole=True),
     lambda rows: rows.window(3, stride=2).decode(tokens=xl.Pad(3)),

@@ -155,6 +155,16 @@ def test_nulls_partitions_parts_and_mixes(tmp_path):
     assert not list(rows.slice(0, 0).balance("city").shuffle().batch(3))
 
 
+@pytest.mark.parametrize("waste", [0, 1e9])
+def test_a_dictionary_column_gets_its_ids(tmp_path, waste):
+    names = np.where(np.arange(200) % 20, np.arange(200) % 2, 2)
+    rows = written(tmp_path, 30, label=pa.array(names.astype(str)).dictionary_encode()).random_split([1], by="id")[0]
+    vocabulary = xl.Vocabulary(rows.value_counts("label"))
+    with mock.patch.object(rare_rows, "_TOLERATED_WASTE", waste):
+        (batch,) = rows.balance("label").shuffle().decode(label=vocabulary).batch(200)
+    assert np.array_equal(batch["label"], np.array([2, 1, 3])[names[batch["id"]]])
+
+
 def test_torch_and_tensorflow_get_the_same_epochs(tmp_path):
     pytest.importorskip("torch"), pytest.importorskip("tensorflow")
     dataset = written(tmp_path, label=np.arange(40) == 3).balance("label").shuffle().batch(8).map(dict)

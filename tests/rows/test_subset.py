@@ -172,6 +172,11 @@ def test_a_split_of_a_split_with_one_seed_has_its_fractions(tmp_path, keys):
     assert sizes == pytest.approx([4500, 1500, 1500, 500], abs=140)
 
 
+def test_a_parts_filter_takes_a_date_as_text(tmp_path):
+    parts = written(tmp_path, 4, day=DAYS).random_split([0.5, 0.5])
+    assert sorted(row for part in parts for row in listed(part.filter(pc.field("day") > "2024-01-27"))) == [27, 28, 29]
+
+
 def test_one_pass_serves_all_parts_and_later_runs(tmp_path):
     dataset = written(tmp_path, key=np.arange(100))
     with mock.patch.object(subset, "hash_values", wraps=hash_values) as hashing:

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader.columns.plain_types import plain_schema
 from xloader.columns.values import Batch
 from xloader.engine.read.windows import Places, Window, WindowSlice
 from xloader.engine.recipe import Recipe, Source
 from xloader.engine.stages import Stages
+from xloader.engine.stages.source import SourceStages
 from xloader.errors import UsageError
 from xloader.rows.base import GatherIndices
 from xloader.rows.counting import count_parts
 from xloader.rows.picking import HeldRows
 from xloader.runtime.threads import Task
-from xloader.storage.context import ReadContext
 from xloader.utils.ranges import merged, ranges_of, runs_of
 
 
@@ -30,7 +29,7 @@ def rows_at(recipe: Recipe, indices: Any) -> Batch:
     numbers = _row_numbers(indices, source.row_set.count(source.new_context(), recipe.threads))
     with closing(Stages(Recipe((source,)), keep_arrow=False, keep_strings=False)) as stages:
         (own,) = stages.sources
-        window = _PickedWindow(source, numbers, own.context, recipe.threads)
+        window = _PickedWindow(source, own, numbers, recipe.threads)
         task: Task[Window] = Task(lambda: window, 0, urgent=True)
         task.result, task.done = window, True
         gathered = own.gatherer.gather([WindowSlice(0, task, slice(0, len(numbers)))], len(numbers), len(numbers))
@@ -56,14 +55,13 @@ def _row_numbers(indices: Any, rows: int) -> NDArray[np.int64]:
 class _PickedWindow(Window):
     """A window that has the rows `numbers`, in that order."""
 
-    def __init__(self, source: Source, numbers: NDArray[np.int64], context: ReadContext, threads: int | None) -> None:
+    def __init__(self, source: Source, stages: SourceStages, numbers: NDArray[np.int64], threads: int | None) -> None:
         row_set = source.row_set
-        schema = row_set.held_schema(plain_schema(source.schema))
         wanted, places = np.unique(numbers, return_inverse=True)
         parts = [wanted[run] for run in runs_of(row_set.row_map.unit[row_set.row_map.holding(wanted)])]
 
         def read(rows: NDArray[np.int64]) -> list[Any]:
-            return list(row_set.read(merged(ranges_of(rows, rows + 1)), schema, context))
+            return list(stages.early.read(row_set, merged(ranges_of(rows, rows + 1)), stages.context))
 
         read_parts = count_parts("Reading rows", row_set.reader, read, parts, list(map(len, parts)), threads)
         self._held, held_places = HeldRows.of_chunks([chunk for chunks in read_parts for chunk in chunks])

@@ -20,7 +20,7 @@ from xloader.rows.base import RowSet
 from xloader.rows.classes import Classes
 from xloader.rows.picking import HeldRows, numbers_in, read_rows, through_cells
 from xloader.rows.rare_rows import RareRows, gather_rare_rows
-from xloader.rows.row_map import UnitMap
+from xloader.rows.row_map import UnitMap, plain_columns
 from xloader.rows.selection import Selection
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, clip
@@ -117,8 +117,8 @@ class Balanced(RowSet):
     def in_epoch(self, seed: int, epoch: int) -> Balanced:
         return replace(self, seed=seed, epoch=epoch)
 
-    def prepared(self, schema: pa.Schema, context: ReadContext, threads: int | None) -> Balanced:
-        return replace(self, rare=self.shares.rare_rows(schema, context, threads))
+    def prepared(self, columns: tuple[str, ...], context: ReadContext, threads: int | None) -> Balanced:
+        return replace(self, rare=self.shares.rare_rows(plain_columns(self.reader, columns), context, threads))
 
     @cached_property
     def row_map(self) -> UnitMap:
@@ -144,6 +144,7 @@ class Balanced(RowSet):
         firsts = int(self._bounds[-1])
         for rows in numbers_in(clip(ranges, 0, firsts)):
             yield from read_rows(self.selection, through_cells(rows, self._bounds, self._firsts_in), schema, context)
+        schema = plain_columns(self.reader, schema.names)  # Rows of many chunks can share no dictionary.
         at_most = min(_MAX_GROUP_ROWS, 2 * CHUNK_BYTES // max(1, self.footprint(tuple(schema.names)).row_bytes) + 1)
         for places in numbers_in(clip(ranges, firsts, self.rows) - firsts, at_most):
             yield from self._read_repeats(*self._draw.repeats_at(places), schema, context)

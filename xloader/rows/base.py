@@ -89,8 +89,8 @@ class RowSet(ABC):
         """The rows that an epoch's numbers stand for. Only `balance` has others in each epoch, and as many."""
         return self
 
-    def prepared(self, schema: pa.Schema, context: ReadContext, threads: int | None) -> RowSet:
-        """The same rows, after any work that makes whole epochs in a `held_schema` cheaper to read."""
+    def prepared(self, columns: tuple[str, ...], context: ReadContext, threads: int | None) -> RowSet:
+        """The same rows, after any work that makes whole epochs of `columns` cheaper to read."""
         return self
 
     def gather(self, schema: pa.Schema, indices: GatherIndices) -> pa.RecordBatch:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from xloader.columns.plain_types import plain_schema
 from xloader.errors import DataError, printable
 from xloader.formats.base import Chunks, Footprint, LostRows
 from xloader.plan.keys import key_for
@@ -75,6 +76,7 @@ class Subset(Selection):
         return SlicedPart.of(self, f"slice({start}, {stop})", kept=slice(start, stop))
 
     def filtered(self, condition: pc.Expression) -> Selection:
+        condition = expressions.with_typed_times(condition, plain_schema(self.reader.schema))
         codes = _MatchCodes(self, condition)
         return FilteredPart.of(self, f"filter({str(condition)[:200]})", codes=codes, code=2, has_the_lost=True)
 

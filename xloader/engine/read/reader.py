@@ -1,6 +1,6 @@
 """The read stage: which windows hold some steps' rows, and what reading them may take."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,14 +16,16 @@ from xloader.engine.read.source import SourceLanes
 from xloader.engine.read.spec import LaneBudget, ReadQueue, ReadSpec, pays_to_pack
 from xloader.engine.read.windows import WindowSlice
 from xloader.engine.recipe import Recipe
+from xloader.formats.base import Chunks
 from xloader.plan.epoch_shuffles import EpochShuffles
 from xloader.plan.mix import SourceDraw
 from xloader.plan.order import ShuffledLane, StoredLane
 from xloader.plan.order1 import Order1Shuffle
 from xloader.plan.shuffle import BOOKKEEPING_BYTES
-from xloader.rows.base import OVERLAPS_IN_A_PART
+from xloader.rows.base import OVERLAPS_IN_A_PART, RowSet
 from xloader.runtime.threads import ThreadPool
 from xloader.storage.context import ReadContext
+from xloader.utils.ranges import Ranges
 
 # These are for a rank, over all its sources and lanes.
 _MIN_READS_BYTES, _DEFAULT_READS_BYTES = 64 << 20, 192 << 20
@@ -105,15 +107,17 @@ class _LaneFactory:
         ahead = 1 if periods else max(1, min(32, 8 * self._queue.pool.threads) // self._sources)
         ahead = max(1, ahead * _SEQUENTIAL_WINDOW_BYTES // _sequential_window_bytes(spec))
         return SourceLanes(
-            partial(self._open_lane, index, spec, context), ahead, rotation=rows if self._recipe.mix else 0
+            partial(self._open_lane, index, spec, partial(early.read, context=context)),
+            ahead,
+            rotation=rows if self._recipe.mix else 0,
         )
 
     def _open_lane(
-        self, index: int, spec: ReadSpec, context: ReadContext, epoch: int, lanes: int, number: int
+        self, index: int, spec: ReadSpec, read: Callable[[RowSet, Ranges], Chunks], epoch: int, lanes: int, number: int
     ) -> LaneReader:
         shuffle = self._shuffles.shuffle_in(index, epoch)
         if (row_set := spec.row_set.in_epoch(shuffle.seed if shuffle else 0, epoch)) is not spec.row_set:
-            spec = replace(spec, row_set=row_set, read=partial(row_set.read, schema=spec.schema, context=context))
+            spec = replace(spec, row_set=row_set, read=partial(read, row_set))
         held = -(-lanes // self._world_size)
         readers = held * self._sources
         if shuffle is None:
