@@ -165,13 +165,14 @@ def test_a_dictionary_column_gets_its_ids(tmp_path, waste):
     assert np.array_equal(batch["label"], np.array([2, 1, 3])[names[batch["id"]]])
 
 
-def test_torch_and_tensorflow_get_the_same_epochs(tmp_path):
-    pytest.importorskip("torch"), pytest.importorskip("tensorflow")
+def test_all_frameworks_get_the_same_epochs(tmp_path):
+    for framework in ("torch", "tensorflow", "jax"):
+        pytest.importorskip(framework)
     dataset = written(tmp_path, label=np.arange(40) == 3).balance("label").shuffle().batch(8).map(dict)
-    loaders = dataset.to_numpy(), dataset.to_torch(), dataset.to_tf()
+    loaders = dataset.to_numpy(), dataset.to_torch(), dataset.to_tf(), dataset.to_jax()
     for _ in range(2):
         expected, *others = map(steps, loaders)
-        assert others == [expected] * 2
+        assert others == [expected] * 3
 
 
 @pytest.mark.parametrize(

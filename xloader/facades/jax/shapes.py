@@ -29,7 +29,7 @@ class MappedShapes:
     def __init__(self, recipe: Recipe) -> None:
         sample = replace(
             recipe,
-            sources=tuple(replace(source, seed=None) for source in recipe.sources),
+            sources=tuple(replace(source, seed=None, balanced=None) for source in recipe.sources),
             shard=Shard(Job(0, 1, Precedence.USER), None),
             bucket=None,
             remainder="drop" if recipe.remainder == "keep" else recipe.remainder,
