@@ -53,9 +53,9 @@ def cached(key: str | None, count: Callable[[], Counts]) -> Counts:
     with one_process(path):
         if counts := _load(path):
             return counts
-        if "lost" not in (counts := count()):
-            _save(path, counts)
-        return counts
+        if "lost" not in (made := count()):
+            _save(path, made)
+        return made
 
 
 def _load(path: Path) -> Counts | None:

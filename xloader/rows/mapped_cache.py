@@ -54,7 +54,7 @@ def mapped(key: str | None, write: Write) -> Mapped:
 
 def reserve(file: IO[bytes], zeros: int, more: int) -> None:
     """Starts a file with `zeros`, if the disk has room for them and `more` bytes twice over."""
-    if shutil.disk_usage(file.fileno()).free < 2 * (zeros + more):  # type: ignore[arg-type]
+    if shutil.disk_usage(file.fileno()).free < 2 * (zeros + more):
         raise OSError(f"{zeros + more:,} bytes would take over half of the free space")
     for start in range(0, zeros, _BLOCK_BYTES):  # A hole that is filled through a map would crash on a full disk.
         file.write(bytes(min(_BLOCK_BYTES, zeros - start)))

@@ -98,7 +98,7 @@ def _write(
             by_class, counts = np.argsort(codes, kind="stable"), np.bincount(codes, minlength=len(slots))
             own = HeldRows.of_chunks(chunks)[1][by_class]
             places[counting_up(slots, counts)] = np.where(own < 0, 0, written + own + 1)
-            slots, written = slots + counts, written + np.count_nonzero(own >= 0)
+            slots, written = slots + counts, written + int(np.count_nonzero(own >= 0))
             table = pa.Table.from_batches([chunk for chunk in chunks if not isinstance(chunk, LostRows)], schema)
             writer.write_table(table.combine_chunks() if table.nbytes < _BYTES_TO_JOIN else table)
     places.flush()

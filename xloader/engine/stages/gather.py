@@ -48,7 +48,7 @@ class Gathered:
 
     def epoch_of(self, row: int) -> int:
         ends = np.cumsum([each.rows for each in self.slices[:-1]])
-        return self.slices[ends.searchsorted(row, "right")].epoch
+        return self.slices[int(ends.searchsorted(row, "right"))].epoch
 
     def split(self, steps: int) -> list["Gathered"]:
         """Only for the rows of one epoch. Each piece shares `files` with the whole."""
