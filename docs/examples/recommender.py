@@ -43,8 +43,12 @@ def datasets(folder: Path) -> tuple[xl.Dataset, xl.Dataset, int]:
     train, test = log.random_split([0.8, 0.2], by="user")  # A user stays on their side as days are added.
     counts = train.value_counts("item")
     items = xl.Vocabulary(counts)
-    codecs = {"item": items, "history": [items, xl.Pad(HISTORY, truncate=True)], "city": xl.Hash(CITY_BUCKETS)}
-    return train.shuffle(seed=0).decode(codecs).batch(BATCH), test.decode(codecs).batch(BATCH), len(counts) + 1
+    recent = xl.Pad(HISTORY, truncate=True, keep="last")
+
+    def batches(rows: xl.Dataset) -> xl.Dataset:
+        return rows.decode(item=items, history=[items, recent], city=xl.Hash(CITY_BUCKETS)).batch(BATCH)
+
+    return batches(train.shuffle(seed=0)), batches(test), len(counts) + 1
 
 
 def keras_loss(train: xl.Dataset, test: xl.Dataset, item_ids: int) -> float:

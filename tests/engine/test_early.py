@@ -78,6 +78,7 @@ def test_every_facade_gives_the_ids(rows):
         assert column(dataset.to_torch(), name) == values
         assert column(dataset.to_tf().as_numpy_iterator(), name) == values
         assert [row for batch in dataset.to_arrow() for row in batch[name].to_pylist()] == values
+        assert column(dataset.to_jax(), name) == values
 
 
 def test_a_filter_a_fill_and_a_bucket_see_stored_values(rows):
@@ -101,6 +102,12 @@ def test_each_batch_is_padded_to_its_own_longest_row_also_in_a_mix(rows):
             width = max(map(len, lists))
             assert batch["items"].tolist() == [[-1] * (width - len(each)) + each for each in lists]
             assert batch["count"].tolist() == list(map(len, lists))
+
+
+def test_named_and_balanced_rows_are_decoded(rows):
+    assert rows.decode(name=LOOKUP).rows([9, 2, 9])["name"].tolist() == number([ROWS["name"][i] for i in (9, 2, 9)])
+    batches = list(rows.balance("name").shuffle(seed=0).decode(name=LOOKUP).batch(50))
+    assert column(batches, "name") == [number(ROWS["name"][row]) for row in column(batches, "row")]
 
 
 def test_windows_and_packed_rows_are_decoded(rows, tmp_path):

@@ -49,7 +49,7 @@ def open_virtual_file(
     selections: Mapping[int, PageSelection],
     by_leaf: Collection[str],
     streams: bool,
-    encoded: Collection[int],
+    encoded: Collection[int] = (),
 ) -> tuple[pq.ParquetReader, dict[int, int]]:
     """A reader whose one row group has the selected pages of some leaves, and each leaf's number in it.
 
