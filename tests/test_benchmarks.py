@@ -41,7 +41,7 @@ def benchmark(folder, arguments):
 
 
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
-@pytest.mark.parametrize("name", [*MAIN, "text", "tabular-gzip", "small-files"])
+@pytest.mark.parametrize("name", [*MAIN, "events", "text", "tabular-gzip", "small-files"])
 def test_every_contender_delivers_the_same_epoch(folder, name):
     workload, files = WORKLOADS[name], data.ensure(folder, name, SCALE)
     epochs = set()
