@@ -1,5 +1,6 @@
 """Keras on the back end in KERAS_BACKEND, which is fixed for a process. Reports what each case saw."""
 
+import gc
 import json
 import shutil
 import sys
@@ -188,4 +189,5 @@ if keras.backend.backend() == "tensorflow":
     mirrored["recipe"] = fit_from(mirrored_line(), "to_tf", 2 * STEPS - 1, 3)
     renamed["_maybe_symbolic_build under a strategy"] = fit_renamed(keras.Model, "_maybe_symbolic_build", mirrored_line)
 
+gc.collect()  # TensorFlow can hang if the iterator of an interrupted fit over any DataLoader lives until exit.
 (out / "0.json").write_text(json.dumps(report))
