@@ -16,6 +16,7 @@ nav:
       - docs/shuffling.md
       - docs/images.md
       - docs/tables.md
+      - docs/splitting.md
       - docs/sequences.md
       - docs/writing.md
       - docs/tfrecord.md

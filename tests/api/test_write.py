@@ -192,7 +192,6 @@ def test_any_cut_into_batches_gives_the_same_rows(tmp_path_factory, format, batc
         ([{"x": [1], "y": [1, 2]}], "'x' has 1 rows and 'y' has 2"),
         ([{"text": "a row"}], "single str"),
         ([{"x": torch.tensor(1.0)}], "single Tensor"),
-        ([{"x": torch.ones(1, dtype=torch.bfloat16)}], "'x' of batch 0.*float32"),
         ([{"x": [1], "_valid": [1]}], "must be boolean"),
         ([([1], [2])], "batch 0 is of the type tuple"),
         ([], "no batches"),

@@ -134,7 +134,8 @@ class Dataset:
         """Keeps the rows for which a `pyarrow.compute` expression is true.
 
         It sees the stored values of any column, selected or not. To keep `len()` exact, its columns are
-        [read once beforehand](sequences.md#what-is-read-beforehand).
+        [read once beforehand](sequences.md#what-is-read-beforehand). A date or a time may be
+        [given as text](types.md#dates-and-times-in-a-filter), as in `pc.field("day") >= "2024-03-01"`.
         """
         if not isinstance(expression, pc.Expression):
             raise UsageError(

@@ -1,7 +1,7 @@
 """The rows of `pack`: documents joined into rows of one length. Stored states depend on what each holds."""
 
 from abc import abstractmethod
-from collections.abc import Generator
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ from xloader.formats.arrow_types import storage, storage_type
 from xloader.formats.base import Footprint, LostRows
 from xloader.rows.base import GatherIndices
 from xloader.rows.count_cache import Counts
-from xloader.rows.regrouped import Chunk, Inputs, Regrouped
+from xloader.rows.regrouped import Inputs, Regrouped
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, one_range
 
@@ -108,11 +108,11 @@ class Packed(Regrouped):
     def _count(self, context: ReadContext, threads: int | None) -> Counts:
         lost: list[tuple[int, int]] = []
 
-        def measure(chunk: Chunk, first: int) -> NDArray[np.int64]:
-            if isinstance(chunk, LostRows):  # Each takes some room, so that a row is marked in its stead.
-                lost.append((first, first + chunk.num_rows))
-                return np.ones(chunk.num_rows, np.int64)
-            lengths = [_lengths(storage(column)) for column in chunk.columns]
+        def sizes_of(measured: tuple[int, list[NDArray[np.int64]] | LostRows]) -> NDArray[np.int64]:
+            first, lengths = measured
+            if isinstance(lengths, LostRows):  # Each takes some room, so that a row is marked in its stead.
+                lost.append((first, first + lengths.num_rows))
+                return np.ones(lengths.num_rows, np.int64)
             for name, other in zip(self.columns[1:], lengths[1:], strict=True):
                 for row in np.flatnonzero(other != lengths[0])[:1].tolist():
                     raise DataError(
@@ -122,12 +122,12 @@ class Packed(Regrouped):
                     )
             return lengths[0] + (lengths[0] > 0) if self.separators else lengths[0]
 
-        with closing(self._scan(measure, context, threads)) as sizes:
-            counts = self._count_sizes(sizes)
-        return counts | ({"lost": np.array(sorted(lost), np.int64)} if lost else {})
+        with closing(self._scan(lambda chunk: list(map(_lengths, chunk.columns)), context, threads)) as chunks:
+            counts = self._count_sizes(map(sizes_of, chunks))
+        return counts | ({"lost": np.array(lost, np.int64)} if lost else {})
 
     @abstractmethod
-    def _count_sizes(self, chunks: Generator[NDArray[np.int64], None, None]) -> Counts:
+    def _count_sizes(self, chunks: Iterable[NDArray[np.int64]]) -> Counts:
         """The counts, from the sizes of all documents in turn."""
 
     @abstractmethod
@@ -160,7 +160,7 @@ class PackedStream(Packed):
     def verb(self) -> str:
         return f"pack({self.length}{', separator=...' if self.separators else ''})"
 
-    def _count_sizes(self, chunks: Generator[NDArray[np.int64], None, None]) -> Counts:
+    def _count_sizes(self, chunks: Iterable[NDArray[np.int64]]) -> Counts:
         edges = self._even_edges(1)
         bounds, row, total = np.zeros_like(edges), 0, 0
         for sizes in chunks:
@@ -190,7 +190,7 @@ class PackedWhole(Packed):
     def verb(self) -> str:
         return f"pack({self.length}{', separator=...' if self.separators else ''}, whole=True)"
 
-    def _count_sizes(self, chunks: Generator[NDArray[np.int64], None, None]) -> Counts:
+    def _count_sizes(self, chunks: Iterable[NDArray[np.int64]]) -> Counts:
         stretch = self.length * min(_MAX_STRETCH_ROWS, max(_MIN_STRETCH_ROWS, _STRETCH_ITEMS // self.length))
         edges, rows, row, total = [0], [], 0, 0
         waiting: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
@@ -244,4 +244,5 @@ def _with_offsets(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def _lengths(column: pa.Array) -> NDArray[np.int64]:
     """A null row has no items."""
+    column = storage(column)
     return np.diff(list_parts(column)[1]) if is_ragged(column.type) else ~null_mask(column) * column.type.list_size

@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,18 +16,17 @@ from xloader.errors import DataError
 from xloader.formats.base import CHUNK_BYTES, Chunks, FormatReader, LostRows
 from xloader.rows.base import RowSet
 from xloader.rows.count_cache import Counts, cached
-from xloader.rows.counting import count_parts
 from xloader.rows.row_map import UnitMap, plain_columns
+from xloader.rows.scanning import scan, unit_starts
 from xloader.rows.selection import Selection
 from xloader.storage.context import ReadContext
-from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, one_range, ranges_of, runs_of, union
+from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, ranges_of, runs_of, union
 
 Summary = TypeVar("Summary")
 Chunk: TypeAlias = pa.RecordBatch | LostRows
 
 # Counts are kept for cells of neighbouring rows, and the detail is worked out when a cell is read.
 MAX_CELLS = 1 << 21
-_PART_BYTES, _PART_ROWS, _SEEKS_IN_A_PART = 64 << 20, 1 << 19, 16
 _GROUP_BYTES = 2 * CHUNK_BYTES
 
 
@@ -74,7 +72,7 @@ class Regrouped(RowSet):
 
     @cached_property
     def row_map(self) -> UnitMap:
-        units, starts = self._units
+        units, starts = unit_starts(self.selection)
         rows = np.diff(self._made_before(np.append(starts, self.selection.rows)))
         return UnitMap(units[rows > 0], rows[rows > 0])
 
@@ -137,13 +135,6 @@ class Regrouped(RowSet):
     def _counts(self) -> Counts:
         return self.__dict__["_counts"]
 
-    @cached_property
-    def _units(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The units that have selected rows, and the first of each."""
-        row_map = self.selection.row_map
-        firsts = np.flatnonzero(np.diff(row_map.unit, prepend=-1))
-        return row_map.unit[firsts], row_map.bounds[firsts]
-
     def _cells(self, counted: Ranges) -> Ranges:
         """The cells that give each of some ranges of what they count."""
         bounds = self._counts["bounds"]
@@ -152,32 +143,15 @@ class Regrouped(RowSet):
     def _even_edges(self, least: int) -> NDArray[np.int64]:
         """Cells of `least` rows or more. Each unit begins one, so that no read starts in the unit before its own."""
         rows = self.selection.rows
-        return np.union1d(np.arange(0, rows, max(least, -(-rows // MAX_CELLS))), np.append(self._units[1], rows))
+        return np.union1d(
+            np.arange(0, rows, max(least, -(-rows // MAX_CELLS))), np.append(unit_starts(self.selection)[1], rows)
+        )
 
     def _scan(
-        self, summarise: Callable[[Chunk, int], Summary], context: ReadContext, threads: int | None
-    ) -> Generator[Summary, None, None]:
-        """Summaries of all chunks of `counted_columns`, in order. `summarise` also gets a chunk's first row."""
-        selection, columns = self.selection, self.counted_columns
-        schema = plain_columns(self.reader, columns)
-
-        def read_part(part: tuple[int, int]) -> list[Summary]:
-            summaries, row = [], part[0]
-            for chunk in selection.read(one_range(*part), schema, context):
-                summaries += [summarise(chunk, row)] if chunk.num_rows else []
-                row += chunk.num_rows
-            return summaries
-
-        if not selection.rows:
-            return
-        step = min(_PART_ROWS, _PART_BYTES // selection.footprint(columns).row_bytes)
-        step = max(1, step, _SEEKS_IN_A_PART * selection.seek_rows(columns))
-        units = pairwise([*self._units[1].tolist(), selection.rows])
-        parts = [(row, min(row + step, stop)) for start, stop in units for row in range(start, stop, step)]
-        title, rows = f"Counting for {self.verb.partition('(')[0]}", [stop - start for start, stop in parts]
-        with closing(count_parts(title, self.reader, read_part, parts, rows, threads)) as counted:
-            for summaries in counted:
-                yield from summaries
+        self, summarise: Callable[[pa.RecordBatch], Summary], context: ReadContext, threads: int | None
+    ) -> Generator[tuple[int, Summary | LostRows], None, None]:
+        verb = self.verb.partition("(")[0]
+        return scan(verb, self.selection, self.counted_columns, summarise, context, threads, is_brief=True)
 
     def _make(self, ranges: Ranges, spans: Ranges, chunks: list[Chunk], schema: pa.Schema) -> Iterator[Chunk]:
         """`chunks` hold the rows of `spans`. A new row is lost if it needs one that is, or that was in the count."""
@@ -199,7 +173,7 @@ class Regrouped(RowSet):
                 continue
             parts, _, numbers = cut(union(places[run])[0], bounds)
             own = [
-                chunks[number].slice(start - bounds[number], stop - start)  # type: ignore[union-attr]
+                chunks[number].slice(start - bounds[number], stop - start)
                 for (start, stop), number in zip(parts.tolist(), numbers.tolist(), strict=True)
             ]
             yield self._build(singles[run], Inputs(spans[run], union(spans[run])[1], own), schema)

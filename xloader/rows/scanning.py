@@ -30,14 +30,14 @@ def unit_starts(row_set: RowSet) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
 
 
 def parts_to_scan(
-    row_set: RowSet, columns: tuple[str, ...], wanted_units: NDArray[np.bool_] | None = None
+    row_set: RowSet, columns: tuple[str, ...], wanted_units: NDArray[np.bool_] | None = None, is_brief: bool = False
 ) -> list[tuple[int, int]]:
     """Ranges of rows that are each worth a read of their own."""
     if not row_set.rows:
         return []
     row_bytes = max(1, row_set.footprint(columns).row_bytes)
     step = max(min(_PART_ROWS, _PART_BYTES // row_bytes), _SEEKS_IN_A_PART * row_set.seek_rows(columns))
-    step = max(1, min(step, _MAX_PART_BYTES // row_bytes))
+    step = max(1, step if is_brief else min(step, _MAX_PART_BYTES // row_bytes))
     units, starts = unit_starts(row_set)
     return [
         (row, min(row + step, stop))
@@ -55,8 +55,9 @@ def scan(
     context: ReadContext,
     threads: int | None,
     wanted_units: NDArray[np.bool_] | None = None,
+    is_brief: bool = False,
 ) -> Generator[tuple[int, Summary | LostRows], None, None]:
-    """Each chunk's first row, and its summary. `summarise` runs on all threads."""
+    """Each chunk's first row, and its summary. `summarise` runs on all threads. It `is_brief` if it keeps little."""
     schema = plain_columns(row_set.reader, columns)
 
     def read_part(part: tuple[int, int]) -> list[tuple[int, Summary | LostRows]]:
@@ -67,7 +68,7 @@ def scan(
             row += chunk.num_rows
         return summaries
 
-    parts = parts_to_scan(row_set, columns, wanted_units)
+    parts = parts_to_scan(row_set, columns, wanted_units, is_brief)
     rows = [stop - start for start, stop in parts]
     with closing(count_parts(f"Counting for {verb}", row_set.reader, read_part, parts, rows, threads)) as counted:
         for summaries in counted:

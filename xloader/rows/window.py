@@ -17,7 +17,7 @@ from xloader.formats.arrow_types import storage
 from xloader.formats.base import Footprint, LostRows
 from xloader.rows.base import OVERLAPS_IN_A_PART
 from xloader.rows.count_cache import Counts
-from xloader.rows.regrouped import Chunk, Inputs, Regrouped
+from xloader.rows.regrouped import Inputs, Regrouped
 from xloader.rows.row_map import plain_columns
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, lengths_of, one_range, ranges_of, union
@@ -122,9 +122,8 @@ class SlidingWindows(Regrouped):
 class _Keys(NamedTuple):
     """A chunk's keys in brief: its `first` and `last`, and the later rows at which they change."""
 
-    rows: range
-    first: pa.RecordBatch | None
-    last: pa.RecordBatch | None
+    first: pa.RecordBatch
+    last: pa.RecordBatch
     changes: NDArray[np.int64]
 
 
@@ -172,25 +171,23 @@ class WindowsInRuns(SlidingWindows):
 
         latest = None
         with closing(self._scan(self._in_brief, context, threads)) as chunks:
-            for rows, first, last, changes in chunks:
-                if first is None:  # They lengthen the run before, so that windows are marked in their stead.
-                    lost.append((rows.start, rows.stop))
-                elif rows.start and (latest is None or self._changes([latest, first]).size):
-                    changes = np.append(rows.start, changes)
-                if len(changes):
-                    end_runs(changes)
-                latest = last
+            for row, keys in chunks:
+                if isinstance(keys, LostRows):  # They lengthen the run before, so windows are marked in their stead.
+                    lost.append((row, row + keys.num_rows))
+                    latest = None
+                    continue
+                begins_a_run = row and (latest is None or self._changes([latest, keys.first]).size)
+                if len(changes := np.append(0, keys.changes) if begins_a_run else keys.changes):
+                    end_runs(changes + row)
+                latest = keys.last
         end_runs(np.array([self.selection.rows]))
         bounds[-1] = total
         counts = {"edges": edges, "bounds": bounds, "phases": phases, "covered": np.array(covered)}
         return counts | ({"lost": np.array(lost, np.int64)} if lost else {})
 
-    def _in_brief(self, chunk: Chunk, first: int) -> _Keys:
-        rows = range(first, first + chunk.num_rows)
-        if isinstance(chunk, LostRows):
-            return _Keys(rows, None, None, np.empty(0, np.int64))
+    def _in_brief(self, chunk: pa.RecordBatch) -> _Keys:
         ends = chunk.take([0, chunk.num_rows - 1])
-        return _Keys(rows, ends[:1], ends[1:], self._changes([chunk]) + first)
+        return _Keys(ends[:1], ends[1:], self._changes([chunk]))
 
     def _changes(self, batches: list[pa.RecordBatch]) -> NDArray[np.int64]:
         """The rows whose keys differ from those of the row before."""

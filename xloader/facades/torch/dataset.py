@@ -15,7 +15,7 @@ from xloader.facades.targets import Targets
 from xloader.facades.torch.tensors import step_tensors
 from xloader.facades.torch.transfer import DeviceCopier, Transfer
 from xloader.facades.torch.workers import MultiprocessLoader, WorkerIterator
-from xloader.integrations import transformers
+from xloader.integrations import keras, transformers
 from xloader.integrations.accelerate import refuse_second_sharding
 from xloader.integrations.dataloader import refuse_batching
 
@@ -80,6 +80,7 @@ class TorchDataset(MultiprocessLoader, IterableDataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         refuse_second_sharding()
         super().set_epoch(epoch)
+        keras.note_position(self)
 
     def _check_trainer(self) -> bool:
         """Whether Hugging Face's `Trainer` starts this loop. If that would go wrong, it is refused."""

@@ -80,8 +80,10 @@ class TorchLoader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         """Starts the next pass. Its threads stop when it ends or the iterator is dropped."""
-        if keras.is_calling() and (keras.is_converting(self.batches.resumes_after_a_break) or keras.is_building()):
-            return self.batches.peek()
+        if keras.is_calling():
+            if keras.is_converting(self.batches.resumes_after_a_break) or keras.is_building():
+                return self.batches.peek()
+            keras.start_pass(self.batches)
         return self._endless_loop() if self.batches.is_endless else self._loop()
 
     def __len__(self) -> int:
