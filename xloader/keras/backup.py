@@ -57,7 +57,7 @@ class BackupFile:
     def delete(self) -> None:
         """Also deletes the drafts of killed runs, and the folder if nothing else is in it."""
         if ranks.placement().rank == 0 and self._store.remote:
-            self._store.write(self._path, b"")  # A store cannot delete, and an empty file is no backup.
+            self._store.delete(self._path)
         elif ranks.placement().rank == 0:
             for path in (Path(self._path), *Path(self._folder).glob(_DRAFT.format("*"))):
                 path.unlink(missing_ok=True)
