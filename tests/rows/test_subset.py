@@ -133,6 +133,32 @@ def test_a_values_part_never_changes(tmp_path, name, keys, kind):
     assert parts_by(tmp_path / "some", keys[:4:-1], kind) == GOLDEN[name][:4:-1]
 
 
+@pytest.mark.parametrize("keys", [NUMBERS, DAYS, [2**64 - 1, 2**63], [-(2**63), -100]])
+def test_a_key_hashes_alike_as_text_and_as_a_decimal(keys):
+    column = pa.array(keys, pa.uint64() if keys[0] == 2**64 - 1 else None)
+    decimals = [pa.decimal128(38, scale) for scale in (0, 2, 10) if keys is not DAYS]
+    for kind in (pa.string(), *decimals):
+        assert hash_values(column.cast(kind), 3).tolist() == hash_values(column, 3).tolist()
+
+
+def test_a_decimals_scale_does_not_count():
+    keys = list(map(decimal.Decimal, ["1.5", "1.05", "10.5", "1e-7", "1.5e-7"]))
+    narrow, wide = (hash_values(pa.array(keys, pa.decimal128(20, scale)), 3).tolist() for scale in (8, 12))
+    assert narrow == wide
+    assert len(set(wide)) == len(keys)
+
+
+def test_a_partition_that_makes_its_key_text_moves_no_row(tmp_path):
+    def held_out():
+        return set(listed(xl.open(tmp_path).random_split([0.5, 0.5], by="store")[1])) - {99}
+
+    for store in range(12):
+        write_numbered(tmp_path / f"store={store}", [1], first=store)
+    before = held_out()
+    write_numbered(tmp_path / "store=online", [1], first=99)
+    assert held_out() == before
+
+
 def test_a_rows_part_never_changes(tmp_path):
     assert listed(written(tmp_path, x=np.zeros(10_000)).random_split([0.999, 0.001], seed=7)[1]) == [
         1628,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xloader.columns.nested import null_mask
@@ -10,6 +11,7 @@ from xloader.plan.keys import row_keys
 from xloader.utils.ranges import bounds_of, counting_up
 
 _NULL = 0x6E756C6C_6E756C6C
+_WHOLE_NUMBER, _DATE = r"^(0|-?[1-9][0-9]{0,19})$", r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -24,7 +26,7 @@ def hash_values(column: pa.Array, key: int) -> NDArray[np.uint64]:
     elif pa.types.is_temporal(kind):
         words = _time_words(column)
     else:
-        words = _byte_words((column.cast(pa.string()) if pa.types.is_decimal(kind) else column).cast(pa.large_binary()))
+        words = _text_words((_shortest_text(column) if pa.types.is_decimal(kind) else column).cast(pa.large_binary()))
     return row_keys(key, np.where(null_mask(column), _NULL, words))
 
 
@@ -47,6 +49,31 @@ def _time_words(column: pa.Array) -> NDArray[np.int64]:
     in_a_second = _TICKS_IN_A_SECOND["ms" if pa.types.is_date64(kind) else kind.unit]
     seconds, rest = np.divmod(ticks, in_a_second)
     return seconds ^ (rest * (10**9 // in_a_second) << 33)
+
+
+def _shortest_text(decimals: pa.Array) -> pa.Array:
+    """Without the zeros that the scale adds."""
+    text = pc.replace_substring_regex(decimals.cast(pa.string()), r"(?:(\.\d*[1-9])|\.)0*(E.*)?$", r"\1\2")
+    return pc.replace_substring_regex(text, r"^0E.*", "0")
+
+
+def _text_words(column: pa.Array) -> NDArray[np.int64]:
+    """A partition's numbers or dates all turn into text once one folder has another name, which must move none."""
+    words = _byte_words(column)
+    for pattern, parse in ((_WHOLE_NUMBER, _number_words), (_DATE, _date_words)):
+        if (found := pc.match_substring_regex(column, pattern).fill_null(False)).true_count:
+            words[found.to_numpy(zero_copy_only=False)] = parse(column.filter(found).cast(pa.large_string()))
+    return words
+
+
+def _number_words(text: pa.Array) -> NDArray[np.int64]:
+    return _integers(text.cast(pa.decimal128(20, 0)))
+
+
+def _date_words(text: pa.Array) -> NDArray[np.int64]:
+    year, month, day = (_integers(pc.utf8_slice_codeunits(text, *part)) for part in ((0, 4), (5, 7), (8, 10)))
+    firsts = ((year - 1970) * 12 + month - 1).astype("M8[M]").astype("M8[D]").astype(np.int64)
+    return (firsts + day - 1) * 86_400
 
 
 def _byte_words(column: pa.Array) -> NDArray[np.int64]:
