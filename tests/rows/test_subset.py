@@ -270,6 +270,7 @@ def test_parts_are_packed_cut_into_windows_and_mixed(tmp_path):
         (lambda rows: rows.fill_nulls().random_split([1], by="id"), "Put it first"),
         (lambda rows: rows.shuffle().random_split([1]), r"before \.shuffle"),
         (lambda rows: rows.window(2).random_split([1]), r"before \.window"),
+        (lambda rows: rows.random_split([0.5, 0.5])[0].slice(1).window(2), "Split whole series"),
         (lambda rows: xl.mix([rows]).random_split([1]), "each source"),
     ],
 )

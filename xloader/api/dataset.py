@@ -60,6 +60,7 @@ class Dataset:
     | `filter`, `balance` | `pack`, `window`, `balance`, `map`, `take`, `resume`; a fill or `decode` of their columns |
     | `random_split` | All that `pack` cannot follow; `fill_nulls` or `decode` of its column |
     | `pack`, `window` | Any later stage but `fill_nulls` and `decode`; `pack`, `window`, `balance`, `resume` |
+    | `window` | A `random_split` without `by` |
     | `bucket` | `pack`, `window`, `bucket`, `map`, `take`, `resume` |
     | `shuffle` | `take`, `resume`; a `map` that follows `batch` |
     | `shard` | `shard`, `take` |

@@ -64,7 +64,11 @@ def windowed(source: Source, size: int, stride: int, by: tuple[str, ...]) -> Sou
             raise UsageError(
                 f"window's by sees stored values, so it cannot follow fill_nulls or decode of {name!r}. Put it first."
             )
-    selection = source.selection
+    if (selection := source.selection).is_dealt_by_position:
+        raise UsageError(
+            "window needs neighbouring rows, and random_split without by= leaves gaps between them. Split whole "
+            "series with random_split(..., by=column), or cut by time with slice or filter."
+        )
     windows = WindowsInRuns(selection, size, stride, by) if by else SlidingWindows(selection, size, stride)
     return replace(source, regrouped=windows)
 
