@@ -47,6 +47,28 @@ def test_nothing_changes_while_the_files_are_the_same(tmp_path):
         rows.slice(1).batch(5).resume(rows.batch(5).state_after(4))
 
 
+def test_weights_may_follow_the_counts_only_when_the_files_change(tmp_path):
+    def softened(rows, power=0.5):
+        weights = {day: count**power for day, count in rows.value_counts("day").items()}
+        return rows.allow_new_files().balance("day", weights).shuffle().batch(10)
+
+    state = softened(grow(tmp_path)).state_after(2)
+    with pytest.raises(xl.StateError, match="balance's weights"):
+        softened(xl.open(tmp_path), 1).resume(state)
+    assert sorted(ids(softened(grow(tmp_path)).resume(state))) == list(range(40))
+
+
+@pytest.mark.parametrize(
+    ("epochs", "take", "done", "left"), [(None, 12, 9, 3), (3, 7, 5, 2), (1, 3, 2, 3), (2, 7, 6, 7)]
+)
+def test_skipping_the_rest_keeps_the_count_of_take(tmp_path, epochs, take, done, left):
+    def batches():
+        return grow(tmp_path).allow_new_files(skip_rest=True).batch(5).repeat(epochs).take(take)
+
+    state = batches().state_after(done)
+    assert len(steps(batches().resume(state))) == left
+
+
 def test_a_split_by_position_is_refused_since_its_rows_would_move(tmp_path):
     state = grow(tmp_path).random_split([0.5, 0.5])[0].batch(5).state_after(2)
     with pytest.raises(xl.StateError, match="split by="):

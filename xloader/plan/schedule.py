@@ -136,13 +136,14 @@ class Schedule:
 
     def adopt(self, point: ResumePoint) -> ResumePoint:
         """Fits a point that was saved under another `repeat`, `take`, `lanes` or batch."""
+        is_over = not point.position and self.repeat is not None and point.epochs_in_pass >= self.repeat
         return ResumePoint(
             point.epoch,
             point.position,
             point.lanes if point.position else self.lanes or point.lanes,
             point.passes if self.repeat is None and self.take is not None else 0,
             point.epochs_in_pass if point.epochs_in_pass < (self.repeat or 0) else 0,
-            point.steps_in_pass if point.steps_in_pass < (self.take or 0) else 0,
+            point.steps_in_pass if point.steps_in_pass < (self.take or 0) and not is_over else 0,
         )
 
     def _within_pass(self, point: ResumePoint, steps: int) -> ResumePoint:

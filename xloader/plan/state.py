@@ -28,11 +28,13 @@ _SOURCE_FACTS = {
     "split": "the part of random_split",
     "regrouped": "the call of pack or window",
     "balance": "the call of balance",
+    "weights": "the digest of balance's weights",
     "rows": "the number of rows",
 }
 _MIX_FACTS = {"seed": "the mix's seed", "shares": "the mix's weights, as parts of 2**32,"}
 _REMEDY = "Resume with the files and verbs that the state was taken with, or start without it."
-_FACTS_OF_FILES = ("files", "files_digest", "slice", "filter_digest", "rows")
+# Weights are often worked out from the counts, and must name any new value.
+_FACTS_OF_FILES = ("files", "files_digest", "slice", "filter_digest", "weights", "rows")
 
 
 class NewFiles(NamedTuple):
@@ -106,9 +108,7 @@ def read_state(fingerprint: Fingerprint, state: object) -> SavedState:
         _read_periods(saved, facts["seed"]) for facts, saved in zip(fingerprint.sources, sources, strict=True)
     )
     if grown and point.position:
-        point = replace(
-            point, epoch=point.epoch + 1, position=0, epochs_in_pass=point.epochs_in_pass + 1, steps_in_pass=0
-        )
+        point = replace(point, epoch=point.epoch + 1, position=0, epochs_in_pass=point.epochs_in_pass + 1)
     if grown:
         return SavedState(point, EpochShuffles(periods))
     order1_prefix = None

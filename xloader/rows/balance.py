@@ -52,11 +52,14 @@ class _Shares:
         return Quotas(rows, quotas_for([0, *(weights or [0])], int(rows.sum())))
 
     @cached_property
+    def weights_digest(self) -> str | None:
+        named = sorted(f"{value!r} {weight!r}" for value, weight in (self._weights or {}).items())
+        return hashlib.blake2b(ascii(named).encode(), digest_size=8).hexdigest() if named else None
+
+    @property
     def verb(self) -> str:
         """The call, with a digest of weights that may be many."""
-        named = sorted(f"{value!r} {weight!r}" for value, weight in (self._weights or {}).items())
-        digest = hashlib.blake2b(ascii(named).encode(), digest_size=8).hexdigest()
-        return f"balance({self.classes.columns[0]!r}{f', weights {digest}' if named else ''})"
+        return f"balance({self.classes.columns[0]!r}{f', weights {self.weights_digest}' if self._weights else ''})"
 
     def _listed_weights(self) -> list[float]:
         values, column = self.classes.values, self.classes.columns[0]
@@ -132,7 +135,7 @@ class Balanced(RowSet):
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        return self.selection.facts | {"balance": self.shares.verb}
+        return self.selection.facts | {"balance": f"balance({self.column!r})", "weights": self.shares.weights_digest}
 
     def footprint(self, columns: tuple[str, ...]) -> Footprint:
         return self.selection.footprint(columns)
