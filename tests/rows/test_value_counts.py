@@ -46,6 +46,11 @@ DAY = datetime.date(2024, 1, 1)
         (pa.array([[1, 2], [2, 3]], pa.list_(pa.int8(), 2)), {2: 2, 1: 1, 3: 1}),
         ([True, False, False], {False: 2, True: 1}),
         ([DAY, DAY], {DAY: 2}),
+        (pa.array([1, 2], pa.time64("ns")), {datetime.time(): 2}),
+        (
+            pa.array([1730611800, 1730615400], pa.timestamp("s", "America/New_York")),
+            {datetime.datetime.fromisoformat(f"2024-11-03T0{hour}:30+00:00"): 1 for hour in (5, 6)},
+        ),
         (pa.nulls(3), {None: 3}),
         (pa.array([], pa.int64()), {}),
     ],

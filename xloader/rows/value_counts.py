@@ -65,6 +65,8 @@ def comparable(values: pa.Array) -> pa.Array:
         numbers = values.to_numpy(zero_copy_only=False).astype(np.float64) + 0.0
         is_null = values.is_null().to_numpy(zero_copy_only=False)
         return pa.array(np.where(np.isnan(numbers), math.nan, numbers), mask=is_null)
+    if values.type == pa.time64("ns"):  # Python's times end at microseconds.
+        return values.cast(pa.time64("us"), safe=False)
     wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary(), pa.null(): pa.bool_()}
     if pa.types.is_decimal(values.type) and values.type.bit_width < 128:
         return values.cast(pa.decimal128(values.type.precision, values.type.scale))
@@ -81,6 +83,8 @@ def to_bytes(values: pa.Array | pa.ChunkedArray) -> NDArray[np.uint8]:
 def from_bytes(stored: NDArray[np.uint8]) -> list[Any]:
     """Python's values. NaN is `math.nan`, which a dict finds by its identity."""
     values = pa.ipc.open_stream(pa.py_buffer(stored)).read_all()["value"]
+    if pa.types.is_timestamp(values.type) and values.type.tz:  # Python equates the two hours at the end of summer time.
+        values = values.cast(pa.timestamp(values.type.unit, "UTC"))
     listed: list[Any] = values.to_pylist()
     return [math.nan if each != each else each for each in listed] if pa.types.is_floating(values.type) else listed
 
