@@ -83,3 +83,10 @@ def test_partitions_and_filled_nulls_are_counted_once(tmp_path):
 def test_refusals(tmp_path, call, message):
     with pytest.raises(xl.Error, match=message):
         call(xl.open(write_numbered(tmp_path, [4], pair=lambda n: {"a": n})))
+
+
+def test_only_their_owner_can_read_the_cached_values(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLOADER_CACHE", str(tmp_path / ".cache"))
+    counts_of(tmp_path, ["ada@example.com"])
+    (entry,) = (path for path in (tmp_path / ".cache").glob("*/*") if b"ada@" in path.read_bytes())
+    assert not entry.stat().st_mode & 0o077

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import tempfile
 import warnings
 import zlib
 from collections.abc import Callable, Sequence
@@ -14,11 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xloader.columns.plain_types import plain_type
-from xloader.errors import LoaderWarning, StorageError
+from xloader.errors import LoaderWarning
 from xloader.formats.base import FormatReader
 from xloader.runtime.file_locks import one_process
 from xloader.storage import File, cache_folder
-from xloader.storage.local import LOCAL
 
 # Arrays by name. Counts that have a "lost" one met damage, which each run must report, so they are not kept.
 Counts = dict[str, NDArray[Any]]
@@ -73,12 +73,24 @@ def _load(path: Path) -> Counts | None:
 def _save(path: Path, counts: Counts) -> None:
     np.savez(archive := io.BytesIO(), **counts)  # type: ignore[arg-type]
     try:
-        LOCAL.write(str(path), _checksum(archive.getbuffer()) + archive.getvalue())
-    except StorageError:
+        write_private(path, _checksum(archive.getbuffer()) + archive.getvalue())
+    except OSError:
         warn_of_no_cache()
         return
     with suppress(OSError):  # Another process may be evicting too.
         evict(path.parent, _MAX_BYTES)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """All at once, and for its owner alone: counts can name the values of a column."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(".draft", f"{path.name}.", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
 
 
 def warn_of_no_cache() -> None:
