@@ -4,6 +4,8 @@ import io
 import itertools
 import math
 import pickle
+import subprocess
+import sys
 from collections import Counter
 from unittest import mock
 
@@ -111,9 +113,35 @@ def test_without_room_the_batches_are_the_same(tmp_path):
         return steps(xl.open(tmp_path).balance("label").shuffle(0, memory=2000).batch(50))
 
     written(tmp_path, label=np.arange(500) % 50 == 0)
-    with mock.patch.object(mapped_cache, "reserve", side_effect=OSError), pytest.warns(match="XLOADER_CACHE"):
+    with mock.patch.object(mapped_cache, "reserve", side_effect=OSError), pytest.warns(match="XLOADER_SCRATCH"):
         expected = batches()
     assert batches() == expected
+
+
+_ANOTHER_RANK = """
+import sys, xloader as xl
+from xloader.rows import rare_rows
+rare_rows._write = None
+print(sum(int(b["id"].sum()) for b in xl.open(sys.argv[1]).balance("label").shuffle(0).batch(50)))
+"""
+
+
+def test_rare_rows_are_shared_but_never_left_on_disk(tmp_path, tmp_path_factory, monkeypatch):
+    for variable in ("XLOADER_CACHE", "XLOADER_SCRATCH"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    folder = tmp_path_factory.mktemp("data")
+    rows = written(folder, label=np.arange(500) % 50 == 0, text=["private"] * 500)
+    with mock.patch.object(rare_rows, "_write", wraps=rare_rows._write) as gathering:
+        with mock.patch.dict("os.environ", XLOADER_SCRATCH_LIMIT="0"):
+            expected = ids(rows.balance("label").shuffle(0).batch(50))
+        assert not gathering.called
+        assert ids(held := rows.balance("label").shuffle(0).batch(50)) == expected
+        assert gathering.called
+    assert not any(b"private" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    if sys.platform == "linux":
+        assert int(subprocess.check_output([sys.executable, "-c", _ANOTHER_RANK, folder], timeout=120)) == sum(
+            ids(held)
+        )
 
 
 def test_each_copy_has_its_own_crop_and_a_bad_row_is_named(tmp_path):

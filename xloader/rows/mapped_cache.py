@@ -78,7 +78,7 @@ def _store(path: Path, write: Write) -> Mapped:
         warn_of_no_cache()
         return _unnamed(write)
     try:
-        with _writing_in(path.parent, "XLOADER_CACHE"), open(descriptor, "w+b") as file:
+        with writing_in(path.parent, "XLOADER_CACHE"), open(descriptor, "w+b") as file:
             if (made := _fill(file, write)).is_cached:
                 os.replace(draft, path)
     finally:
@@ -92,7 +92,7 @@ def _store(path: Path, write: Write) -> Mapped:
 
 
 def _unnamed(write: Write) -> Mapped:
-    with _writing_in(Path(tempfile.gettempdir()), "TMPDIR"), tempfile.TemporaryFile() as file:
+    with writing_in(Path(tempfile.gettempdir()), "TMPDIR"), tempfile.TemporaryFile() as file:
         return Mapped(_fill(file, write).content, False)
 
 
@@ -104,7 +104,7 @@ def _fill(file: IO[bytes], write: Write) -> Mapped:
 
 
 @contextmanager
-def _writing_in(folder: Path, variable: str) -> Iterator[None]:
+def writing_in(folder: Path, variable: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from xloader.errors import LoaderWarning
 from xloader.formats.base import LostRows
 from xloader.plan.balance import Quotas
-from xloader.rows import mapped_cache
+from xloader.rows import mapped_cache, shared_scratch
 from xloader.rows.classes import Classes
 from xloader.rows.counting import count_parts
 from xloader.rows.picking import HeldRows, read_rows
@@ -52,11 +52,11 @@ def gather_rare_rows(
     starts = bounds_of(quotas.rows * kept)
     key = classes.selection.cache_key((*columns, *classes.columns), "rare", columns, kept.tobytes(), context.verify)
     try:
-        stored = mapped_cache.mapped(key, partial(_write, classes, kept, starts, schema, context, threads))
+        content = shared_scratch.shared(key, partial(_write, classes, kept, starts, schema, context, threads))
     except mapped_cache.NoRoomError as error:
         warnings.warn(f"balance will read its rare rows again for each copy. {error}", LoaderWarning, stacklevel=2)
         return None
-    return RareRows(kept, starts, stored.content)
+    return RareRows(kept, starts, content)
 
 
 def _worth_keeping(classes: Classes, quotas: Quotas, columns: tuple[str, ...]) -> NDArray[np.bool_]:
@@ -67,7 +67,7 @@ def _worth_keeping(classes: Classes, quotas: Quotas, columns: tuple[str, ...]) -
     waste = np.maximum(cost - 2 * repeats, 0)
     worst_first = np.argsort(-waste / rows, kind="stable")
     is_needed = np.cumsum(waste[worst_first][::-1])[::-1] > selection.rows * _TOLERATED_WASTE
-    room = min(mapped_cache.room() // 2 // (selection.footprint(columns).row_bytes + _PLACE.itemsize), _MAX_ROWS)
+    room = min(shared_scratch.room() // (selection.footprint(columns).row_bytes + _PLACE.itemsize), _MAX_ROWS)
     kept = np.zeros(len(rows), np.bool_)
     kept[worst_first[is_needed & (np.cumsum(rows[worst_first]) <= room)]] = True
     return kept
