@@ -121,7 +121,7 @@ def test_without_room_the_batches_are_the_same(tmp_path):
 _ANOTHER_RANK = """
 import sys, xloader as xl
 from xloader.rows import rare_rows
-rare_rows._write = None
+rare_rows._write = lambda *_: sys.exit("It gathered its own.")
 print(sum(int(b["id"].sum()) for b in xl.open(sys.argv[1]).balance("label").shuffle(0).batch(50)))
 """
 

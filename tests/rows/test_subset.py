@@ -133,10 +133,10 @@ def test_a_values_part_never_changes(tmp_path, name, keys, kind):
     assert parts_by(tmp_path / "some", keys[:4:-1], kind) == GOLDEN[name][:4:-1]
 
 
-@pytest.mark.parametrize("keys", [NUMBERS, DAYS, [2**64 - 1, 2**63], [-(2**63), -100]])
+@pytest.mark.parametrize("keys", [NUMBERS, [day.date() for day in DAYS], [2**64 - 1, 2**63], [-(2**63), -100]])
 def test_a_key_hashes_alike_as_text_and_as_a_decimal(keys):
     column = pa.array(keys, pa.uint64() if keys[0] == 2**64 - 1 else None)
-    decimals = [pa.decimal128(38, scale) for scale in (0, 2, 10) if keys is not DAYS]
+    decimals = [pa.decimal128(38, scale) for scale in (0, 2, 10) if isinstance(keys[0], int)]
     for kind in (pa.string(), *decimals):
         assert hash_values(column.cast(kind), 3).tolist() == hash_values(column, 3).tolist()
 

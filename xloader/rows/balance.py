@@ -56,11 +56,6 @@ class _Shares:
         named = sorted(f"{value!r} {weight!r}" for value, weight in (self._weights or {}).items())
         return hashlib.blake2b(ascii(named).encode(), digest_size=8).hexdigest() if named else None
 
-    @property
-    def verb(self) -> str:
-        """The call, with a digest of weights that may be many."""
-        return f"balance({self.classes.columns[0]!r}{f', weights {self.weights_digest}' if self._weights else ''})"
-
     def _listed_weights(self) -> list[float]:
         values, column = self.classes.values, self.classes.columns[0]
         if self._weights is None or not values:

@@ -50,7 +50,7 @@ def gather_rare_rows(
     if not quotas.repeats.any() or not (kept := _worth_keeping(classes, quotas, columns)).any():
         return None
     starts = bounds_of(quotas.rows * kept)
-    key = classes.selection.cache_key((*columns, *classes.columns), "rare", columns, kept.tobytes(), context.verify)
+    key = classes.selection.cache_key(columns, "rare", columns, classes.digest, kept.tobytes(), context.verify)
     try:
         content = shared_scratch.shared(key, partial(_write, classes, kept, starts, schema, context, threads))
     except mapped_cache.NoRoomError as error:
