@@ -46,6 +46,11 @@ DAY = datetime.date(2024, 1, 1)
         (pa.array([[1, 2], [2, 3]], pa.list_(pa.int8(), 2)), {2: 2, 1: 1, 3: 1}),
         ([True, False, False], {False: 2, True: 1}),
         ([DAY, DAY], {DAY: 2}),
+        (pa.array([1, 2], pa.time64("ns")), {datetime.time(): 2}),
+        (
+            pa.array([1730611800, 1730615400], pa.timestamp("s", "America/New_York")),
+            {datetime.datetime.fromisoformat(f"2024-11-03T0{hour}:30+00:00"): 1 for hour in (5, 6)},
+        ),
         (pa.nulls(3), {None: 3}),
         (pa.array([], pa.int64()), {}),
     ],
@@ -78,3 +83,10 @@ def test_partitions_and_filled_nulls_are_counted_once(tmp_path):
 def test_refusals(tmp_path, call, message):
     with pytest.raises(xl.Error, match=message):
         call(xl.open(write_numbered(tmp_path, [4], pair=lambda n: {"a": n})))
+
+
+def test_only_their_owner_can_read_the_cached_values(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLOADER_CACHE", str(tmp_path / ".cache"))
+    counts_of(tmp_path, ["ada@example.com"])
+    (entry,) = (path for path in (tmp_path / ".cache").glob("*/*") if b"ada@" in path.read_bytes())
+    assert not entry.stat().st_mode & 0o077
