@@ -8,14 +8,13 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from xloader.engine.read.free_list import FreeList
 from xloader.errors import StorageError
-from xloader.utils.arguments import parse_size
+from xloader.runtime.scratch_settings import scratch_folder, scratch_limit
 from xloader.utils.vectored_io import transfer
 
 _ALIGNMENT = 512
@@ -56,8 +55,7 @@ class ScratchSpace:
     """A loader's scratch files. They grow only while the disk has more free than they take, so they never fill it."""
 
     def __init__(self) -> None:
-        limit = os.environ.get("XLOADER_SCRATCH_LIMIT", "").strip()
-        self._limit = float("inf") if not limit else 0 if limit == "0" else parse_size(limit, "XLOADER_SCRATCH_LIMIT")
+        self._limit = scratch_limit()
         self._is_usable = self._limit > 0 and hasattr(os, "pwritev")
         self.dropped: deque[tuple[int, int]] = deque()  # A slot may be dropped while the lock is held.
         self._free, self._ends = [FreeList() for _ in range(_FILES)], [file * _FILE_SPAN for file in range(_FILES)]
@@ -66,10 +64,7 @@ class ScratchSpace:
 
     @cached_property
     def folder(self) -> str:
-        if chosen := os.environ.get("XLOADER_SCRATCH"):
-            return os.path.expanduser(chosen)
-        usual = tempfile.gettempdir()
-        return "/var/tmp" if _is_in_memory(usual) else usual
+        return scratch_folder()
 
     @cached_property
     def descriptors(self) -> list[int]:
@@ -124,11 +119,3 @@ class ScratchSpace:
             self._is_usable = False
             return 0
         return int(min(self._limit, max(0, free + self._size - _MIN_FREE_BYTES) // (sharers + 1)))
-
-
-def _is_in_memory(folder: str) -> bool:
-    mounts = Path("/proc/self/mounts")
-    lines = [line.split() for line in mounts.read_text(errors="replace").splitlines()] if mounts.exists() else []
-    kinds = {point: kind for _, point, kind, *_ in lines}
-    path = Path(folder).resolve()
-    return next((kinds[str(each)] for each in (path, *path.parents) if str(each) in kinds), None) in ("tmpfs", "ramfs")
