@@ -15,6 +15,7 @@ import tensorflow as tf
 from xloader.engine.recipe import Recipe
 from xloader.errors import SchemaError
 from xloader.facades.targets import Targets
+from xloader.facades.tensorflow.jax_guard import guarded
 from xloader.facades.tensorflow.loader import GraphLoader
 from xloader.integrations import keras
 from xloader.integrations.tensorflow import map_inline
@@ -119,7 +120,7 @@ def _graph(loader: GraphLoader, recipe: Recipe, targets: Targets) -> tf.data.Dat
     options.autotune.enabled = False
     if recipe.shard is not None:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return _with_origin(dataset.with_options(options), Origin(loader, targets))
+    return _with_origin(guarded(dataset.with_options(options)), Origin(loader, targets))
 
 
 def _with_origin(dataset: tf.data.Dataset, origin: Origin) -> tf.data.Dataset:

@@ -14,7 +14,7 @@ from xloader.facades.targets import Targets
 from xloader.facades.torch.dataset import EndlessDataset, TorchDataset
 from xloader.facades.torch.rows import CountedRows, Rows
 from xloader.facades.torch.transfer import Device, Transfer
-from xloader.integrations import accelerate, keras, lightning, transformers
+from xloader.integrations import accelerate, keras, keras_on_jax, lightning, transformers
 
 
 class _EpochSampler(Sampler[None]):
@@ -84,7 +84,7 @@ class TorchLoader(DataLoader[Any]):
             if keras.is_converting(self.batches.resumes_after_a_break) or keras.is_building():
                 return self.batches.peek()
             keras.start_pass(self.batches)
-        return self._endless_loop() if self.batches.is_endless else self._loop()
+        return keras_on_jax.checked(self._endless_loop() if self.batches.is_endless else self._loop())
 
     def __len__(self) -> int:
         """This rank's batches in a whole pass. After a resume, the first pass is just shorter.
