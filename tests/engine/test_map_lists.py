@@ -135,3 +135,11 @@ def test_a_list_of_vectors_is_stacked(tmp_path):
     rows = xl.write({"id": [1, 2]}, tmp_path / "rows").batch(2)
     (batch,) = rows.map(lambda batch: {"x": [np.full(3, row) for row in batch["id"]]})
     assert (batch["x"] * 2).tolist() == [[2, 2, 2], [4, 4, 4]]
+
+
+@pytest.mark.parametrize("form", [list, lambda items: np.array(items, object), lambda items: [np.array(items, object)]])
+@pytest.mark.parametrize(("other", "problem"), [(None, "has None"), (1, "has int among"), (np.nan, "has float among")])
+def test_what_is_no_text_is_refused_wherever_it_stands_among_text(form, other, problem):
+    for items in (["a", other], [other, "a"]):
+        with pytest.raises(xl.SchemaError, match=f"'t' from map {problem}"):
+            from_user({"t": form(items)}, "map")

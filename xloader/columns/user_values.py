@@ -4,7 +4,7 @@ A list of lists is ragged even if they are equally long: otherwise its form woul
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -32,7 +32,16 @@ def from_user(result: object, producer: str) -> Batch:
             batch[name] = _value(value, label)
         except _UNFIT as error:
             raise _unfit(label, error) from None
+        _refuse_none(batch[name], label)
     return batch
+
+
+def _refuse_none(value: Any, label: str) -> None:
+    """`_value` leaves `None` among text, for `arrow_from_user` to keep as a null."""
+    if isinstance(value, Ragged):
+        _refuse_none(value.values, label)
+    elif isinstance(value, np.ndarray) and value.dtype == object and None in value.ravel().tolist():
+        raise SchemaError(f"Column {label} has None, which a tensor cannot hold. Put a value in its place.")
 
 
 def arrow_from_user(value: Any, label: str) -> pa.Array:
@@ -94,7 +103,7 @@ def _value(value: Any, label: str) -> Any:
         ):
             raise SchemaError(f"The offsets of {label} must rise from 0 to the number of its values, {len(values)}.")
         return Ragged(values, offsets)
-    if isinstance(value, np.ndarray) and value.dtype == object and value.size and not _is_text(value.flat[0]):
+    if isinstance(value, np.ndarray) and value.dtype == object and value.size and not _starts_with_text(value.flat):
         value = value.tolist()
     is_list = isinstance(value, _LISTS) and len(value) > 0
     if is_list and _has_rows(next((row for row in value if row is not None), None)):
@@ -103,12 +112,22 @@ def _value(value: Any, label: str) -> Any:
         value = [_value(item, label) for item in value]
     # NumPy's own text types would cut trailing zero bytes.
     array = np.asarray(value, object if is_list and _is_text(value[0]) else None)
-    if array.dtype.kind in "UST":
-        array = array.astype(object)
-    if array.dtype == object and array.size and not _is_text(array.flat[0]):
-        strange = next((item for item in array.flat if not isinstance(item, int | float)), array.flat[0])
-        raise SchemaError(f"Column {label} must hold numbers or text, not {type(strange).__name__}.")
+    if array.dtype.kind in "UST":  # From a list, NumPy has spelled out the numbers among the text.
+        array = np.array(value, object) if is_list else array.astype(object)
+    if array.dtype == object and array.size:
+        _check_text(array, label)
     return np.require(array, None if array.dtype.isnative else array.dtype.newbyteorder("="), ["C", "W"])
+
+
+def _check_text(objects: Any, label: str) -> None:
+    types = set(map(type, objects.ravel().tolist()))
+    others = {kind for kind in types if not issubclass(kind, str | bytes)}
+    if others == types:
+        strange = next((item for item in objects.flat if not isinstance(item, int | float)), objects.flat[0])
+        remedy = " Put a value in the place of each None." * (strange is None)
+        raise SchemaError(f"Column {label} must hold numbers or text, not {type(strange).__name__}.{remedy}")
+    if names := sorted(kind.__name__ for kind in others - {type(None)}):
+        raise SchemaError(f"Column {label} has {names[0]} among its text. Give all its values one type.")
 
 
 def _from_framework(value: Any) -> Any:
@@ -170,6 +189,10 @@ def _offsets(rows: Sequence[Any]) -> Any:
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str | bytes)
+
+
+def _starts_with_text(items: Iterable[Any]) -> bool:
+    return _is_text(next((item for item in items if item is not None), None))
 
 
 def _is_array(value: Any) -> bool:
