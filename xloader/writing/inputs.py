@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from xloader.columns.nested import assemble, take_apart, with_child_types
-from xloader.columns.plain_types import plain_type, recast
+from xloader.columns.plain_types import plain_schema, plain_type, recast
 from xloader.columns.user_values import arrow_from_user
 from xloader.engine.recipe import VALID
 from xloader.errors import SchemaError, UsageError
@@ -37,7 +37,8 @@ def _in_arrow(given: Any, place: str) -> Iterator[pa.RecordBatch]:
     elif hasattr(given, "__arrow_c_stream__"):
         # Through the C interface, a reader's own exception would lose its class.
         reader = given if isinstance(given, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(given)
-        yield empty_batch(reader.schema)
+        _refuse_unions(reader.schema)
+        yield empty_batch(plain_schema(reader.schema))
         yield from reader
     elif _is_arrow(given):
         yield pa.record_batch(given)
@@ -72,7 +73,17 @@ def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
         raise SchemaError(f"Two columns are named {max(names, key=names.count)!r}. Rename one, or leave it out.")
     if not set(names) - {VALID}:
         raise SchemaError("A batch has no columns, so there is nothing to write. Give it at least one.")
+    _refuse_unions(batch.schema)
     return pa.record_batch([_storable(recast(column, plain_type(column.type))) for column in batch.columns], names)
+
+
+def _refuse_unions(schema: pa.Schema) -> None:
+    for field in schema:
+        if any(map(pa.types.is_union, parts_of(field.type))):
+            raise SchemaError(
+                f"Column {field.name!r} is {field.type}, and neither Parquet nor TFRecord has unions. "
+                "Make it a struct with a field for each type, or leave it out."
+            )
 
 
 def _storable(column: pa.Array) -> pa.Array:

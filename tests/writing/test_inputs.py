@@ -1,0 +1,45 @@
+"""Columns that no format stores as they are given."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import xloader as xl
+
+RUNS = pa.RunEndEncodedArray.from_arrays([2, 3, 6], ["a", None, "b"])
+UNION = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array(["a", "b"])])
+
+
+def stored(dataset):
+    return [row for batch in dataset.batch(100).to_arrow() for row in batch["x"].to_pylist()]
+
+
+@pytest.mark.parametrize("format", ["parquet", "tfrecord"])
+@pytest.mark.parametrize(
+    "column",
+    [
+        RUNS,
+        RUNS[1:4],
+        pa.RunEndEncodedArray.from_arrays([1, 3], [[1, 2], []]),
+        pa.ListArray.from_arrays([0, 1, 4, 6], RUNS, mask=pa.array([False, True, False])),
+        pa.StructArray.from_arrays([RUNS], ["a"]),
+        pa.StructArray.from_arrays([RUNS[:2]], ["a"], mask=pa.array([False, True])),
+        pa.FixedSizeListArray.from_arrays(RUNS, 2, mask=pa.array([False, True, False])),
+        pa.array([["a", "b"], None, ["c", "d"]], pa.list_(pa.string_view(), 2))[1:],
+    ],
+)
+def test_runs_are_written_as_their_values(tmp_path, column, format):
+    assert stored(xl.write(pa.table({"x": column}), tmp_path / "out", format=format)) == column.to_pylist()
+
+
+@pytest.mark.parametrize("form", [dict, pa.table])
+@pytest.mark.parametrize("column", [UNION, pa.ListArray.from_arrays([0, 2], UNION)])
+def test_a_union_is_refused(tmp_path, form, column):
+    with pytest.raises(xl.SchemaError, match=r"'x' is .*Make it a struct"):
+        xl.write(form({"x": column}), tmp_path / "out")
+
+
+def test_none_among_text_is_a_null_wherever_it_stands(tmp_path):
+    rows = [[None, "a"], ["b", None]]
+    assert stored(xl.write({"x": np.array(rows, object)}, tmp_path / "dense")) == rows
+    assert stored(xl.write({"x": [np.array(row, object) for row in rows]}, tmp_path / "ragged")) == rows
