@@ -14,10 +14,11 @@ from xloader.codecs import Array, BadRowError
 from xloader.codecs.chained import keeps_items, links_of
 from xloader.columns import batches, nulls
 from xloader.columns.converters import converter_for, strings_converter
+from xloader.columns.forms import conform
 from xloader.columns.nested import null_mask
 from xloader.columns.plain_types import plain_type, recast
 from xloader.columns.strings import TEXT_TYPES
-from xloader.columns.values import Batch, Spec
+from xloader.columns.values import Batch, Spec, innermost, leaves
 from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.recipe import Source
 from xloader.engine.stages.fill import check_filled
@@ -81,14 +82,18 @@ class Decoder:
                 self.specs[field.name] = self._converters[field.name].spec
 
     @property
-    def forms(self) -> list[dict[str, Any]]:
-        """What must be equal for the sources of a mix: the specs, then the Arrow types, or else text against bytes."""
-        kept = [field for field in self._fields if field.name not in self._codecs]
-        if self._keep_arrow:
-            stored = self._source.schema
-            return [self.specs, {field.name: stored.field(field.name).type for field in kept}]
-        text = set(TEXT_TYPES)
-        return [self.specs, {field.name: "text" if text & {*parts_of(field.type)} else "binary" for field in kept}]
+    def forms(self) -> dict[str, Any]:
+        """What must be equal for the sources of a mix: the specs, or else the Arrow types."""
+        if not self._keep_arrow:
+            return self.specs
+        stored = {field.name: field.type for field in self._source.schema if field.name not in self._codecs}
+        return stored | {name: _arrow_form(spec) for name, spec in self.specs.items()}
+
+    @property
+    def text_kinds(self) -> dict[str, str]:
+        """Text against bytes, which specs do not tell apart, for the columns that have no codec."""
+        kept, text = [field for field in self._fields if field.name not in self._codecs], set(TEXT_TYPES)
+        return {field.name: "text" if text & {*parts_of(field.type)} else "binary" for field in kept}
 
     def decode(self, gathered: Gathered) -> Batch:
         out: Batch = {}
@@ -162,3 +167,10 @@ class Decoder:
         unit = int(self._source.selection.row_map.unit[0])
         (first,) = self._source.layout.reader.read(unit, 0, 1, names, self._context)
         return {} if isinstance(first, LostRows) else {name: first[name].dictionary for name in names}
+
+
+def _arrow_form(spec: Spec) -> object:
+    """The Arrow type of a decoded column, if its spec settles that."""
+    if all(leaf.dtype.kind in "biuf" and None not in leaf.shape for leaf in map(innermost, leaves(spec))):
+        return batches.to_arrow(conform(np.empty(0), spec)).type
+    return spec

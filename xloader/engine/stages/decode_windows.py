@@ -20,14 +20,22 @@ class WindowDecoder(Decoder):
 
     def __init__(self, source: Source, early: EarlyDecoder, context: ReadContext, keep_arrow: bool, size: int) -> None:
         super().__init__(source, early, context, keep_arrow)
-        self._size = size
+        self._size, self._row_forms = size, super().forms
         self.specs = map_leaves(partial(_windowed_spec, size), self.specs)
         self.decoded_specs = {name: self.specs[name] for name in self.decoded_specs}
 
     @property
-    def forms(self) -> list[dict[str, Any]]:
-        specs, types = super().forms
-        return [specs, {name: f"windows of {self._size} of {kind}" for name, kind in types.items()}]
+    def forms(self) -> dict[str, Any]:
+        if not self._keep_arrow:
+            return self.specs
+        return {
+            name: pa.list_(form, self._size) if isinstance(form, pa.DataType) else f"windows of {self._size} of {form}"
+            for name, form in self._row_forms.items()
+        }
+
+    @property
+    def text_kinds(self) -> dict[str, str]:
+        return {name: f"windows of {self._size} of {kind}" for name, kind in super().text_kinds.items()}
 
     def decode(self, gathered: Gathered) -> Batch:
         try:

@@ -33,8 +33,10 @@ class Stages:
                 f"The data has a column {VALID!r}, which batches need for their mask. Leave it out of columns=."
             )
         if recipe.mix and not any(source.maps for source in recipe.sources):
-            for forms in zip(*(decoder.forms for decoder in decoders), strict=True):
-                check_sources_agree(list(enumerate(forms)))
+            check_sources_agree([(index, decoder.forms) for index, decoder in enumerate(decoders)])
+            kinds = [decoder.text_kinds for decoder in decoders]
+            for name in dict.fromkeys(name for own in kinds for name in own):
+                check_sources_agree([(index, {name: own[name]}) for index, own in enumerate(kinds) if name in own])
         self.mix_mapper = Mapper(recipe.mix.maps if recipe.mix else ())
         self.mappers = [*(source.mapper for source in self.sources), self.mix_mapper]
         self.processes = sum(step.processes for step in recipe.maps)
