@@ -13,6 +13,8 @@ from xloader.columns.strings import is_binary, split_bytes
 from xloader.errors import BadRowError, Error
 from xloader.formats.arrow_types import storage
 
+_EXACT_IN_FLOAT32 = 2**24
+
 
 def array_codec(field: pa.Field, column: pa.Array) -> Array | None:
     """A codec that reads every value of the sample, if they are saved arrays or lists of one length."""
@@ -43,7 +45,15 @@ def _for_lists(column: pa.Array) -> Array | None:
     if not gains or not (pa.types.is_integer(kind := column.type) or pa.types.is_floating(kind) or kind == pa.bool_()):
         return None
     # Models take float32, and pandas stores float64 whatever it was given in a list.
-    return Array("float32" if column.type == pa.float64() else column.type.to_pandas_dtype(), sizes)
+    narrows = column.type == pa.float64() and not _may_be_ids(column)
+    return Array("float32" if narrows else column.type.to_pandas_dtype(), sizes)
+
+
+def _may_be_ids(floats: pa.Array) -> bool:
+    """Whether they are whole numbers, of a size at which float32 rounds those."""
+    values = floats.to_numpy(zero_copy_only=False)
+    finite = values[np.isfinite(values)]
+    return bool((finite == np.round(finite)).all() and (np.abs(finite) > _EXACT_IN_FLOAT32).any())
 
 
 def _for_saved_arrays(column: pa.Array) -> Array | None:
