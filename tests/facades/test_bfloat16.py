@@ -27,7 +27,7 @@ def rows(tmp_path):
 def test_it_reaches_every_facade_and_format(rows, tmp_path, maker):
     def convert(batch):
         values = MAKERS[maker](batch["x"])
-        return {"x": values, "ragged": list(values), "scalars": list(values[:, 0])}
+        return {"x": values, "ragged": list(map(list, values)), "scalars": list(values[:, 0])}
 
     mapped = rows.map(convert)
     (plain,), (in_torch,), (in_tf,), (arrow,) = mapped, mapped.to_torch(), mapped.to_tf(), mapped.to_arrow()
