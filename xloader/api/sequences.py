@@ -23,7 +23,7 @@ def packed(source: Source, columns: tuple[str, ...], length: int, separator: Any
             raise SchemaError(f"pack makes its own {name!r}. Leave that column out of those to pack.")
         if name in source.decoders:
             raise UsageError(
-                f"pack joins stored lists, and {name!r} is decoded. Leave out its decode, or store the decoded "
+                f"pack joins stored lists, and {name!r} is decoded. Decode it after pack, or store the decoded "
                 "lists once with xl.write and pack those."
             )
         kind = _stored_type(source, name)

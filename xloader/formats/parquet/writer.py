@@ -25,7 +25,7 @@ class ParquetWriter(FormatWriter):
         super().__init__(schema, compression)
         for field in schema:
             try:
-                pq.write_table(pa.schema([field]).empty_table(), pa.MockOutputStream())
+                pq.write_table(_empty_table(pa.schema([field])), pa.MockOutputStream())
             except pa.ArrowException as error:
                 raise SchemaError(
                     f"Column {field.name!r} does not fit Parquet ({printable(error)}). Leave it out of columns=."
@@ -33,7 +33,7 @@ class ParquetWriter(FormatWriter):
 
     def write(self, file: BinaryIO, chunks: Iterable[pa.RecordBatch]) -> None:
         groups = self._row_groups(chunks)
-        first = next(groups, self.schema.empty_table())
+        first = next(groups, _empty_table(self.schema))
         # A page is cut only between batches, so large values need short ones.
         largest = max((column.nbytes for column in first.columns if _has_bytes(column.type)), default=0)
         with pq.ParquetWriter(
@@ -72,3 +72,8 @@ class ParquetWriter(FormatWriter):
 
 def _has_bytes(kind: pa.DataType) -> bool:
     return any(map(is_bytes, parts_of(kind)))
+
+
+def _empty_table(schema: pa.Schema) -> pa.Table:
+    """`Schema.empty_table` fails on an extension type inside a list, and on a tensor with a permutation."""
+    return pa.Table.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
