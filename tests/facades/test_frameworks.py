@@ -12,7 +12,7 @@ from support.numbered import FORMATS, ids, steps, workers, write_numbered
 
 import xloader as xl
 from xloader._native import rows as native
-from xloader.engine.stages import gather
+from xloader.rows import base
 
 COLUMNS = {
     "label": lambda row: row % 2,
@@ -55,8 +55,8 @@ def test_every_facade_hands_over_the_memory_of_the_gather(dataset, monkeypatch, 
         gathered.append(import_batch(schema, capsule))
         return gathered[-1]
 
-    import_batch = gather.import_batch
-    monkeypatch.setattr(gather, "import_batch", watch)
+    import_batch = base.import_batch
+    monkeypatch.setattr(base, "import_batch", watch)
     dataset = dataset.map(dict) if mapped else dataset
     for loader, address in [
         (dataset.to_numpy(), lambda column: column.ctypes.data),
