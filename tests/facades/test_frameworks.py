@@ -12,6 +12,7 @@ from support.numbered import FORMATS, ids, steps, workers, write_numbered
 
 import xloader as xl
 from xloader._native import rows as native
+from xloader.engine.stages import gather
 from xloader.rows import base
 
 COLUMNS = {
