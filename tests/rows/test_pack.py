@@ -260,3 +260,16 @@ def test_new_rows_can_be_written(tmp_path, verb):
     assert [each.to_pylist() for each in written.batch(5).to_arrow()] == [
         each.to_pylist() for each in dataset.batch(5).to_arrow()
     ]
+
+
+@pytest.mark.parametrize("kind", [pa.int32(), pa.int64()])
+@pytest.mark.parametrize("edge", [65_535, 65_536, -1, 2**31 - 1, -(2**31), 2**31, -(2**31) - 1, 2**63 - 1])
+def test_tokens_and_fillers_of_any_size_keep_their_values(tmp_path, kind, edge):
+    edge = int(np.clip(edge, *((-(2**31), 2**31 - 1) if kind == pa.int32() else (-(2**63), 2**63 - 1))))
+    pq.write_table(
+        pa.table({"ids": pa.array([[1, 2], [edge]], pa.list_(kind))}), tmp_path / "a.parquet", row_group_size=1
+    )
+    (batch,) = xl.open(tmp_path).pack("ids", 4).batch(1)
+    assert (batch["ids"].tolist(), batch["ids"].dtype) == ([[1, 2, edge, 0]], kind.to_pandas_dtype())
+    for fillers, row in (({"separator": edge}, (1, 2, edge, 0)), ({"value": edge}, (1, 2, edge, edge))):
+        assert all_rows(xl.open(tmp_path).slice(0, 1).pack("ids", 4, **fillers))[0][0] == row

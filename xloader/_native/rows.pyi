@@ -10,11 +10,11 @@ class ChunkedRows:
     def __init__(self, batches: Sequence[object], /) -> None: ...
 
 def gather(
-    schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], /, packed_length: int = 0
+    schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], /, unfolded: object | None = None
 ) -> object:
     """The named rows of each part in turn, as a capsule. `schema` is the "arrow_schema" capsule of every part.
 
-    With `packed_length`, they are rows of `pack`, whose last column is replaced by their two columns of ids.
+    With `unfolded`, they are rows of `pack`, and are given in that schema: see documents.h.
     """
 
 def gather_bytes(
@@ -75,6 +75,7 @@ def fill_floats(array: object, is_double: bool, blank: float, /) -> NDArray[np.u
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...
 def pack_documents(
     schema: object,
+    held_schema: object,
     documents: ChunkedRows,
     requests: NDArray[np.int64],
     length: int,

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xloader._native import rows as native
@@ -29,14 +30,24 @@ POSITION_IDS, SEGMENT_IDS = "position_ids", "segment_ids"
 
 # Whole documents are fitted together within a stretch of about so many rows: fewer, if they are very long.
 _MAX_STRETCH_ROWS, _MIN_STRETCH_ROWS, _STRETCH_ITEMS = 512, 64, 1 << 22
+# Copying is most of what packing costs, and token ids are often stored far wider than they are.
+_NARROW_TYPES = ((pa.uint16(), range(1 << 16)), (pa.int32(), range(-1 << 31, 1 << 31)))
+_ANY_VALUES = (-1 << 63, 0)
+
+
+class _Measured(NamedTuple):
+    """For each column of a chunk: the items in each row, and the least and the greatest item."""
+
+    lengths: list[NDArray[np.int64]]
+    extremes: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Packed(Regrouped):
     """Rows of `length` items of list `columns`. `separators` and `paddings` have a value for each column.
 
-    The counts have the `edges` of cells of documents, and the `bounds` of what those give. In place of the two
-    columns of ids, a held row has the sizes of its pieces.
+    The counts have the `edges` of cells of documents, the `bounds` of what those give, and the `extremes` of each
+    column. A held row has its integers as narrow as those allow, and the sizes of its pieces in place of its ids.
     """
 
     columns: tuple[str, ...]
@@ -55,10 +66,19 @@ class Packed(Regrouped):
         return pa.schema([*packed, (POSITION_IDS, ids), (SEGMENT_IDS, ids)])
 
     def held_schema(self, schema: pa.Schema) -> pa.Schema:
-        return pa.schema([*list(self.schema)[:-2], (POSITION_IDS, pa.list_(pa.int32()))])
+        held = []
+        for field, (low, high), fillers in zip(
+            self._items, self._counts["extremes"].tolist(), self._fillers.columns, strict=True
+        ):
+            least, most = _extremes(fillers)
+            narrow = (kind for kind, bounds in _NARROW_TYPES if min(low, least) in bounds and max(high, most) in bounds)
+            held.append((field.name, pa.list_(next(narrow, field.type), self.length)))
+        return pa.schema([*held, (POSITION_IDS, pa.list_(pa.int32()))])
 
     def gather(self, schema: pa.Schema, indices: GatherIndices) -> pa.RecordBatch:
-        return import_batch(self.schema, native.gather(schema.__arrow_c_schema__(), indices, packed_length=self.length))
+        return import_batch(
+            self.schema, native.gather(schema.__arrow_c_schema__(), indices, unfolded=self.schema.__arrow_c_schema__())
+        )
 
     def footprint(self, columns: tuple[str, ...]) -> Footprint:
         stored, documents = self.selection.footprint(self.columns), self.selection.rows / max(1, self.rows)
@@ -107,12 +127,15 @@ class Packed(Regrouped):
 
     def _count(self, context: ReadContext, threads: int | None) -> Counts:
         lost: list[tuple[int, int]] = []
+        extremes = np.zeros((len(self.columns), 2), np.int64)
 
-        def sizes_of(measured: tuple[int, list[NDArray[np.int64]] | LostRows]) -> NDArray[np.int64]:
-            first, lengths = measured
-            if isinstance(lengths, LostRows):  # Each takes some room, so that a row is marked in its stead.
-                lost.append((first, first + lengths.num_rows))
-                return np.ones(lengths.num_rows, np.int64)
+        def sizes_of(measured: tuple[int, _Measured | LostRows]) -> NDArray[np.int64]:
+            first, chunk = measured
+            if isinstance(chunk, LostRows):  # Each takes some room, so that a row is marked in its stead.
+                lost.append((first, first + chunk.num_rows))
+                return np.ones(chunk.num_rows, np.int64)
+            lengths, (lows, highs) = chunk.lengths, chunk.extremes.T
+            extremes[:] = np.column_stack([np.minimum(extremes[:, 0], lows), np.maximum(extremes[:, 1], highs)])
             for name, other in zip(self.columns[1:], lengths[1:], strict=True):
                 for row in np.flatnonzero(other != lengths[0])[:1].tolist():
                     raise DataError(
@@ -122,8 +145,8 @@ class Packed(Regrouped):
                     )
             return lengths[0] + (lengths[0] > 0) if self.separators else lengths[0]
 
-        with closing(self._scan(lambda chunk: list(map(_lengths, chunk.columns)), context, threads)) as chunks:
-            counts = self._count_sizes(map(sizes_of, chunks))
+        with closing(self._scan(_measure, context, threads)) as chunks:
+            counts = self._count_sizes(map(sizes_of, chunks)) | {"extremes": extremes}
         return counts | ({"lost": np.array(lost, np.int64)} if lost else {})
 
     @abstractmethod
@@ -143,8 +166,9 @@ class Packed(Regrouped):
         requests = np.hstack([inputs.places, np.hstack([counted[:, 1:], wanted]) - counted[:, :1]])
         batches = [_with_offsets(batch) for batch in inputs.batches] if self._has_fixed_sizes else inputs.batches
         documents = native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in (*batches, fillers)])
+        schemas = fillers.schema.__arrow_c_schema__(), schema.__arrow_c_schema__()
         settings = self.length, bool(self.separators), isinstance(self, PackedWhole)
-        if not (packed := native.pack_documents(fillers.schema.__arrow_c_schema__(), documents, requests, *settings)):
+        if not (packed := native.pack_documents(*schemas, documents, requests, *settings)):
             raise self._changed(int(inputs.spans[0, 0]))
         return import_batch(schema, packed)
 
@@ -240,6 +264,18 @@ def _with_offsets(batch: pa.RecordBatch) -> pa.RecordBatch:
         for each in map(storage, batch.columns)
     ]
     return pa.record_batch(columns, batch.schema.names)
+
+
+def _measure(chunk: pa.RecordBatch) -> _Measured:
+    return _Measured(list(map(_lengths, chunk.columns)), np.array(list(map(_extremes, chunk.columns)), np.int64))
+
+
+def _extremes(column: pa.Array) -> tuple[int, int]:
+    """Items that are null, or no wide integers, count as fitting no narrower type."""
+    if item_type(column.type) not in (pa.int32(), pa.int64()) or (items := storage(column).flatten()).null_count:
+        return _ANY_VALUES
+    found = pc.min_max(items).as_py()
+    return found["min"] or 0, found["max"] or 0
 
 
 def _lengths(column: pa.Array) -> NDArray[np.int64]:

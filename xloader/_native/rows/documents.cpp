@@ -1,5 +1,6 @@
 #include "rows/documents.h"
 
+#include <limits>
 #include <numeric>
 #include <stdexcept>
 
@@ -183,6 +184,53 @@ std::vector<RowRange> ranges_of(const Rows& rows, const std::vector<RowRange>& d
   return ranges;
 }
 
+// Passes an integer of the items' own width and one of the width at which they are held.
+template <typename Function>
+void with_widths(int64_t own, int64_t held, Function function) {
+  if (own == 8 && held == 4) return function(int64_t(), int32_t());
+  if (own == 8 && held == 2) return function(int64_t(), uint16_t());
+  if (own == 4 && held == 2) return function(int32_t(), uint16_t());
+  throw std::invalid_argument("items cannot be held at that width");
+}
+
+// Returns some bits unless every number fits.
+template <typename From, typename To>
+auto convert(const From* __restrict in, int64_t count, To* __restrict out) {
+  using Bits = std::make_unsigned_t<From>;
+  [[maybe_unused]] constexpr auto kLowest = static_cast<Bits>(std::numeric_limits<To>::min());
+  Bits lost = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = static_cast<To>(in[i]);
+    if constexpr (sizeof(To) < sizeof(From)) lost |= (static_cast<Bits>(in[i]) - kLowest) >> 8 * sizeof(To);
+  }
+  return lost;
+}
+
+// As `copy`, for integers that are held in fewer bytes. Nothing, if one is null or does not fit.
+std::optional<Column> copy_narrowed(int64_t own, int64_t held, const std::vector<const ArrowArray*>& sources,
+                                    const std::vector<RowRange>& ranges) {
+  Column items = copy({ArrayLayout::kFixed, 0, {}}, sources, ranges, nullptr);
+  items.buffers[1] = Buffer(items.length * held);
+  bool fits = !items.null_count;
+  with_widths(own, held, [&](auto from, auto to) {
+    auto* out = items.buffers[1].data<decltype(to)>();
+    for (const auto& [start, length, source] : ranges) {
+      const auto* in = static_cast<const decltype(from)*>(sources[source]->buffers[1]) + sources[source]->offset;
+      fits &= !convert(in + start, length, out);
+      out += length;
+    }
+  });
+  return fits ? std::optional(std::move(items)) : std::nullopt;
+}
+
+void widen(Column& items, int64_t own, int64_t held) {
+  Buffer wide(items.length * own);
+  with_widths(own, held, [&](auto to, auto from) {
+    convert(items.buffers[1].data<decltype(from)>(), items.length, wide.data<decltype(to)>());
+  });
+  items.buffers[1] = std::move(wide);
+}
+
 // A column of lists without nulls. Those of a fixed size need no more than this.
 Column lists_of(Column&& items, int64_t rows) {
   Column lists;
@@ -214,7 +262,8 @@ Column sizes_of(const Rows& rows) {
 
 }  // namespace
 
-std::optional<Column> pack_documents(const ArrayLayout& layout, const std::vector<const ArrowArray*>& batches,
+std::optional<Column> pack_documents(const ArrayLayout& layout, const ArrayLayout& held,
+                                     const std::vector<const ArrowArray*>& batches,
                                      const std::vector<PackRequest>& requests, PackSettings settings) {
   const std::vector<RowRange> first = documents_in(layout.children[0], batches, 0);
   if (first.empty() || first.back().length <= settings.length) throw std::invalid_argument("no row of padding");
@@ -239,7 +288,11 @@ std::optional<Column> pack_documents(const ArrayLayout& layout, const std::vecto
     std::vector<const ArrowArray*> items;
     for (const ArrowArray* each : batches) items.push_back(each->children[column]->children[0]);
     const std::vector<RowRange> ranges = ranges_of(rows, documents, settings.length);
-    batch.children.push_back(lists_of(copy(layout.children[column].children[0], items, ranges, nullptr), batch.length));
+    const ArrayLayout &own = layout.children[column].children[0], &kept = held.children[column].children[0];
+    std::optional<Column> copied =
+        own.width == kept.width ? copy(own, items, ranges, nullptr) : copy_narrowed(own.width, kept.width, items, ranges);
+    if (!copied) return std::nullopt;
+    batch.children.push_back(lists_of(std::move(*copied), batch.length));
   }
   batch.children.push_back(sizes_of(rows));
   return batch;
@@ -249,7 +302,12 @@ int64_t count_whole_rows(const int64_t* sizes, size_t count, int64_t length) {
   return static_cast<int64_t>(whole_rows(sizes, 0, static_cast<int64_t>(count), length).firsts.size());
 }
 
-void number_pieces(Column& batch, int64_t length) {
+void unfold_packed(Column& batch, const ArrayLayout& held, const ArrayLayout& unfolded) {
+  for (size_t column = 0; column + 1 < held.children.size(); ++column) {
+    const int64_t own = unfolded.children[column].children[0].width, kept = held.children[column].children[0].width;
+    if (own != kept) widen(batch.children[column].children[0], own, kept);
+  }
+  const int64_t length = unfolded.children.back().width;
   const Column pieces = std::move(batch.children.back());
   const int32_t *offsets = pieces.buffers[1].data<int32_t>(), *sizes = pieces.children[0].buffers[1].data<int32_t>();
   Column positions = numbers<int64_t>(batch.length * length), segments = numbers<int64_t>(batch.length * length);

@@ -18,16 +18,18 @@ struct PackSettings {
   bool has_separator, is_whole;
 };
 
-// A batch with a column of fixed-size lists for each of `layout`, and a last one with the sizes of each row's pieces.
+// A batch in the form `held`: a column of fixed-size lists for each of `layout`, whose integers may be narrower, and a
+// last one with the sizes of each row's pieces.
 // The last of `batches` has one document: a separator, and then a row of padding.
-// Nothing, if a total is wrong or the columns differ in their lengths.
-std::optional<Column> pack_documents(const ArrayLayout& layout, const std::vector<const ArrowArray*>& batches,
+// Nothing, if a total is wrong, a number does not fit, or the columns differ in their lengths.
+std::optional<Column> pack_documents(const ArrayLayout& layout, const ArrayLayout& held,
+                                     const std::vector<const ArrowArray*>& batches,
                                      const std::vector<PackRequest>& requests, PackSettings settings);
 
 // The rows that whole documents of these sizes take.
 int64_t count_whole_rows(const int64_t* sizes, size_t count, int64_t length);
 
-// Replaces the sizes of the pieces in a gathered batch by its position ids and segment ids.
-void number_pieces(Column& batch, int64_t length);
+// Gives a gathered batch's items their own width, and replaces the sizes of its pieces by position and segment ids.
+void unfold_packed(Column& batch, const ArrayLayout& held, const ArrayLayout& unfolded);
 
 }  // namespace xloader

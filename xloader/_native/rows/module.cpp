@@ -115,14 +115,16 @@ struct Selected {
   }
 };
 
-nb::capsule gather_rows(nb::handle schema, const Parts& parts, int64_t packed_length) {
+nb::capsule gather_rows(nb::handle schema, const Parts& parts, nb::handle unfolded_schema) {
+  std::optional<ArrayLayout> unfolded;
+  if (!unfolded_schema.is_none()) unfolded = ArrayLayout::of(*unwrap<ArrowSchema>(unfolded_schema, "arrow_schema"));
   ArrayLayout layout = ArrayLayout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
   Column batch;
   {
     nb::gil_scoped_release unlocked;
     Selected selected(parts);
     batch = gather(layout, selected.sources, selected.indices, selected.has_nulls);
-    if (packed_length) number_pieces(batch, packed_length);
+    if (unfolded) unfold_packed(batch, layout, *unfolded);
   }
   return to_capsule(std::move(batch));
 }
@@ -269,8 +271,9 @@ Vector<uint32_t> permutation(uint32_t count, uint64_t key) {
   return out;
 }
 
-nb::object pack(nb::handle schema, const ChunkedRows& documents, Requests table, int64_t length, bool has_separator,
-                bool is_whole) {
+nb::object pack(nb::handle schema, nb::handle held_schema, const ChunkedRows& documents, Requests table, int64_t length,
+                bool has_separator, bool is_whole) {
+  ArrayLayout held = ArrayLayout::of(*unwrap<ArrowSchema>(held_schema, "arrow_schema"));
   ArrayLayout layout = ArrayLayout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
   std::vector<PackRequest> requests;
   for (size_t i = 0; i < table.shape(0); ++i) {
@@ -279,7 +282,7 @@ nb::object pack(nb::handle schema, const ChunkedRows& documents, Requests table,
   std::optional<Column> batch;
   {
     nb::gil_scoped_release unlocked;
-    batch = pack_documents(layout, documents.arrays(), requests, {length, has_separator, is_whole});
+    batch = pack_documents(layout, held, documents.arrays(), requests, {length, has_separator, is_whole});
   }
   return batch ? nb::object(to_capsule(std::move(*batch))) : nb::none();
 }
@@ -342,7 +345,7 @@ NB_MODULE(rows, m) {
   m.attr("pool") = nb::capsule(Pool::shared);
   nb::class_<Reservation>(m, "Reservation").def(nb::init<int64_t>());
   nb::class_<ChunkedRows>(m, "ChunkedRows").def(nb::init<const std::vector<nb::object>&>());
-  m.def("gather", gather_rows, nb::arg(), nb::arg(), nb::arg("packed_length") = 0);
+  m.def("gather", gather_rows, nb::arg(), nb::arg(), nb::arg("unfolded") = nb::none());
   m.def("gather_bytes", gather_bytes);
   m.def("gather_lengths", gather_lengths);
   m.def("gather_padded", gather_padded_rows);

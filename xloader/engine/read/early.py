@@ -53,6 +53,8 @@ class EarlyDecoder:
                 blank = self._blank(field)[0].as_py() if field.name in self.fills else math.nan
                 self._steps[index] = partial(_filled_floats, blank)
         self.schema = pa.schema(fields, plain.metadata)
+        if source.regrouped:  # How its rows are held depends on what they are found to be.
+            source.regrouped.count(source.new_context(), recipe.threads)
         self.held_schema = source.row_set.held_schema(self.schema)
         self.read_schema = source.row_set.held_schema(pa.schema(stored, plain.metadata))
 
