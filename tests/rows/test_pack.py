@@ -79,7 +79,7 @@ def test_every_token_comes_once(tmp_path_factory, lengths, files, arguments, sel
         dataset, docs = dataset.slice(1).filter(pc.bit_wise_and(pc.field("id"), 3) != 2), docs[1:]
         docs = [doc for number, doc in enumerate(docs, 1) if number & 3 != 2]
     with (
-        mock.patch.multiple(regrouped, MAX_CELLS=cells, _GROUP_BYTES=group_bytes),
+        mock.patch.multiple(regrouped, MAX_CELLS=cells, GROUP_BYTES=group_bytes),
         mock.patch.object(pack, "_MAX_STRETCH_ROWS", stretch),
     ):
         dataset = dataset.pack("ids", length, separator=separator, whole=whole, value=PAD)

@@ -58,7 +58,7 @@ def test_every_window_comes_once(tmp_path_factory, runs, files, arguments, selec
         rows = [row for row in rows[1:] if row[0] & 7 != 2]
     with (
         mock.patch.object(window, "_MIN_CELL_ROWS", cell_rows),
-        mock.patch.object(regrouped, "_GROUP_BYTES", group_bytes),
+        mock.patch.object(regrouped, "GROUP_BYTES", group_bytes),
         mock.patch.object(reader, "_SLACK_BYTES", slack),
     ):
         dataset, expected = dataset.window(size, stride=stride, by=by), windows_by_hand(rows, size, stride)

@@ -430,8 +430,8 @@ class Dataset:
             prefetch: The most that is made ahead of the loop: a number of batches, or a size as text, by default
                 `"128MiB"`. A size counts batches as they are after decoding and maps, on a device too, and one that is
                 not made yet as the largest of the latest. Within it, at most two batches are made ahead for each
-                thread, where small ones count as one up to 4 MiB, or 8 with 16 columns or more. Two batches are always
-                under way, however large.
+                thread, where small ones count as one up to 4 MiB: 8 with 16 columns or `window`, and 16 with `pack`.
+                Two batches are always under way, however large.
             verify: Whether checksums are verified, as they are by default. `False` skips those of Parquet pages, the
                 check of their headers, and those of TFRecord payloads, but not of their lengths.
         """

@@ -12,7 +12,8 @@ from xloader.runtime.ranks import default_threads
 # Small batches are gathered several at a time, so that the Python around each column is paid once. A held batch pins
 # the others' memory, which keeps this small.
 _BUNDLE_BYTES = 4 << 20
-_MANY_COLUMNS = 16  # These have twice as much, as do packed rows and windows, which grow in the gather.
+_MANY_COLUMNS = 16  # These have twice as much, as do sliding windows, which grow in the gather.
+_PACKED_FACTOR = 2  # Packed rows grow most, by their ids. Their bundles are this much larger again.
 _MAX_BUNDLED = 64
 _LARGE_BATCH_BYTES = 16 << 20  # Fewer of these are made ahead.
 
@@ -38,6 +39,7 @@ def prefetch_config(stages: Stages) -> PrefetchConfig:
     row_bytes = max(source.row_set.batch_row_bytes(source.columns) for source in recipe.sources)
     row_bytes += sum(spec.dtype.itemsize * math.prod(size or 1 for size in spec.shape) for spec in stages.decoded)
     room = _BUNDLE_BYTES * (2 if len(recipe.sources[0].columns) >= _MANY_COLUMNS or recipe.sources[0].regrouped else 1)
+    room *= _PACKED_FACTOR if recipe.is_packed else 1
     fitting = room // max(1, row_bytes * (recipe.batch or 1))
     only_pads = all(map(keeps_items, recipe.sources[0].decoders.values()))
     may_bundle = not recipe.maps and (stages.has_fixed_shapes or (only_pads and not recipe.mix))
@@ -64,6 +66,7 @@ class PrefetchLimit:
 
     def __init__(self, recipe: Recipe) -> None:
         self._limit = recipe.prefetch_bytes or (_DEFAULT_BYTES if recipe.prefetch is None else None)
+        self._min_bundles = _MIN_BUNDLES // (_PACKED_FACTOR if recipe.is_packed else 1)
         self._step_bytes: float | None = None
 
     def note(self, size: int, steps: int) -> None:
@@ -74,7 +77,7 @@ class PrefetchLimit:
         if self._limit is None:
             return config.bundle
         step_bytes = max(self._step_bytes or 1, config.step_bytes)
-        return max(1, min(config.bundle, int(self._limit // _MIN_BUNDLES // step_bytes)))
+        return max(1, min(config.bundle, int(self._limit // self._min_bundles // step_bytes)))
 
     def has_room(self, config: PrefetchConfig, tasks: int, made_bytes: int, steps_under_way: int) -> bool:
         if self._limit is None or tasks < _MIN_TASKS:

@@ -22,7 +22,7 @@ from xloader.formats.arrow_types import storage, storage_type
 from xloader.formats.base import Footprint, LostRows
 from xloader.rows.base import GatherIndices
 from xloader.rows.count_cache import Counts
-from xloader.rows.regrouped import Inputs, Regrouped
+from xloader.rows.regrouped import GROUP_BYTES, Inputs, Regrouped
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, one_range
 
@@ -86,7 +86,7 @@ class Packed(Regrouped):
             items = self.length * sum(kind.bit_width for kind in self._items.types) // 8
         else:
             items = int(stored.row_bytes * documents)
-        return Footprint(items + 8 + 4 * min(self.length, int(documents)), stored.reader_bytes)
+        return Footprint(items + 8 + 4 * min(self.length, int(documents)), stored.reader_bytes + GROUP_BYTES)
 
     def batch_row_bytes(self, columns: tuple[str, ...]) -> int:
         return self.footprint(columns).row_bytes + 16 * self.length

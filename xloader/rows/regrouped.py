@@ -27,7 +27,7 @@ Chunk: TypeAlias = pa.RecordBatch | LostRows
 
 # Counts are kept for cells of neighbouring rows, and the detail is worked out when a cell is read.
 MAX_CELLS = 1 << 21
-_GROUP_BYTES = 2 * CHUNK_BYTES
+GROUP_BYTES = 4 * CHUNK_BYTES  # What is made into new rows at a time.
 
 
 class Inputs(NamedTuple):
@@ -88,13 +88,13 @@ class Regrouped(RowSet):
         columns = self._columns_in(schema)
         needed = self._input_columns(columns)
         stored_bytes, made_bytes = self.selection.footprint(needed).row_bytes, self.footprint(columns).row_bytes
-        ranges = cut(ranges, self._marks(_GROUP_BYTES // stored_bytes + 1, _GROUP_BYTES // made_bytes + 1)).ranges
+        ranges = cut(ranges, self._marks(GROUP_BYTES // stored_bytes + 1, GROUP_BYTES // made_bytes + 1)).ranges
         spans = self._spans(ranges)
         wanted, places = union(spans)
         sizes = np.maximum(np.diff(places[:, 1], prepend=0) * stored_bytes, lengths_of(ranges) * made_bytes)
         with closing(self.selection.read(wanted, plain_columns(self.reader, needed), context)) as chunks:
             buffer = _Buffer(chunks)
-            for group in runs_of(bounds_of(sizes)[:-1] // _GROUP_BYTES):
+            for group in runs_of(bounds_of(sizes)[:-1] // GROUP_BYTES):
                 first, last = int(places[group.start, 0]), int(places[group.stop - 1, 1])
                 yield from self._make(ranges[group], spans[group], buffer.between(first, last), schema)
             for _ in chunks:  # A format checks what follows its last row when asked for more.

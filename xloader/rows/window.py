@@ -17,7 +17,7 @@ from xloader.formats.arrow_types import storage
 from xloader.formats.base import Footprint, LostRows
 from xloader.rows.base import OVERLAPS_IN_A_PART
 from xloader.rows.count_cache import Counts
-from xloader.rows.regrouped import Inputs, Regrouped
+from xloader.rows.regrouped import GROUP_BYTES, Inputs, Regrouped
 from xloader.rows.row_map import plain_columns
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, lengths_of, one_range, ranges_of, union
@@ -51,7 +51,9 @@ class SlidingWindows(Regrouped):
         stored = self.selection.footprint(columns)
         held = stored.row_bytes * self._covered_rows // max(1, self.rows)
         reader = self.selection.footprint(self._input_columns(columns)).reader_bytes
-        return Footprint(held + _VIEW_BYTES, reader + OVERLAPS_IN_A_PART * self.batch_row_bytes(columns))
+        return Footprint(
+            held + _VIEW_BYTES, reader + max(GROUP_BYTES, OVERLAPS_IN_A_PART * self.batch_row_bytes(columns))
+        )
 
     def batch_row_bytes(self, columns: tuple[str, ...]) -> int:
         return self.selection.footprint(columns).row_bytes * self.size
