@@ -46,8 +46,19 @@ bool ColumnReader::has_levels() {
     uint8_t lowest = spec_.value_level();
     for (size_t i = 0, end = end_; i < end; ++i) lowest = std::min(lowest, definitions_[i]);
     all_are_values_ = lowest == spec_.value_level();
+    items_are_values_ = all_are_values_ || (spec_.is_list && !has_null_items());
   }
   return next_ < end_;
+}
+
+// A level that is no value may also be an empty or a null list, which begins a row and has no item.
+bool ColumnReader::has_null_items() const {
+  const uint8_t item_level = spec_.item_level(), value_level = spec_.value_level();
+  uint8_t found = 0;
+  for (size_t i = 0, end = end_; i < end; ++i) {
+    found |= (definitions_[i] != value_level) & ((definitions_[i] >= item_level) | (repetitions_[i] != 0));
+  }
+  return found;
 }
 
 void ColumnReader::seek_to_row(size_t row) {
@@ -131,9 +142,9 @@ void ColumnReader::take_items(size_t stop, Items& items) {
 template <typename T>
 void ColumnReader::take_values(size_t stop, Items& items) {
   size_t count = stop - next_;
-  if (!all_are_values_) read_deferred_values();
+  if (!items_are_values_) read_deferred_values();
   T* out = reinterpret_cast<T*>(items.values.extend(count * sizeof(T)));
-  if (all_are_values_) {
+  if (items_are_values_) {
     deferred_count_ += count, deferred_end_ = out + count;
     return items.array.add(count);
   }

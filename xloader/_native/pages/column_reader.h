@@ -24,6 +24,7 @@ class ColumnReader {
 
   // Whether any levels are left, which are then in the block from `next_` on.
   bool has_levels();
+  bool has_null_items() const;
   bool row_continues() { return (next_ < end_ || pages_.may_continue()) && has_levels() && repetitions_[next_]; }
   void seek_to_row(size_t row);
   void skip_items(size_t stop);
@@ -44,6 +45,7 @@ class ColumnReader {
   uint8_t repetitions_[kBlock], definitions_[kBlock];
   size_t next_ = 0, end_ = 0;
   bool all_are_values_ = true;
+  bool items_are_values_ = false;  // Also true where the only other levels are lists without items.
 };
 
 }  // namespace xloader
