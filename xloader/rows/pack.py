@@ -166,9 +166,9 @@ class Packed(Regrouped):
         requests = np.hstack([inputs.places, np.hstack([counted[:, 1:], wanted]) - counted[:, :1]])
         batches = [_with_offsets(batch) for batch in inputs.batches] if self._has_fixed_sizes else inputs.batches
         documents = native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in (*batches, fillers)])
-        schemas = fillers.schema.__arrow_c_schema__(), schema.__arrow_c_schema__()
+        stored, held = fillers.schema.__arrow_c_schema__(), schema.__arrow_c_schema__()
         settings = self.length, bool(self.separators), isinstance(self, PackedWhole)
-        if not (packed := native.pack_documents(*schemas, documents, requests, *settings)):
+        if not (packed := native.pack_documents(stored, held, documents, requests, *settings)):
             raise self._changed(int(inputs.spans[0, 0]))
         return import_batch(schema, packed)
 
