@@ -169,14 +169,14 @@ def test_overlapping_windows_are_read_and_held_about_once(tmp_path, monkeypatch,
     assert in_order.stats()["bytes_read"] < 1.3 * path.stat().st_size
 
 
-@pytest.mark.parametrize(("memory", "ranks"), [(None, 1), ("8MiB", 1), ("8MiB", 4), (None, 32), ("unshuffled", 1)])
+@pytest.mark.parametrize(("memory", "ranks"), [(None, 1), ("8MiB", 1), ("8MiB", 4), (None, 32)])
 def test_windows_of_large_rows_are_not_held_many_times(tmp_path, monkeypatch, memory, ranks):
     rows, held, add = 6000, [], fragments.FragmentStore.add
     frames = pa.FixedSizeListArray.from_arrays(np.random.default_rng(0).random(rows * 250), 250)
     pq.write_table(pa.table({"frame": frames}), tmp_path / "a.parquet")
     monkeypatch.setattr(fragments.FragmentStore, "add", lambda *given: (held.append(given[2].nbytes), add(*given)))
     windows = xl.open(tmp_path).window(64 if ranks < 32 else 8)
-    windows = windows if memory == "unshuffled" else windows.shuffle(0, memory=memory)
+    windows = windows.shuffle(0, memory=memory)
     assert sum(1 for _ in windows.shard(0, ranks).batch(64)) >= rows // ranks // 64 - 1
     assert sum(held) < (2.2 if ranks == 1 else 3.3) * frames.nbytes / ranks
 

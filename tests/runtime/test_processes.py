@@ -113,8 +113,13 @@ def test_an_exit_arrives_as_it_does_from_a_thread_while_the_process_lives_on(dat
 
 
 def test_a_result_that_cannot_be_sent_back_says_why(dataset):
+    def with_a_lock(batch):
+        text = type("Text", (str,), {})("a")
+        text.lock = threading.Lock()
+        return {"id": np.fromiter([text] * 8, object)}
+
     with pytest.raises(TypeError, match="cannot pickle"):
-        list(dataset.map(lambda batch: {"id": np.array(["a"] + [threading.Lock()] * 7, object)}, processes=1))
+        list(dataset.map(with_a_lock, processes=1))
 
 
 def test_a_function_whose_module_only_this_process_can_find(dataset, monkeypatch):

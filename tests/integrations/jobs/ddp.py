@@ -47,5 +47,5 @@ for epoch in range(loader.state_dict()["epoch"], 2):
 
 weights = [model.weight.item(), model.bias.item()]
 (out / f"{rank}.json").write_text(json.dumps({"steps": steps, "weights": weights}))
-del parallel  # It would keep gloo's threads, which abort the process if they outlive the interpreter.
 dist.destroy_process_group()
+os._exit(0)  # gloo's threads live on, and abort the process if they free their last work while Python shuts down.
