@@ -20,7 +20,7 @@ test: lint docs
 
 # The core, without the frameworks' trainers, the servers, the commands and the builds.
 quick: $(VENV)/group-test
-	$(BIN)/python -m pytest --numprocesses 2 $(addprefix tests/,api codecs columns engine layouts plan rows runtime utils) $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 $(addprefix tests/,api columns engine layouts plan rows runtime utils) $(ARGS)
 
 # Runs the tests on the lowest Python and libraries that pyproject.toml allows. Needs micromamba, or CONDA=conda.
 test-lowest: export PIP_CONSTRAINT = $(abspath $(LOWEST))/floors.txt

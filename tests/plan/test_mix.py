@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from xloader.plan.mix import SourceSampler, integer_shares, source_ranges
@@ -32,12 +32,25 @@ def errors(sources, weights):
     return np.array([np.cumsum(sources == source, -1) - due * weight for source, weight in enumerate(weights)])
 
 
+# Each node of the sampler's tree is off by less than a row, and passes on a source's part of that. Up a Huffman tree,
+# those parts fall at least as fast as 1, 1, 1/2, 1/3, 1/5 and so on, whose sum is this.
+MOST_ERROR = 3.36
+
+
+def test_a_source_is_seldom_two_rows_from_its_share():
+    rng = np.random.default_rng(0)
+    drawn = [rng.random(rng.integers(3, 13)).tolist() for _ in range(100)]
+    worst = [np.abs(errors(sources_of(SourceSampler(integer_shares(w), 0, 1), 0, 600), w)).max() for w in drawn]
+    assert np.quantile(worst, 0.95) < 2
+
+
 @given(weights, st.integers(0, 9), cuts)
+@example([1.0, 1.0, 1.0, 59.0, 63.0, 63.0, 72.0, 0.75], 5, [])
 def test_every_prefix_of_a_lane_is_near_its_shares_however_it_is_cut(weights, seed, cuts):
     sampler = SourceSampler(integer_shares(weights), seed, 3)
     sources = sources_of(sampler, seed % 3, 600, cuts)
     assert np.array_equal(sources, sources_of(sampler, seed % 3, 600))
-    assert np.abs(errors(sources, weights)).max() < (1 if len(weights) == 2 else 2)
+    assert np.abs(errors(sources, weights)).max() < (1 if len(weights) == 2 else MOST_ERROR)
 
 
 @pytest.mark.parametrize(("weights", "most"), [([99, 1], 3), ([1] * 20, 1), ([6, 4], 8), ([90, 5, 3, 1, 1], 8)])
