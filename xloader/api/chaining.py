@@ -28,7 +28,7 @@ def verbs_in(recipe: Recipe) -> set[str]:
     sources = recipe.sources
     present = {
         "filter": any(_ends_in_a_filter(source.selection) for source in sources),
-        "pack": any(source.regrouped and not source.window_size for source in sources),
+        "pack": recipe.is_packed,
         "window": any(source.window_size for source in sources),
         "balance": any(source.balanced for source in sources),
         "bucket": recipe.bucket is not None,
