@@ -47,7 +47,7 @@ def main() -> None:
         raise SystemExit(1)
     [result] = results[probe].rounds
     if options.busy:
-        print(f"{number(result['threads'])} threads at work")
+        print(f"{number(result['first'])} threads at work in the first epoch, and {number(result['later'])} later")
     elif options.lines:
         print(f"{sum(result.values())} samples")
         for line, samples in Counter(result).most_common(30):

@@ -49,6 +49,12 @@ def _ceilings(figures: Figures) -> list[str]:
 
     return [
         _grid("Ceiling in cores", cells, ceiling, cases_down=True),
+        _grid(
+            "What the framework alone allows",
+            (figure for figure in cells if "best" in figure.details),
+            lambda figure: short(figure.details["best"]),
+            cases_down=True,
+        ),
         _grid("ns a row: all / GIL / consumer", cells, times, cases_down=True),
         _list([figure for figure in figures if figure.unit != "cores"]),
     ]

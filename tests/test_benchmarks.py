@@ -126,6 +126,12 @@ def test_the_clocks_find_serial_parts_of_known_size(folder):
     assert found == pytest.approx({"gil": 0.2, "consumer": 0.1, "parallelism": 2.5}, rel=0.25)
 
 
+def test_a_ceiling_comes_with_what_the_framework_alone_allows(folder):
+    figures = benchmark(folder, "ceilings --cases tabular --rounds 1")["suites"]["ceilings"]
+    assert [figure["subject"] for figure in figures] == [each.name for each in XLOADER]
+    assert all(figure["value"] >= 1 and figure["details"]["best"] > 0 for figure in figures)
+
+
 def test_the_suites_of_bounds_give_figures(folder):
     results = benchmark(folder, "memory resume soak sequences --cases gzip-1gb resume planning abandoned window")
     cases = {figure["case"] for figures in results["suites"].values() for figure in figures}

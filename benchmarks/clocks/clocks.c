@@ -16,6 +16,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#define MOMENT_NS 10000
+
 // Written only under the GIL's own mutex.
 int64_t gil_ns, gil_takes, loader_ns;
 
@@ -24,14 +26,24 @@ static char wants_gil[1 << 22];  // by thread id, up to Linux's largest
 static void (*dump_stack)(int);
 static __thread struct {
     pthread_cond_t *signalled;
-    int64_t taken_at, counted_until;
+    int64_t taken_at, counted_until, reading, wall_at_reading;
     int id, is_loader;
 } thread;
 
-static int64_t thread_ns(void) {
+static int64_t read_ns(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+// The CPU clock takes a system call, and torch drops the GIL twice for each tensor that it frees. So within a moment
+// of the last reading, too short for another thread to have had the core, the wall clock stands in.
+static int64_t thread_ns(void) {
+    int64_t passed = read_ns(CLOCK_MONOTONIC) - thread.wall_at_reading;
+    if (passed < MOMENT_NS) return thread.reading + passed;
+    thread.reading = read_ns(CLOCK_THREAD_CPUTIME_ID);
+    thread.wall_at_reading = read_ns(CLOCK_MONOTONIC);
+    return thread.reading;
 }
 
 // Plain dlsym can return a version from before glibc 2.3.2, whose condition variables are laid out differently.

@@ -33,6 +33,10 @@ def xloader(kind: str, framework: str) -> Contender:
 
 
 XLOADER = [xloader(kind, framework) for framework in ("tensorflow", "torch") for kind in ("tfrecord", "parquet")]
+READY_MADE = {
+    framework: Contender(f"ready-made batches to {framework}", "ready_made", "parquet", framework)
+    for framework in ("tensorflow", "torch")
+}
 TF_DATA = Contender("tf.data", "tf_data", "tfrecord", "tensorflow", TF_DATA_SETTINGS)
 BY_HAND = Contender("pyarrow by hand", "pyarrow_loop", "parquet", "torch", PYARROW_SETTINGS)
 WITH_A_DICT = Contender("pyarrow with a dict", "pyarrow_dict", "parquet", "torch", PYARROW_SETTINGS)

@@ -1,5 +1,7 @@
 """Text and bytes that repeat are held as codes. Whatever has no code comes all the same."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 import xloader as xl
 from xloader.engine.read import early
 from xloader.engine.read.interning import InternedColumn
+from xloader.engine.read.windows import hold
 
 KINDS = [pa.string(), pa.large_string(), pa.binary(), pa.dictionary(pa.int16(), pa.string()), pa.string_view()]
 
@@ -67,6 +70,32 @@ def test_more_values_than_codes_come_as_they_are(tmp_path):
     names = pa.array(np.arange(70_000)).cast(pa.string())
     pq.write_table(pa.table({"name": names}), path := tmp_path / "a.parquet", row_group_size=1000)
     assert [name for batch in xl.open(path).batch(5000) for name in batch["name"]] == names.to_pylist()
+
+
+def objects_for_tensorflow(column, order):
+    interned = InternedColumn(column.type, False, 0, None)
+    rest, codes = interned.split(column)
+    order = np.array(order, np.uint32)
+    return interned.objects(codes.to_numpy()[order], [(hold(pa.record_batch({"rest": rest})), order)], 0)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(texts=st.lists(st.builds(str.__mul__, st.text("aé\0", max_size=17), st.sampled_from([1, 40])), min_size=1))
+def test_bytes_for_tensorflow_act_as_any_others_and_outlive_their_neighbours(texts):
+    stored = [text.encode() for text in reversed(texts)]
+    made = objects_for_tensorflow(pa.array(texts), range(len(texts))[::-1]).tolist()
+    assert made == stored and list(map(hash, made)) == list(map(hash, stored))
+    assert pickle.loads(pickle.dumps(made)) == copy.deepcopy(made) == stored
+    last = made.pop()
+    del made
+    objects_for_tensorflow(pa.array(["?" * len(text) for text in stored]), range(len(texts)))
+    assert last == stored[-1]
+
+
+def test_text_for_tensorflow_is_checked_to_be_utf8():
+    column = pa.array([b"fine", b"long" * 500 + b"\xff"])
+    assert objects_for_tensorflow(column, [1, 0]).tolist() == column.to_pylist()[::-1]
+    assert objects_for_tensorflow(column.view(pa.string()), [1, 0]) is None
 
 
 def test_a_code_adds_two_bytes_to_a_held_value():

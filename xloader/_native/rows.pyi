@@ -17,6 +17,15 @@ def gather(
     With `unfolded`, they are rows of `pack`, and are given in that schema: see documents.h.
     """
 
+def gather_columns(
+    schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], forms: bytes, /
+) -> tuple[dict[int, NDArray[np.uint8]], tuple[int, ...], object]:
+    """As `gather`, with a letter in `forms` for each column: "-" skips it, and "a" keeps it as Arrow.
+
+    "n" gives the bytes of its numbers, unless it has a null. Returns those by their columns, the other columns, and
+    the capsule that has them. A column that can be packed cannot be skipped.
+    """
+
 def gather_lengths(
     parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], column: int, is_large: bool, /
 ) -> NDArray[np.int64]:
@@ -33,8 +42,8 @@ def gather_padded(
     is_left: bool,
     keeps_last: bool,
     /,
-) -> tuple[NDArray[np.uint8], NDArray[np.int64]] | None:
-    """The same rows of a column of lists of numbers: a slot for each step, and the rows' lengths. See padded.h."""
+) -> tuple[NDArray[np.uint8], NDArray[np.int64], list[int]] | None:
+    """The same rows of a column of lists of numbers: a slot for each step, the rows' lengths, the steps' widths."""
 
 class OwnedBatch:
     """A record batch whose bytes can be written to a file and read back."""
@@ -64,8 +73,20 @@ class Reservation:
 
     def __init__(self, size: int, /) -> None: ...
 
-def fill_floats(array: object, is_double: bool, blank: float, /) -> NDArray[np.uint8]:
-    """A copy of the values of an Arrow array's capsule, with `blank` for each null, of which there must be one."""
+class RowFiles:
+    """The file of each row, for ranges of so many rows that lie end to end."""
+
+    def __init__(self, lengths: NDArray[np.int64], files: NDArray[np.int64], /) -> None: ...
+    def of(self, rows: NDArray[np.uint32], /) -> NDArray[np.int32]: ...
+
+def count_files(files: NDArray[np.int32], lowest: int, counts: NDArray[np.int64], /) -> None:
+    """Adds 1 to `counts[file - lowest]` for each of `files`."""
+
+def fill_floats(columns: Sequence[tuple[object, bool, float]], /) -> list[NDArray[np.uint8]]:
+    """Copies of the values of Arrow arrays, each of which has a null.
+
+    A column is a capsule, whether it holds doubles, and what takes the place of its nulls.
+    """
 
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...
 def pack_documents(
@@ -97,6 +118,7 @@ class Interner:
     """Numbers the values that repeat in a column, from 1, and keeps an object for each. Thread-safe.
 
     A value with the code 0 is left to a column of the `rest`, whose offsets may be `large`. Arrays are capsules.
+    Without `as_str`, its object is of a subclass of `bytes`: see pooled_bytes.h.
     """
 
     def __init__(self, is_text: bool, as_str: bool, max_bytes: int, /) -> None: ...

@@ -22,11 +22,11 @@ class PaddedSteps:
 
     slots: NDArray[Any]
     rows: int
-    widths: NDArray[np.int64]
+    widths: Sequence[int]
 
     def split(self) -> list[NDArray[Any]]:
-        rows, widths = self.rows, self.widths.tolist()
-        return [slot[: rows * width].reshape(rows, width) for slot, width in zip(self.slots, widths, strict=True)]
+        pairs = zip(self.slots, self.widths, strict=True)
+        return [slot[: self.rows * width].reshape(self.rows, width) for slot, width in pairs]
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,13 +18,18 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return rows.allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
-def integers(array: pa.Array) -> NDArray[np.integer]:
-    """A view of integers without nulls. Arrow's `to_numpy` imports pandas, which delays a first batch by 0.3 s."""
-    kind = array.type
-    dtype = np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
+def view(array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The array's own memory, which may be written to only if it is nobody else's. It does not show nulls.
+
+    Arrow's `to_numpy` imports pandas, which delays a first batch by 0.3 s.
+    """
     if not len(array):
         return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    return np.frombuffer(rows.writable(array.buffers()[1]), dtype, len(array), array.offset * dtype.itemsize)
+
+
+def integer_dtype(kind: pa.DataType) -> np.dtype[np.integer]:
+    return np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
 
 
 def used_bytes(data: pa.Array | pa.RecordBatch) -> int:

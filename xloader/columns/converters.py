@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader._native import rows as native
+from xloader.columns.buffers import integer_dtype, view
 from xloader.columns.nested import fixed_list_items, is_ragged, list_parts, null_mask
 from xloader.columns.strings import STRING_TYPES, TEXT_TYPES, to_objects
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, map_leaves
@@ -62,8 +62,8 @@ def _converter(kind: pa.DataType, name: str) -> Converter:
     if pa.types.is_decimal(kind):
         return Converter(DenseSpec(np.dtype(np.float64)), lambda array: _decimals(array, name))
     if pa.types.is_integer(kind):
-        dtype = np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
-        return _leaf(dtype, lambda array: _view(array, dtype), name)
+        dtype = integer_dtype(kind)
+        return _leaf(dtype, lambda array: view(array, dtype), name)
     if pa.types.is_boolean(kind):
         return _leaf(np.bool_, _booleans, name)
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
@@ -94,14 +94,8 @@ def _leaf(dtype: Any, convert: Callable[[pa.Array], Any], name: str) -> Converte
     return Converter(DenseSpec(np.dtype(dtype)), without_nulls)
 
 
-def _view(array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
-    if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(native.writable(array.buffers()[1]), dtype, len(array), array.offset * dtype.itemsize)
-
-
 def _floats(array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
-    values = _view(array, dtype)
+    values = view(array, dtype)
     if array.null_count:
         values[null_mask(array)] = np.nan
     return values
@@ -122,14 +116,14 @@ def _decimals(array: pa.Array, name: str) -> NDArray[np.float64]:
 
 
 def _booleans(array: pa.Array) -> NDArray[np.bool_]:
-    return _view(array.cast(pa.uint8()), np.dtype(np.bool_))
+    return view(array.cast(pa.uint8()), np.dtype(np.bool_))
 
 
 def _temporal(kind: pa.DataType, name: str) -> Converter:
     unit = "D" if pa.types.is_date32(kind) else "ms" if pa.types.is_date64(kind) else kind.unit
     is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
     dtype, stored = np.dtype(f"{'M' if is_moment else 'm'}8[{unit}]"), np.dtype(f"i{kind.byte_width}")
-    return _leaf(dtype, lambda array: _view(array, stored).astype(np.int64, copy=False).view(dtype), name)
+    return _leaf(dtype, lambda array: view(array, stored).astype(np.int64, copy=False).view(dtype), name)
 
 
 def _struct(kind: pa.DataType, name: str) -> Converter:

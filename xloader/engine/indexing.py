@@ -65,7 +65,7 @@ class _PickedWindow(Window):
 
         read_parts = count_parts("Reading rows", row_set.reader, read, parts, list(map(len, parts)), threads)
         self._held, held_places = HeldRows.of_chunks([chunk for chunks in read_parts for chunk in chunks])
-        self._numbers, self._file = numbers, row_set.files_of(numbers)
+        self._numbers, self._file = numbers, row_set.files_of(numbers).astype(np.int32)
         self._index = held_places[places].astype(np.uint32)
         self.intact = None if (held_places >= 0).all() else held_places[places] >= 0
 
@@ -74,3 +74,6 @@ class _PickedWindow(Window):
 
     def row_numbers(self, places: Places) -> NDArray[np.int64]:
         return self._numbers[places]
+
+    def files(self, places: Places) -> NDArray[np.int32]:
+        return self._file[places]

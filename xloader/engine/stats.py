@@ -6,9 +6,8 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from xloader._native.rows import count_files
 from xloader.engine.stages.gather import DAMAGED
-
-_BUNDLES_COUNTED_AT_ONCE = 16
 
 
 class Stats(TypedDict):
@@ -35,14 +34,13 @@ class Stats(TypedDict):
 
 
 class StatsCounter:
-    """Counts batches and rows. Counting by file is slow, so it is put off until there are many or someone asks."""
+    """Counts batches and rows. A bundle's rows are counted by file once the next has begun, or someone asks."""
 
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = urls
         self._counts = np.zeros(len(urls) - DAMAGED, np.int64)
         self._files: NDArray[np.int32] = np.empty(0, np.int32)
         self._handed = 0
-        self._earlier: list[NDArray[np.int32]] = []
         self.batches = 0
         self.wait_seconds = 0.0
         self.elapsed_seconds = 0.0
@@ -50,16 +48,14 @@ class StatsCounter:
     def hand_over(self, files: NDArray[np.int32], rows: int, batches: int) -> None:
         """The first `rows` of a bundle's `files` are now the user's."""
         if files is not self._files:
-            self._earlier.append(self._files[: self._handed])
-            self._files, self._handed = files, 0
-            if len(self._earlier) == _BUNDLES_COUNTED_AT_ONCE:
-                self._counts += self._uncounted()
-                self._earlier = []
+            count_files(self._files[: self._handed], DAMAGED, self._counts)
+            self._files = files
         self._handed = rows
         self.batches += batches
 
     def report(self, bytes_read: int) -> Stats:
-        damaged, _padding, *by_file = (self._counts + self._uncounted()).tolist()
+        count_files(self._files[: self._handed], DAMAGED, counts := self._counts.copy())
+        damaged, _padding, *by_file = counts.tolist()
         rows_per_file = dict.fromkeys(self._urls, 0)
         for url, rows in zip(self._urls, by_file, strict=True):
             rows_per_file[url] += rows
@@ -72,7 +68,3 @@ class StatsCounter:
             wait_seconds=self.wait_seconds,
             elapsed_seconds=self.elapsed_seconds,
         )
-
-    def _uncounted(self) -> NDArray[np.intp]:
-        files = np.concatenate([*self._earlier, self._files[: self._handed]])
-        return np.bincount(files - DAMAGED, minlength=len(self._counts))

@@ -70,7 +70,7 @@ def maybe_encoded(field: pa.Field) -> pa.Field:
 
 def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Schema, context: ReadContext) -> Chunks:
     """`FormatReader.read_ranges` in plain types. A reader that breaks its contract raises, and gives no wrong rows."""
-    left = row_count(ranges)
+    left, fitting = row_count(ranges), schema
     if encoded := _encoded(schema):
         reader = reader.with_dictionaries(encoded)
     with closing(reader.read_ranges(unit, ranges, schema.names, context)) as chunks:
@@ -78,10 +78,10 @@ def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Sche
             check_stopped()
             if (left := left - chunk.num_rows) < 0:
                 raise _broken(reader, unit, "more rows")
-            if not isinstance(chunk, LostRows) and not chunk.schema.equals(schema):
+            if not isinstance(chunk, LostRows) and not chunk.schema.equals(fitting):
                 if chunk.schema.names != schema.names:
                     raise _broken(reader, unit, "other columns, or another order of them,")
-                chunk = in_plain_types(chunk, schema)
+                fitting = (chunk := _in_plain_types(chunk, schema, encoded)).schema
             yield chunk
     if left:
         raise _broken(reader, unit, "fewer rows")
@@ -93,7 +93,11 @@ def _encoded(schema: pa.Schema) -> set[str]:
 
 def in_plain_types(chunk: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """A reader's chunk in the types of a read's `schema`, but for the columns that are `maybe_encoded`."""
-    if not (kept := _encoded(schema)):
+    return _in_plain_types(chunk, schema, _encoded(schema))
+
+
+def _in_plain_types(chunk: pa.RecordBatch, schema: pa.Schema, kept: set[str]) -> pa.RecordBatch:
+    if not kept:
         return recast_batch(chunk, schema)
     fields, columns = list(chunk.schema), chunk.columns
     for index, field in enumerate(schema):

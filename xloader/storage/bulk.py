@@ -1,8 +1,9 @@
 """Reads of many local files in one call. For a small file, the Python around a read costs more than the read."""
 
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from typing import TypeVar
 
 from xloader._native.files import read_parts
 from xloader.runtime.ranks import usable_cores
@@ -10,6 +11,8 @@ from xloader.storage.base import File
 from xloader.storage.context import ReadContext
 from xloader.storage.local import LOCAL
 from xloader.storage.parallel import map_files, map_in_threads
+
+Parsed = TypeVar("Parsed")
 
 SMALL_FILE_BYTES = 256 << 10
 MIN_FILES = 8  # Fewer gain little.
@@ -31,13 +34,17 @@ def read_whole(files: Sequence[File]) -> list[bytes] | None:
     return None if None in found else [content for content in found if content is not None]
 
 
-def read_ends(files: Sequence[File], size: int, *, last: bool) -> Generator[list[bytes | None], None, None]:
-    """The first or `last` bytes of local files, a few at a time. None for one that has changed or is unreadable."""
+def read_ends(
+    files: Sequence[File], size: int, parse: Callable[[list[bytes | None]], Parsed], *, last: bool
+) -> Generator[Parsed, None, None]:
+    """What `parse` makes of the first or `last` bytes of local files, a few at a time and on several threads.
 
-    def read(some: Sequence[File]) -> list[bytes | None]:
-        if last:
-            return read_parts([(os.fsencode(f.path), f.size, f.version, max(0, f.size - size), f.size) for f in some])
-        return read_parts([(os.fsencode(f.path), f.size, f.version, 0, min(size, f.size)) for f in some])
+    It gets None for a file that has changed or is unreadable.
+    """
+
+    def read(some: Sequence[File]) -> Parsed:
+        spans = ((f, max(0, f.size - size), f.size) if last else (f, 0, min(size, f.size)) for f in some)
+        return parse(read_parts([(os.fsencode(f.path), f.size, f.version, start, stop) for f, start, stop in spans]))
 
     threads = usable_cores()  # A cold disk or a network filesystem serves several reads at once.
     step = max(1, min(_MAX_FILES_IN_A_CALL, _MAX_BYTES_IN_A_CALL // size, len(files) // threads))
@@ -49,6 +56,6 @@ def read_heads(files: Sequence[File], size: int, context: ReadContext) -> Genera
     if len(files) < MIN_FILES or not all(map(is_local, files)):
         yield from map_files(lambda file: file.read(context, 0, size), files)
         return
-    with closing(read_ends(files, size, last=False)) as found:
+    with closing(read_ends(files, size, list, last=False)) as found:
         for file, head in zip(files, (head for some in found for head in some), strict=True):
             yield file.read(context, 0, size) if head is None else head

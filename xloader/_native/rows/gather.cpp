@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "common/non_temporal.h"
 #include "rows/packing.h"
 
 namespace xloader {
@@ -53,6 +54,7 @@ Sources children_of(const Sources& parents, size_t index, int64_t scale) {
 
 // Rows of a window are scattered over more memory than the caches hold, so each is asked for this many rows early.
 constexpr size_t kPrefetchDistance = 32;
+constexpr int64_t kLongRun = 32 << 10;  // Mostly a block on its way into a window, which is not read soon.
 
 // An absent bitmap counts as all ones. Returns the number of ones.
 template <typename Range>
@@ -91,7 +93,12 @@ void copy_values(const std::vector<const uint8_t*>& bases, const std::vector<Ran
       prefetch(base[ahead.source] + ahead.start * static_cast<int64_t>(width));
     }
     int64_t bytes = range[i].length * width;
-    std::memcpy(out, base[range[i].source] + range[i].start * static_cast<int64_t>(width), bytes);
+    const uint8_t* in = base[range[i].source] + range[i].start * static_cast<int64_t>(width);
+    if (std::is_same_v<Range, RowRange> && bytes >= kLongRun) {
+      NonTemporalWriter::copy_value(out, in, bytes);
+    } else {
+      std::memcpy(out, in, bytes);
+    }
     out += bytes;
   }
 }
@@ -103,6 +110,7 @@ Buffer gather_values(const Sources& sources, int buffer, const std::vector<Range
   bases.reserve(sources.size());
   for (const Source& source : sources) bases.push_back(source.buffer<uint8_t>(buffer) + source.offset * width);
   Buffer out(rows * width);
+  const NonTemporalWriter publishes_long_runs;
   if (width) with_width(width, [&](auto known) { copy_values(bases, ranges, known, out.data()); });
   return out;
 }

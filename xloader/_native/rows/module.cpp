@@ -1,11 +1,15 @@
+#include <nanobind/stl/tuple.h>
+
 #include "common/capsule.h"
 #include "common/non_temporal.h"
 #include "rows/documents.h"
 #include "rows/filled.h"
 #include "rows/gather.h"
 #include "rows/outline.h"
+#include "rows/packing.h"
 #include "rows/padded.h"
 #include "rows/permutation.h"
+#include "rows/row_files.h"
 #include "rows/selected.h"
 #include "rows/strings.h"
 
@@ -25,6 +29,39 @@ nb::capsule gather_rows(nb::handle schema, const Parts& parts, nb::handle unfold
                      : gather(layout, selected.sources, selected.indices, selected.has_nulls);
   }
   return to_capsule(std::move(batch));
+}
+
+nb::tuple gather_columns(nb::handle schema, const Parts& parts, nb::bytes forms) {
+  constexpr char kSkipped = '-', kArrow = 'a';
+  ArrayLayout layout = ArrayLayout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
+  const std::string_view form(forms.c_str(), forms.size());
+  if (form.size() != layout.children.size()) throw std::invalid_argument("a form for each column is needed");
+  for (size_t i = 0; i < form.size(); ++i) {
+    ArrayLayout& column = layout.children[i];
+    if (form[i] != kArrow && (form[i] == kSkipped) == Packing::packs(column)) {
+      throw std::invalid_argument("a form that its column cannot have");
+    }
+    if (form[i] == kSkipped) column = {ArrayLayout::kNull, 0, {}};
+  }
+  Column batch;
+  {
+    nb::gil_scoped_release unlocked;
+    Selected selected(parts);
+    batch = gather(layout, selected.sources, selected.indices, selected.has_nulls);
+  }
+  std::vector<Column> columns = std::exchange(batch.children, {});
+  nb::dict numbers;
+  nb::list rest;
+  for (size_t i = 0; i < form.size(); ++i) {
+    if (form[i] == kSkipped) continue;
+    if (form[i] == kArrow || columns[i].null_count) {
+      batch.children.push_back(std::move(columns[i])), rest.append(i);
+    } else {
+      numbers[nb::int_(i)] =
+          as_vector<uint8_t>(std::move(columns[i].buffers[1]), batch.length * layout.children[i].width);
+    }
+  }
+  return nb::make_tuple(numbers, nb::tuple(rest), to_capsule(std::move(batch)));
 }
 
 Vector<int64_t> gather_lengths(const Parts& parts, size_t column, bool is_large) {
@@ -57,7 +94,7 @@ nb::object gather_padded_rows(const Parts& parts, size_t column, nb::handle type
   }
   if (!made) return nb::none();
   return nb::make_tuple(as_vector<uint8_t>(std::move(made->slots), steps * made->slot_bytes),
-                        as_vector<int64_t>(std::move(made->lengths), rows));
+                        as_vector<int64_t>(std::move(made->lengths), rows), made->widths);
 }
 
 // While it lives, the pool keeps so many more idle bytes.
@@ -189,11 +226,27 @@ Vector<uint8_t> join_ranges(nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig
   return as_vector<uint8_t>(std::move(joined), total);
 }
 
-Vector<uint8_t> fill_floats(nb::handle capsule, bool is_double, double blank) {
-  const ArrowArray& column = *unwrap<ArrowArray>(capsule, "arrow_array");
-  if (column.n_buffers != 2 || !column.buffers[0] || !column.length) throw std::invalid_argument("no nulls to fill");
-  Buffer filled = is_double ? filled_values(column, blank) : filled_values(column, static_cast<float>(blank));
-  return as_vector<uint8_t>(std::move(filled), column.length * (is_double ? sizeof(double) : sizeof(float)));
+std::vector<Vector<uint8_t>> fill_floats(const std::vector<std::tuple<nb::handle, bool, double>>& columns) {
+  std::vector<const ArrowArray*> arrays;
+  for (const auto& column : columns) {
+    const ArrowArray& array = *arrays.emplace_back(unwrap<ArrowArray>(std::get<0>(column), "arrow_array"));
+    if (array.n_buffers != 2 || !array.buffers[0] || !array.length) throw std::invalid_argument("no nulls to fill");
+  }
+  std::vector<Buffer> filled;
+  {
+    nb::gil_scoped_release unlocked;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      const auto& [_, is_double, blank] = columns[i];
+      const ArrowArray& array = *arrays[i];
+      filled.push_back(is_double ? filled_values(array, blank) : filled_values(array, static_cast<float>(blank)));
+    }
+  }
+  std::vector<Vector<uint8_t>> values;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const size_t width = std::get<1>(columns[i]) ? sizeof(double) : sizeof(float);
+    values.push_back(as_vector<uint8_t>(std::move(filled[i]), arrays[i]->length * width));
+  }
+  return values;
 }
 
 }  // namespace
@@ -205,6 +258,7 @@ NB_MODULE(rows, m) {
   nb::class_<Reservation>(m, "Reservation").def(nb::init<int64_t>());
   nb::class_<ChunkedRows>(m, "ChunkedRows").def(nb::init<const std::vector<nb::object>&>());
   m.def("gather", gather_rows, nb::arg(), nb::arg(), nb::arg("unfolded") = nb::none());
+  m.def("gather_columns", gather_columns);
   m.def("gather_lengths", gather_lengths);
   m.def("gather_padded", gather_padded_rows);
   nb::class_<OwnedBatch>(m, "OwnedBatch")
@@ -215,6 +269,8 @@ NB_MODULE(rows, m) {
       .def("capsule", [](OwnedBatch& self) { return to_capsule(std::exchange(*self.column, {})); });
   nb::class_<Packer>(m, "Packer").def(nb::init<>());
   m.def("copy", copy_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  nb::class_<RowFiles>(m, "RowFiles").def(nb::init<Places, Places>()).def("of", &RowFiles::of);
+  m.def("count_files", count_files, nb::arg(), nb::arg(), nb::arg().noconvert());
   m.def("fill_floats", fill_floats);
   m.def("permutation", permutation);
   m.def("pack_documents", pack);

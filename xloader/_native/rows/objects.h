@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <array>
+#include <cstddef>
 #include <cstring>
 #include <stdexcept>
 #include <string_view>
@@ -20,6 +21,7 @@ namespace xloader {
 struct TextForm {
   bool is_text;
   bool is_str;
+  bool is_pooled = false;  // Values without a code become `PooledBytes`.
 
   nanobind::object make(std::string_view value) const {
     auto size = static_cast<Py_ssize_t>(value.size());
@@ -128,6 +130,22 @@ inline void measure_unless_ascii(std::vector<Unfilled>& texts) {
   }
 }
 
+// malloc mostly cuts one block after another, and each time waits for the memory that notes the next one's size. So
+// the place of that note is guessed, and asked for early.
+inline void allocate_all(std::vector<Unfilled>& values, const std::vector<Piece>& pieces, TextForm form,
+                         ObjectArray& out) {
+  constexpr size_t kAhead = 8, kNote = sizeof(size_t), kGrain = 16;
+  const size_t header = form.is_str ? sizeof(PyASCIIObject) : offsetof(PyBytesObject, ob_sval);
+  auto block = [&](size_t i) { return (kNote + header + values[i].extent.characters + kGrain) / kGrain * kGrain; };
+  size_t distance = 0;
+  for (size_t i = 0, ahead = 0; i < values.size(); distance -= block(i++)) {
+    values[i].allocate(form, out, pieces[values[i].number].place);
+    for (; ahead < std::min(values.size(), i + kAhead); ++ahead) distance += block(ahead);
+    const uintptr_t data = reinterpret_cast<uintptr_t>(values[i].data) + distance;
+    prefetch(reinterpret_cast<void*>(data - header - kNote)), prefetch(reinterpret_cast<void*>(data));
+  }
+}
+
 // Makes the objects, up to any text that is not UTF-8, and tells how many. Short values that repeat mostly share one.
 inline size_t make_objects(const std::vector<Piece>& pieces, TextForm form, ObjectArray& out) {
   constexpr size_t kLarge = 256, kShort = 32, kAhead = 16, kRemembered = 1 << 10, kWorthTheGil = 1 << 16;
@@ -158,7 +176,7 @@ inline size_t make_objects(const std::vector<Piece>& pieces, TextForm form, Obje
   }
   if (form.is_str) measure_unless_ascii(unfilled);
   while (!unfilled.empty()) {
-    for (Unfilled& each : unfilled) each.allocate(form, out, pieces[each.number].place);
+    allocate_all(unfilled, pieces, form, out);
     std::vector<Unfilled> again;
     std::vector<size_t> invalid;
     {

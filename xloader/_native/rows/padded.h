@@ -25,6 +25,7 @@ struct PaddedSteps {
   Buffer slots;
   size_t slot_bytes;
   Buffer lengths;
+  std::vector<int64_t> widths;
 };
 
 namespace padded {
@@ -129,7 +130,7 @@ inline std::optional<PaddedSteps> gather_padded(const std::vector<const ArrowArr
       pad_row(out, width, starts[row], lengths[row] * item, blank_row.data(), padding.is_left);
     }
   }
-  return PaddedSteps{std::move(slots), slot_bytes, std::move(counted)};
+  return PaddedSteps{std::move(slots), slot_bytes, std::move(counted), std::move(widths)};
 }
 
 }  // namespace xloader

@@ -11,6 +11,7 @@
 
 #include "rows/gather.h"
 #include "rows/large_frees.h"
+#include "rows/segments.h"
 
 namespace xloader {
 
@@ -46,44 +47,29 @@ Vector<T> pooled_vector(size_t count) {
 class ChunkedRows {
  public:
   explicit ChunkedRows(const std::vector<nb::object>& capsules) : owners_(capsules) {
-    uint64_t total = 0;
+    std::vector<uint64_t> lengths;
     for (nb::handle capsule : capsules) {
       arrays_.push_back(unwrap<ArrowArray>(capsule, "arrow_array"));
-      starts_.push_back(static_cast<uint32_t>(total));
-      total += arrays_.back()->length;
+      lengths.push_back(static_cast<uint64_t>(arrays_.back()->length));
       has_nulls_.resize(arrays_.back()->n_children);
       for (size_t i = 0; i < has_nulls_.size(); ++i) has_nulls_[i] |= arrays_.back()->children[i]->null_count != 0;
     }
-    if (total > UINT32_MAX) throw std::overflow_error("too many rows for one window");
-    starts_.push_back(static_cast<uint32_t>(total));
-    while (total >> shift_ > kEntriesForEachBatch * arrays_.size()) ++shift_;
-    uint32_t source = 0;
-    for (uint64_t row = 0; row < total; row += uint64_t{1} << shift_) {
-      while (starts_[source + 1] <= row) ++source;
-      directory_.push_back(source);
-    }
+    batches_ = Segments(lengths);
   }
 
   const std::vector<const ArrowArray*>& arrays() const { return arrays_; }
   const ColumnFlags& has_nulls() const { return has_nulls_; }
 
-  // A search for each shuffled row would cost as much as copying it.
   RowIndex find(uint32_t row, uint32_t first_source) const {
-    if (row >= starts_.back()) throw std::out_of_range("row outside the window");
-    uint32_t source = directory_[row >> shift_];
-    while (starts_[source + 1] <= row) ++source;
-    return {row - starts_[source], first_source + source};
+    const uint32_t source = batches_.find(row);
+    return {row - batches_.start(source), first_source + source};
   }
 
  private:
-  static constexpr uint64_t kEntriesForEachBatch = 32;
-
   std::vector<nb::object> owners_;
   std::vector<const ArrowArray*> arrays_;
-  std::vector<uint32_t> starts_;
+  Segments batches_;
   ColumnFlags has_nulls_;
-  std::vector<uint32_t> directory_;  // The batch that holds every `1 << shift_`th row.
-  unsigned shift_ = 0;
 };
 
 using Parts = std::vector<std::pair<const ChunkedRows*, Indices>>;

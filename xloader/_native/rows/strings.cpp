@@ -4,6 +4,7 @@
 
 #include "rows/interner.h"
 #include "rows/objects.h"
+#include "rows/pooled_bytes.h"
 #include "rows/selected.h"
 
 namespace xloader {
@@ -120,8 +121,15 @@ bool gather_objects(const Interner& interner, Codes codes, const Parts& parts, s
     }
   }
   if (!has_rest) return true;
-  auto pieces = find_rest(parts, codes, column, is_large);
-  return pieces && make_objects(*pieces, interner.form(), out) == pieces->size();
+  std::optional<std::vector<Piece>> pieces;
+  {
+    nb::gil_scoped_release unlocked;
+    pieces = find_rest(parts, codes, column, is_large);
+  }
+  if (!pieces) return false;
+  const TextForm form = interner.form();
+  if (form.is_pooled) return PooledBytes::make(*pieces, form.is_text, out);
+  return make_objects(*pieces, form, out) == pieces->size();
 }
 
 std::pair<Vector<int64_t>, Vector<uint8_t>> restore(const Interner& interner, Codes codes, nb::handle capsule,
@@ -163,9 +171,10 @@ bool holds_only_text(nb::handle array) {
 }  // namespace
 
 void bind_strings(nb::module_& module) {
+  PooledBytes::create_type();
   nb::class_<Interner>(module, "Interner")
       .def("__init__", [](Interner* self, bool is_text, bool as_str, size_t max_bytes) {
-        new (self) Interner({is_text, is_text && as_str}, max_bytes);
+        new (self) Interner({is_text, is_text && as_str, !as_str}, max_bytes);
       })
       .def_prop_ro("is_full", &Interner::is_full)
       .def("intern", intern)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from operator import is_
 
 import pyarrow as pa
 
@@ -44,6 +43,7 @@ class EarlyDecoder:
     def __init__(self, recipe: Recipe, source: Source, keep_arrow: bool, text_as_bytes: bool) -> None:
         self.interned: dict[int, InternedColumn] = {}
         self._steps: dict[int, Callable[[pa.Array], pa.Array]] = {}
+        self._blanks: dict[int, float] = {}
         self.codecs: dict[str, Codec] = source.decoders
         self.fills = source.effective_fills
         plain = plain_schema(source.schema)
@@ -60,7 +60,7 @@ class EarlyDecoder:
                 self.fills.pop(field.name, None)
             elif not links and field.type in _FLOATS and (field.name in self.fills or not keep_arrow):
                 blank = self._blank(field)[0].as_py() if field.name in self.fills else math.nan
-                self._steps[index] = partial(_filled_floats, blank)
+                self._blanks[index] = blank
             elif not links and field.type in STRING_TYPES and not keep_arrow:
                 stored[index], value = maybe_encoded(field), self._blank(field) if field.name in self.fills else None
                 self.interned[index] = InternedColumn(field.type, not text_as_bytes, min(share, _COLUMN_BYTES), value)
@@ -78,17 +78,16 @@ class EarlyDecoder:
             yield from map(self._apply, chunks)  # A loop's variable would keep a chunk while the read is suspended.
 
     def _apply(self, chunk: Chunk) -> Chunk:
-        if isinstance(chunk, LostRows) or not (self._steps or self.interned):
+        if isinstance(chunk, LostRows) or not (self._steps or self._blanks or self.interned):
             return chunk
-        stored = chunk.columns
-        columns = stored.copy()
-        for index, step in self._steps.items():
-            columns[index] = step(stored[index])
+        changed = {at: new for at, step in self._steps.items() if (new := step(old := chunk.column(at))) is not old}
+        changed |= _filled_floats(chunk, self._blanks)
+        if not (changed or self.interned):
+            return chunk
+        columns = [changed.get(index, column) for index, column in enumerate(chunk.columns)]
         for index, interned in self.interned.items():
-            columns[index], codes = interned.split(stored[index])
+            columns[index], codes = interned.split(columns[index])
             columns.append(codes)
-        if not self.interned and all(map(is_, columns, stored)):
-            return chunk
         return pa.RecordBatch.from_arrays(columns, schema=self.held_schema)
 
     def _codec_step(self, codec: ElementwiseCodec, field: pa.Field) -> Callable[[pa.Array], pa.Array]:
@@ -101,11 +100,15 @@ class EarlyDecoder:
         return nulls.fill(pa.nulls(1, innermost_type(field.type)), self.fills[field.name])
 
 
-def _filled_floats(blank: float, column: pa.Array) -> pa.Array:
-    if not column.null_count:
-        return column
-    values = native.fill_floats(column.__arrow_c_array__()[1], column.type.bit_width == 64, blank)
-    return pa.Array.from_buffers(column.type, len(column), [None, pa.py_buffer(values)])
+def _filled_floats(chunk: pa.RecordBatch, blanks: dict[int, float]) -> dict[int, pa.Array]:
+    """Those of the columns that have nulls. One call fills them all, since each would have to wait for the GIL."""
+    if not (holed := {index: column for index in blanks if (column := chunk.column(index)).null_count}):
+        return {}
+    asked = [(column.__arrow_c_array__()[1], column.type.bit_width == 64, blanks[at]) for at, column in holed.items()]
+    return {
+        index: pa.Array.from_buffers(column.type, len(column), [None, pa.py_buffer(values)])
+        for (index, column), values in zip(holed.items(), native.fill_floats(asked), strict=True)
+    }
 
 
 def _interning_bytes(recipe: Recipe, source: Source) -> int:

@@ -46,14 +46,15 @@ class InternedColumn:
             rest = pc.if_else(held.cast(pa.bool_()), rest, self._filled(recast(column, self._kind)))
         return rest, held
 
-    def objects(self, codes: pa.Array, indices: GatherIndices, rest: int) -> NDArray[np.object_] | None:
+    def objects(self, codes: NDArray[np.uint16], indices: GatherIndices, rest: int) -> NDArray[np.object_] | None:
         """The values of gathered `codes`, with those of column `rest` in the windows. `None` if one is unfit."""
         out = np.empty(len(codes), object)
-        return out if self._interner.gather(_widened(codes), indices, rest, self._is_large, out) else None
+        return out if self._interner.gather(codes.astype(np.int32), indices, rest, self._is_large, out) else None
 
     def restore(self, rest: pa.Array, codes: pa.Array) -> pa.Array:
         """The values of both columns, as a gather has given them."""
-        parts = self._interner.restore(_widened(codes), rest.__arrow_c_array__()[1], self._is_large)
+        widened = buffers.view(codes, np.dtype(np.uint16)).astype(np.int32)
+        parts = self._interner.restore(widened, rest.__arrow_c_array__()[1], self._is_large)
         kind = pa.large_string() if self._kind in TEXT_TYPES else pa.large_binary()
         return pa.Array.from_buffers(kind, len(rest), [rest.buffers()[0], *map(pa.py_buffer, parts)])
 
@@ -66,10 +67,6 @@ class InternedColumn:
     @staticmethod
     def _keeps_dictionary(column: pa.Array) -> bool:
         return pa.types.is_dictionary(column.type) and len(column.dictionary) <= len(column)
-
-
-def _widened(codes: pa.Array) -> NDArray[np.int32]:
-    return buffers.integers(codes).astype(np.int32)
 
 
 def _as_arrow(codes: NDArray[np.uint16]) -> pa.Array:

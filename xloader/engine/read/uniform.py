@@ -82,13 +82,16 @@ class _ScatteredWindow(Window):
         self._numbers, self._index = numbers, (index if is_whole else held_places[index]).astype(np.uint32)
         self.intact = None if is_whole else held_places[index] >= 0
         is_one_file = len(row_set.reader.files) == 1
-        self._file = np.zeros(len(numbers), np.uint8) if is_one_file else row_set.files_of(numbers).astype(np.int32)
+        self._file = np.zeros(len(numbers), np.int32) if is_one_file else row_set.files_of(numbers).astype(np.int32)
 
     def indices(self, places: Places) -> GatherIndices:
         return [(self._held.rows, self._intact_indices(places))]
 
     def row_numbers(self, places: Places) -> NDArray[np.int64]:
         return self._numbers[places]
+
+    def files(self, places: Places) -> NDArray[np.int32]:
+        return self._file[places]
 
 
 def _sorted(numbers: NDArray[np.int64], bound: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader._native.rows import ChunkedRows, copy, gather
+from xloader._native.rows import ChunkedRows, RowFiles, copy, gather
 from xloader.engine.read.fragments import (
     MAX_UNSORTED_BYTES,
     DroppedFragment,
@@ -55,8 +55,7 @@ class Window:
         self._order = order if lowest_first is None else lowest_first.take(order)
         self._starts = bounds_of(lengths)[:-1]
         self._shift = ranges[:, 0] - self._starts
-        files = spec.row_set.files_of(ranges[:, 0])
-        self._file = np.repeat(files.astype(np.min_scalar_type(files.max())), lengths).take(self._order)
+        self._files = RowFiles(lengths, spec.row_set.files_of(ranges[:, 0]))
         self._index = self._order  # Among the rows that are not lost.
         self.intact: NDArray[np.bool_] | None = None
         if not all(readable := list(map(_is_readable, fragments))):
@@ -72,8 +71,8 @@ class Window:
         order = self._order[places].astype(np.int64)
         return order + self._shift[self._starts.searchsorted(order, "right") - 1]
 
-    def files(self, places: Places) -> NDArray[np.integer]:
-        return self._file[places]
+    def files(self, places: Places) -> NDArray[np.int32]:
+        return self._files.of(self._order[places])
 
     def _intact_indices(self, places: Places) -> NDArray[np.uint32]:
         return self._index[places] if self.intact is None else self._index[places][self.intact[places]]

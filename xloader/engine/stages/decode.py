@@ -53,6 +53,7 @@ class Decoder:
             nulls.filled_field(field, self._fills[field.name]) if field.name in self._fills else field
             for field in self.schema
         ]
+        self._names = self.schema.names
         converted = [] if keep_arrow else [field for field in self._fields if field.name not in self._codecs]
         self._converters = {field.name: converter_for(field) for field in converted}
         self.specs: dict[str, Spec] = {}
@@ -89,12 +90,12 @@ class Decoder:
 
     def decode(self, gathered: Gathered) -> Batch:
         out: Batch = {}
-        keys = self._keys(gathered)
-        for field, column in zip(self._fields, self._columns(gathered.batch), strict=True):
-            name = field.name
-            if name in gathered.finished:
-                out |= gathered.finished[name]
+        keys, finished, columns = self._keys(gathered), gathered.finished, iter(self._columns(gathered.batch))
+        for name, field in zip(self._names, self._fields, strict=True):
+            if name in finished:
+                out |= finished[name]
                 continue
+            column = next(columns)
             if name in self._fills:
                 column = nulls.fill(column, self._fills[name])
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow as pa
 from xloader._native import rows as native
 from xloader.codecs import Codec, Pad
 from xloader.columns.batches import PaddedSteps
+from xloader.columns.buffers import integer_dtype
 from xloader.columns.values import Batch, leaves
 from xloader.rows.base import GatherIndices
 
@@ -27,6 +29,15 @@ def fused_gathers(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[str, F
     return found
 
 
+def number_dtypes(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[int, np.dtype[Any]]:
+    """The columns of numbers that need no decoding where they have no null."""
+    return {
+        index: integer_dtype(field.type) if pa.types.is_integer(field.type) else np.dtype(f"f{field.type.byte_width}")
+        for index, field in enumerate(schema)
+        if field.name not in codecs and (pa.types.is_integer(field.type) or pa.types.is_floating(field.type))
+    }
+
+
 def _holds_numbers(kind: pa.DataType) -> bool:
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
     return bool(is_list and (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)))
@@ -42,7 +53,6 @@ def _padded(field: pa.Field, index: int, pad: Pad, dtype: np.dtype, indices: Gat
     )
     if made is None:
         return None
-    slots, lengths = made[0].view(dtype).reshape(steps, -1), made[1]
-    widths = np.array([pad.length]) if pad.length else lengths.reshape(steps, -1).max(axis=1)
-    padded = PaddedSteps(slots, len(lengths) // steps, widths)
+    slots, lengths = made[0].view(dtype).reshape(steps, -1), made[1].view(np.int64)
+    padded = PaddedSteps(slots, len(lengths) // steps, made[2])
     return {field.name: padded if steps > 1 else padded.split()[0]} | ({pad.lengths: lengths} if pad.lengths else {})

@@ -1,6 +1,6 @@
 """Takes the rows of a few steps out of their windows, and finds stand-ins for rows that are padding or damaged."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -18,7 +18,7 @@ from xloader.columns.buffers import import_batch
 from xloader.columns.values import Batch, leaves, map_leaves
 from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.read.windows import WindowSlice, hold
-from xloader.engine.stages.fused import FusedGather
+from xloader.engine.stages.fused import fused_gathers, number_dtypes
 from xloader.errors import DataError
 from xloader.formats.base import LostRows
 from xloader.plan.keys import key_for, row_keys
@@ -30,7 +30,9 @@ from xloader.utils.ranges import one_range
 PADDING = -1
 DAMAGED = -2
 
-_SCHEMAS = 4
+_SCHEMAS = 16
+_NO_COLUMNS = pa.record_batch({})
+_SKIPPED, _AS_ARROW, _AS_NUMBERS = "-", "a", "n"  # The forms of `native.gather_columns`.
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Gathered:
     """The rows of some steps, as Arrow.
 
     `files` gives each row's file, and `numbers` its number among the selected rows, once someone has asked. `finished`
-    has the outputs of the columns with a fused gather, which are null in `batch`.
+    has the outputs of the columns that went straight into their final form, and `batch` only the other columns.
     """
 
     batch: pa.RecordBatch
@@ -99,32 +101,40 @@ def slices_within(slices: Sequence[WindowSlice], start: int, stop: int) -> list[
 
 
 class Gatherer:
-    """Copies one source's rows out of their windows."""
+    """Copies one source's rows out of their windows. With `keep_arrow`, no column goes straight into NumPy."""
 
-    def __init__(
-        self, row_set: RowSet, early: EarlyDecoder, context: ReadContext, fused: Mapping[str, FusedGather]
-    ) -> None:
+    def __init__(self, row_set: RowSet, early: EarlyDecoder, context: ReadContext, keep_arrow: bool) -> None:
         self._row_set, self._early, self._context = row_set, early, context
-        self._fused, self._fuses = fused, not context.max_errors  # Stand-ins are made in Arrow.
-        names = early.schema.names
+        self._fuses = not (keep_arrow or context.max_errors)  # Stand-ins are made in Arrow.
+        self._fused = fused_gathers(early.schema, early.codecs) if self._fuses else {}
+        self._names = names = early.schema.names
         self._interned = [
             (names[index], index, len(names) + number, column)
             for number, (index, column) in enumerate(early.interned.items())
         ]
-        self._schema_without = lru_cache(_SCHEMAS)(partial(_without, early.held_schema))
+        self._dtypes = number_dtypes(early.schema, early.codecs)
+        usual = dict.fromkeys(self._dtypes, _AS_NUMBERS) | dict.fromkeys(early.interned, _SKIPPED)
+        forms = [usual.get(index, _AS_ARROW) for index in range(len(names))]
+        self._forms = lru_cache(_SCHEMAS)(partial(_forms, names, forms, len(early.interned)))
+        self._schema_of = lru_cache(_SCHEMAS)(partial(_selected, early.held_schema))
+        self._layout = early.held_schema.__arrow_c_schema__()
         self._spare: tuple[int, pa.RecordBatch] | None = None  # Kept, since a lost row group may be many steps.
 
     def gather(self, slices: Sequence[WindowSlice], valid: int, rows: int, steps: int = 1) -> Gathered:
         """The first `valid` rows of `slices`, then copies of them up to `rows`. `steps` is as for `FusedGather`."""
         windows = [(each.window.result, each.places) for each in slices]
-        files = np.concatenate([window.files(places) for window, places in windows], dtype=np.int32)
-        if not has_lost_rows(slices):
-            indices = [each for window, places in windows for each in window.indices(places)]
-            fuses = self._fuses and valid == rows
-            batch, finished = self._finish(indices, steps) if fuses else (self._take(indices), {})
-            gathered = Gathered(batch, files, slices, None, finished)
-        else:
-            gathered = self._gather_damaged(slices, files)
+        found = [window.files(places) for window, places in windows]
+        files = found[0] if len(found) == 1 else np.concatenate(found)
+        try:
+            if has_lost_rows(slices):
+                gathered = self._gather_damaged(slices, files)
+            else:
+                indices = [each for window, places in windows for each in window.indices(places)]
+                fuses = self._fuses and valid == rows
+                batch, finished = self._finish(indices, steps) if fuses else (self._take(indices), {})
+                gathered = Gathered(batch, files, slices, None, finished)
+        except OverflowError as error:
+            raise DataError(f"The batch is too large: {error}. Use a smaller batch.") from None
         if valid < rows:
             self._rearrange(gathered, np.arange(rows) % len(files))
             gathered.files = np.where(np.arange(rows) < valid, np.resize(gathered.files, rows), PADDING).astype(
@@ -185,15 +195,17 @@ class Gatherer:
     def _finish(self, indices: GatherIndices, steps: int) -> tuple[pa.RecordBatch, dict[str, Batch]]:
         """The rows, and the outputs of those columns that can go straight into their final form."""
         finished = {name: made for name, gather in self._fused.items() if (made := gather(indices, steps)) is not None}
-        batch = self._take_held(indices, (*finished, *(name for name, *_ in self._interned)))
+        numbers, others, capsule = native.gather_columns(self._layout, indices, self._forms(tuple(finished)))
         for name, rest, codes, column in self._interned:
-            if (objects := column.objects(batch.column(codes), indices, rest)) is None:
+            if (objects := column.objects(numbers.pop(codes).view(np.uint16), indices, rest)) is None:
                 return self._take(indices), {}
             finished[name] = {name: objects}
-        return batch.select(range(len(self._early.schema))) if self._interned else batch, finished
+        for index, values in numbers.items():
+            finished[self._names[index]] = {self._names[index]: values.view(self._dtypes[index])}
+        return import_batch(self._schema_of(others), capsule) if others else _NO_COLUMNS, finished
 
     def _take(self, indices: GatherIndices) -> pa.RecordBatch:
-        batch = self._take_held(indices, ())
+        batch = self._row_set.gather(self._early.held_schema, indices)
         if not self._interned:
             return batch
         columns = batch.columns
@@ -201,23 +213,17 @@ class Gatherer:
             columns[rest] = column.restore(columns[rest], columns[codes])
         return pa.RecordBatch.from_arrays(columns[: -len(self._interned)], self._early.schema.names)
 
-    def _take_held(self, indices: GatherIndices, skipped: tuple[str, ...]) -> pa.RecordBatch:
-        try:
-            return self._row_set.gather(self._schema_without(skipped), indices)
-        except OverflowError as error:
-            raise DataError(f"The batch is too large: {error}. Use a smaller batch.") from None
-
 
 def _rows_at(batch: pa.RecordBatch, order: NDArray[np.int64]) -> pa.RecordBatch:
     rows = [(hold(batch), order.astype(np.uint32))]
     return import_batch(batch.schema, native.gather(batch.schema.__arrow_c_schema__(), rows))
 
 
-def _without(held: pa.Schema, names: tuple[str, ...]) -> pa.Schema:
-    """The schema with nulls for the first column of each of the `names`. A second has its codes."""
-    left, fields = set(names), list(held)
-    for index, name in enumerate(held.names):
-        if name in left:
-            left.remove(name)
-            fields[index] = pa.field(name, pa.null())
-    return pa.schema(fields, held.metadata)
+def _forms(names: list[str], usual: list[str], codes: int, skipped: tuple[str, ...]) -> bytes:
+    """The columns of so many `codes` follow the others."""
+    own = (_SKIPPED if name in skipped else form for name, form in zip(names, usual, strict=True))
+    return ("".join(own) + _AS_NUMBERS * codes).encode()
+
+
+def _selected(schema: pa.Schema, columns: tuple[int, ...]) -> pa.Schema:
+    return pa.schema(map(schema.field, columns), schema.metadata)

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from xloader.columns.values import Batch, Ragged
 from xloader.runtime.turns import turn_of
 
-# Maps a batch. It passes each result of the user's function through its second argument.
-Application = Callable[[Batch, Callable[[Batch], Batch]], Batch]
+Detach = Callable[[Batch], Batch]
+# Maps a batch. It passes each result of the user's function through its second argument, if there is one.
+Application = Callable[[Batch, Detach | None], Batch]
 
 # Results whose owner is unknown are held for so many calls, or two if they are large.
 _MAX_TRIAL_CALLS, _MAX_HELD_BYTES = 8, 64 << 20
@@ -40,7 +41,7 @@ class KeptArrayGuard:
                 if not (self._is_cleared or self._keeps_nothing()):
                     return self._copied(apply, batch)
                 self._is_cleared, self._held = True, []
-        return apply(batch, lambda result: result)
+        return apply(batch, None)
 
     def _keeps_nothing(self) -> bool:
         return bool(self._calls) and not self._is_seen_to_keep and (not self._held or self._is_trial_over())

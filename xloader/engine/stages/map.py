@@ -11,7 +11,7 @@ from xloader.columns.forms import conform, has_items, ragged_rank
 from xloader.columns.user_values import from_user
 from xloader.columns.values import Batch, DenseSpec
 from xloader.engine.recipe import VALID, Map
-from xloader.engine.stages.kept_arrays import KeptArrayGuard
+from xloader.engine.stages.kept_arrays import Detach, KeptArrayGuard
 from xloader.engine.stages.mask import map_with_mask
 from xloader.errors import SchemaError
 from xloader.plan.keys import key_for
@@ -83,12 +83,17 @@ class Mapper:
 
 
 def _apply(step: Map, name: str, guard: KeptArrayGuard, batch: Batch, key: int | None) -> Batch:
-    def apply(batch: Batch, detach: Callable[[Batch], Batch]) -> Batch:
-        def call(given: Batch) -> Batch:
-            before = given.copy()
-            result = step.function(given) if key is None else step.function(given, rng=np.random.default_rng(key))
-            return detach(from_user(result, name, before))
+    return guard.call(partial(_with_mask, step, name, key), batch)
 
-        return map_with_mask(call, batch, name) if VALID in batch else call(batch)
 
-    return guard.call(apply, batch)
+def _with_mask(step: Map, name: str, key: int | None, batch: Batch, detach: Detach | None) -> Batch:
+    if VALID in batch:
+        return map_with_mask(partial(_call, step, name, key, detach), batch, name)
+    return _call(step, name, key, detach, batch)
+
+
+def _call(step: Map, name: str, key: int | None, detach: Detach | None, batch: Batch) -> Batch:
+    before = batch.copy()
+    result = step.function(batch) if key is None else step.function(batch, rng=np.random.default_rng(key))
+    mapped = from_user(result, name, before)
+    return detach(mapped) if detach else mapped

@@ -8,7 +8,6 @@ from xloader.engine.read.early import EarlyDecoder
 from xloader.engine.recipe import VALID, Recipe
 from xloader.engine.stages.decode import DecodeFailure, Decoder
 from xloader.engine.stages.decode_windows import WindowDecoder
-from xloader.engine.stages.fused import fused_gathers
 from xloader.engine.stages.gather import Gathered, Gatherer
 from xloader.engine.stages.map import Mapper
 from xloader.errors import DataError
@@ -28,8 +27,7 @@ class SourceStages:
             if source.window_size
             else Decoder(source, early, self.context, keep_arrow)
         )
-        fused = {} if keep_arrow or source.regrouped else fused_gathers(early.schema, early.codecs)
-        self.gatherer = Gatherer(source.row_set, early, self.context, fused)
+        self.gatherer = Gatherer(source.row_set, early, self.context, keep_arrow or bool(source.regrouped))
         self.mapper = Mapper(source.maps, ("input", source.seed or 0, index))
 
     def decode(self, gathered: Gathered, tolerates: bool = True) -> Batch:

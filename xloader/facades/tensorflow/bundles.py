@@ -106,7 +106,7 @@ def _in_place(column: Any, steps: int, parts: list[_Part]) -> list[NDArray[Any]]
     whole = column.whole if isinstance(column, Stepwise) else column
     shapes: list[tuple[int, ...]]
     if isinstance(whole, PaddedSteps) and len(parts) == 1 and parts[0].varies:
-        block, shapes = whole.slots, [(whole.rows, width) for width in whole.widths.tolist()]
+        block, shapes = whole.slots, [(whole.rows, width) for width in whole.widths]
     elif isinstance(whole, np.ndarray) and len(parts) == 1 and whole.ndim and whole.dtype.kind not in "mM":
         shapes = [(len(whole) // steps, *whole.shape[1:])] * steps
         block = whole.reshape(steps, *([whole.size // steps] if parts[0].varies else shapes[0]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Hashable, Sequence
 from contextlib import closing
+from itertools import chain
 
 import pyarrow as pa
 
@@ -38,8 +39,8 @@ def summarise(dataset: Hashable, files: Sequence[File], context: ReadContext) ->
     known: dict[Hashable, Summary] = {}
     remembered = 0
     usual_size = max(footer_of(files[0]).size, footer_of(files[len(files) // 2]).size)
-    with closing(read_ends(files, 2 * usual_size + 1024, last=True)) as tails:
-        for file, outline in zip(files, (one for some in tails for one in outlines(some)), strict=True):
+    with closing(read_ends(files, 2 * usual_size + 1024, outlines, last=True)) as found:
+        for file, outline in zip(files, chain.from_iterable(found), strict=True):
             if outline and (like := known.get(outline[0])):
                 yield like[0], like[1], outline[1]
                 continue
