@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import xloader as xl
+from xloader.runtime import threads
 
 ROWS, BATCH = 1003, 8
 
@@ -67,6 +68,42 @@ def assert_doubled(batches):
 @pytest.mark.parametrize("remainder", ["keep", "pad"])
 def test_no_batch_is_overwritten(dataset, name, remainder):
     assert_doubled(dataset.batch(BATCH, remainder=remainder).map(MAPS[name]()).to_numpy())
+
+
+@pytest.mark.parametrize("skipped", [{0}, {1}, {0, 1, 2, 20}, set(range(1, 200, 2))])
+def test_a_buffer_is_guarded_though_some_calls_leave_their_batch_alone(dataset, skipped):
+    buffer, calls = np.empty(BATCH, np.int64), itertools.count()
+
+    def sometimes(batch):
+        if next(calls) in skipped:
+            return batch
+        return {"id": np.add(batch["id"], 0, out=buffer[: len(batch["id"])])}
+
+    batches = list(dataset.batch(BATCH).map(sometimes).to_numpy())
+    assert sorted(np.concatenate([batch["id"] for batch in batches])) == list(range(ROWS))
+
+
+def test_a_new_loader_waits_for_a_closed_ones_call_that_still_fills_the_buffer(dataset, monkeypatch):
+    monkeypatch.setattr(threads, "_JOIN_SECONDS", 0)
+    double, calls = MAPS["one array"](), itertools.count()
+    is_inside, is_overtaken, has_left = threading.Event(), threading.Event(), threading.Event()
+
+    def slow_once(batch):
+        if next(calls) == 1:
+            is_inside.set()
+            is_overtaken.wait(0.5)
+            has_left.set()
+        elif is_inside.is_set() and not has_left.is_set():
+            is_overtaken.set()
+        return double(batch)
+
+    mapped = dataset.batch(BATCH).map(slow_once).options(threads=1)
+    with mapped.to_numpy() as loader:
+        next(batches := iter(loader))
+        assert is_inside.wait(60)
+        batches.close()
+    assert_doubled(mapped.to_numpy())
+    assert not is_overtaken.is_set()
 
 
 def test_no_batch_is_overwritten_in_other_processes(dataset):

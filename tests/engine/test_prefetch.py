@@ -1,6 +1,7 @@
 """What is made ahead has a limit in bytes, however many threads there are."""
 
 import io
+import itertools
 import threading
 import time
 
@@ -67,10 +68,11 @@ def test_the_limit_follows_batches_that_grow_and_what_a_map_is_given(rows):
 
 @pytest.mark.parametrize(("options", "make"), [({}, dict), ({"prefetch": 16}, pixels), ({"prefetch": "1GiB"}, pixels)])
 def test_all_threads_work_on_small_batches_or_with_more_room(rows, options, make):
-    together = threading.Barrier(16, timeout=60)
+    together, calls = threading.Barrier(16, timeout=60), itertools.count()
+    alone = 8 if make is dict else 2  # It takes longer to see that a map which makes no array keeps none.
 
     def meet(batch):
-        if 2 <= batch["id"][0] < 18:
+        if alone <= next(calls) < alone + 16:
             together.wait()
         return make(batch)
 

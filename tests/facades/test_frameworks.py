@@ -58,6 +58,7 @@ def test_every_facade_hands_over_the_memory_of_the_gather(dataset, monkeypatch, 
 
     import_batch = base.import_batch
     monkeypatch.setattr(base, "import_batch", watch)
+    monkeypatch.setattr(gather, "import_batch", watch)
     dataset = dataset.map(dict) if mapped else dataset
     for loader, address in [
         (dataset.to_numpy(), lambda column: column.ctypes.data),
@@ -74,6 +75,20 @@ def test_every_facade_hands_over_the_memory_of_the_gather(dataset, monkeypatch, 
         }
         assert {address(batch["point"]) for batch in batches} == made
     assert native.allocate(10).ctypes.data % 64 == 0
+
+
+def test_plain_numbers_are_the_memory_of_the_gather_too(dataset, monkeypatch):
+    gathered, original = [], native.gather_columns
+    monkeypatch.setattr(native, "gather_columns", lambda *given: gathered.append(made := original(*given)) or made)
+    for loader, address in [
+        (dataset.to_numpy(), lambda column: column.ctypes.data),
+        (dataset.to_torch(), torch.Tensor.data_ptr),
+        (dataset.to_tf(), lambda column: np.asarray(memoryview(column)).ctypes.data),
+    ]:
+        gathered.clear()
+        batches = list(loader)
+        made = {ids[0].ctypes.data + byte for ids, *_ in gathered for byte in range(0, len(ids[0]), 16 * 8)}
+        assert {address(batch["id"]) for batch in batches} == made
 
 
 def test_torch_gets_a_real_loader_with_the_tables_types(folder):

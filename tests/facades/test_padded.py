@@ -61,7 +61,7 @@ def test_one_very_long_row_does_not_widen_the_steps_beside_it(tmp_path, monkeypa
     rows, pad = [[number] * (5000 if number == 7 else 1) for number in range(400)], xl.Pad(lengths="n")
     dataset = opened(tmp_path, rows, pa.list_(pa.int64())).decode(x=pad).batch(2)
     assert_padded_by_hand(getattr(dataset, facade)(), rows, pad, np.int64)
-    assert 0 < max(slots.nbytes for slots, _ in filter(None, made)) <= 4 * 2 * 5000 * 8
+    assert 0 < max(slots.nbytes for slots, *_ in filter(None, made)) <= 4 * 2 * 5000 * 8
 
 
 def test_a_row_that_is_too_long_is_named(tmp_path):

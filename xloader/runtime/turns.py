@@ -26,7 +26,7 @@ _turns_locks: dict[int, threading.Lock] = {}
 
 @contextmanager
 def turn_of(function: Callable[..., Any], overtakes: bool) -> Iterator[None]:
-    """With `overtakes`, a call whose pass has ended is not waited for: after Ctrl-C, it may be stuck for good."""
+    """If both say `overtakes`, a call whose pass has ended is not waited for: after Ctrl-C, it may be stuck."""
     parts = (getattr(function, name, function) for name in ("__self__", "__func__"))  # Each bound method is new.
     with _turns_locks.setdefault(os.getpid(), threading.Lock()):
         turn = _turns.setdefault((os.getpid(), *map(id, parts)), _Turn())
@@ -35,7 +35,7 @@ def turn_of(function: Callable[..., Any], overtakes: bool) -> Iterator[None]:
         while turn.holder and not (overtakes and turn.holders_stop.is_set()):
             blocking.check_stopped()
             turn.freed.wait(_POLL_SECONDS)
-        turn.holder, turn.holders_stop = ticket, blocking.own_stop() or threading.Event()
+        turn.holder, turn.holders_stop = ticket, (overtakes and blocking.own_stop()) or threading.Event()
     try:
         yield
     finally:

@@ -23,12 +23,13 @@ class KeptArrayGuard:
     """Has the calls of `function` take turns, and copies their results, until it is seen to keep none of them.
 
     NumPy's own memory is not kept if its array dies once we drop it. Other memory, such as a tensor's, is not kept if
-    later results lie elsewhere while we hold it.
+    later results lie elsewhere while we hold it. A call that only returns what it was given shows neither.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._calls, self._reuses_memory, self._is_cleared = 0, False, False
+        self._has_made_arrays = False
         self._dropped: list[weakref.ref[NDArray[Any]]] = []
         self._held: list[NDArray[Any]] = []
 
@@ -44,7 +45,8 @@ class KeptArrayGuard:
         return apply(batch, None)
 
     def _keeps_nothing(self) -> bool:
-        return bool(self._calls) and not self._is_seen_to_keep and (not self._held or self._is_trial_over())
+        is_plain = self._has_made_arrays and not self._held
+        return not self._is_seen_to_keep and (is_plain or self._is_trial_over())
 
     @property
     def _is_seen_to_keep(self) -> bool:
@@ -75,7 +77,10 @@ class KeptArrayGuard:
         result = apply(_map_arrays(note, batch), partial(_map_arrays, copy))
         self._reuses_memory |= any(np.may_share_memory(new, old) for new in foreign for old in self._held)
         self._held += [] if self._is_trial_over() else foreign
-        self._dropped, self._calls = dropped, self._calls + 1
+        # A call need not return what an earlier one has kept.
+        kept = [owner for owner in self._dropped if owner() is not None][:_MAX_TRIAL_CALLS]
+        self._dropped, self._calls = kept + dropped, self._calls + 1
+        self._has_made_arrays |= bool(dropped)
         return result
 
 

@@ -91,7 +91,8 @@ def _graph(loader: GraphLoader, recipe: Recipe, targets: Targets) -> tf.data.Dat
     needs_a_map = bundles and (not bundles.is_stacked or last_tag)
 
     def open_pass(_: tf.Tensor) -> tf.data.Dataset:
-        token, steps = tf.numpy_function(loader.open_pass, [last_tag.read()] if last_tag else [], [tf.int64] * 2)
+        opener = loader.open_kept_pass if tf.executing_eagerly() else loader.open_pass
+        token, steps = tf.numpy_function(opener, [last_tag.read()] if last_tag else [], [tf.int64] * 2)
         # The count needs a node of its own: tf.data's noop_elimination crashes on one that is an op's second output.
         return tf.data.Dataset.from_tensors(token).repeat(tf.ensure_shape(steps, []))
 

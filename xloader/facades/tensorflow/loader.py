@@ -43,6 +43,7 @@ class GraphLoader(Loader[FlatBatch]):
         """`like` is the signature of a loader of the same columns, whose dynamic dimensions stay dynamic here."""
         super().__init__(recipe, self._flatten)
         self._open: dict[int, Generator[FlatBatch, None, None]] = {}
+        self._kept_tokens: list[NDArray[np.int64]] = []
         self._numbers = itertools.count()
         self._distribution = keras_distribution()
         self.schemas, self._snapshots = [source.schema for source in recipe.sources], recipe.snapshots
@@ -118,6 +119,12 @@ class GraphLoader(Loader[FlatBatch]):
         self._open[number] = (self._peek() if is_building else self)._pass(number)
         weakref.finalize(token, self._open.pop, number, None).atexit = False
         return token, np.int64(-1 if steps is None else steps)
+
+    def open_kept_pass(self, *tag: NDArray[np.int64]) -> tuple[NDArray[np.int64], np.int64]:
+        """For tf.data's debug mode, which copies the token. A pass that is left then stays open with the loader."""
+        token, steps = self.open_pass(*tag)
+        self._kept_tokens.append(token)
+        return token, steps
 
     def fetch(self, token: NDArray[np.int64]) -> FlatBatch:
         with on_interrupt(end_wait):
