@@ -34,7 +34,7 @@ def lines(job: Job, pipeline: Pipeline, seconds: float) -> Counter[str]:
 
 
 def busy_threads(job: Job, pipeline: Pipeline) -> Result:
-    """Over a loader's first epoch, whose reads may borrow the memory of its windows, and over the next two."""
+    """Over a loader's first epoch, which has nothing read ahead, and over the next two."""
     clocks, batches = Clocks(), sizes(job, pipeline(job))
     first = clocks.parallelism(lambda: _whole_epochs(batches, 0))
     return {"first": first, "later": clocks.parallelism(lambda: [_whole_epochs(batches, 0) for _ in range(2)])}

@@ -29,6 +29,7 @@ class PooledBytes {
     auto block = std::make_unique<Block>();
     {
       nanobind::gil_scoped_release unlocked;
+      expect_large_frees();  // Of TensorFlow's copies.
       if (!fill(*block, pieces, is_text)) return false;
     }
     block->objects = pieces.size();

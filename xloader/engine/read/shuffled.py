@@ -24,7 +24,6 @@ _MAX_WAITING_BLOCKS = 1 << 19  # Each takes some memory, wherever its rows are.
 _READ_PER_SEEK = 4
 _LOCAL_READ_PER_SEEK = 2  # If one block is that long, making rows wait would cost more than it saves.
 _MAX_BLOCKS_IN_A_READ = 16
-_WINDOW_BUDGETS_IN_MEMORY = 1.5  # Less than two, as each has room for a wrong estimate.
 # As multiples of the rows that are wanted: the cost at which a lane is better read whole.
 _MAX_LOCAL_COST, _MAX_REMOTE_COST = 3, 1.4
 
@@ -119,13 +118,11 @@ class ShuffledLaneReader(LaneReader):
         ranges, windows = places + (ranges[:, 0] - offsets[:-1])[origin, None], windows[origin]
         unsorted = min(CHUNK_BYTES * self._depth.windows, MAX_UNSORTED_BYTES)
         tasks = self._swept
-        unfilled = int(_WINDOW_BUDGETS_IN_MEMORY * self._budget.window) - int(offsets[-1]) * spec.row_bytes
-        with spec.queue.borrowing(max(0, unfilled)):
-            for run, rows in zip(runs_of(numbers), np.diff(bounds).tolist(), strict=True):
-                read = _Read(spec, Blocks(ranges[run], windows[run]), self._store)
-                stops = range(spec.task_rows, rows - spec.task_rows // 2, spec.task_rows)
-                steps: list[Callable[[], None]] = [*(partial(read.advance, stop) for stop in stops), read.finish]
-                tasks.append(spec.queue.submit(steps, spec.reader_bytes + unsorted))
+        for run, rows in zip(runs_of(numbers), np.diff(bounds).tolist(), strict=True):
+            read = _Read(spec, Blocks(ranges[run], windows[run]), self._store)
+            stops = range(spec.task_rows, rows - spec.task_rows // 2, spec.task_rows)
+            steps: list[Callable[[], None]] = [*(partial(read.advance, stop) for stop in stops), read.finish]
+            tasks.append(spec.queue.submit(steps, spec.reader_bytes + unsorted))
         self._swept = [spec.queue.pool.submit(_do_nothing, tasks)]
 
 

@@ -1,8 +1,8 @@
 """How the sources of a pass are read, and what their reads may take of memory and open files."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakSet
@@ -73,16 +73,6 @@ class ReadQueue:
         self._admitted.append((after[0], memory))
         self._room -= memory
         return after[0]
-
-    @contextmanager
-    def borrowing(self, memory: int) -> Iterator[None]:
-        """If the reads submitted within are the first of all, they may take so much more: no window is held yet."""
-        loan = 0 if self._admitted else memory
-        self._room += loan
-        try:
-            yield
-        finally:
-            self._room -= loan
 
     def watch(self, chunks: Chunks) -> Chunks:
         self._open.add(chunks)
