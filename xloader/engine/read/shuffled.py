@@ -96,7 +96,6 @@ class ShuffledLaneReader(LaneReader):
             self._first, self._store = window, FragmentStore(self._budget, spec.queue.scratch)
         self._next, store = window + 1, self._store
         store.mark_due(window)
-        order = spec.queue.pool.submit(partial(lane.shuffle, window))  # Beside the reads, and not after them.
         depth, together = self._depth
         if not together:
             self._sweep(lane.blocks_due(window, depth, window == self._first))
@@ -104,9 +103,9 @@ class ShuffledLaneReader(LaneReader):
             self._sweep(lane.blocks(window, min(window + depth, lane.windows)))
 
         def build() -> Window:
-            return build_window(store.take(window), order.result, spec, memory)
+            return build_window(store.take(window), lane.shuffle(window), spec, memory)
 
-        return spec.queue.pool.submit(build, [order, *self._swept], urgent=True)
+        return spec.queue.pool.submit(build, self._swept, urgent=True)
 
     def _sweep(self, blocks: Blocks) -> None:
         if not len(blocks.windows):
