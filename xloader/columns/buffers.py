@@ -28,8 +28,9 @@ def view(array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.frombuffer(rows.writable(array.buffers()[1]), dtype, len(array), array.offset * dtype.itemsize)
 
 
-def integer_dtype(kind: pa.DataType) -> np.dtype[np.integer]:
-    return np.dtype(f"{'i' if pa.types.is_signed_integer(kind) else 'u'}{kind.byte_width}")
+def number_dtype(kind: pa.DataType) -> np.dtype[Any]:
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    return np.dtype(f"{letter}{kind.byte_width}")
 
 
 def used_bytes(data: pa.Array | pa.RecordBatch) -> int:

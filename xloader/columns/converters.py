@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.columns.buffers import integer_dtype, view
+from xloader.columns.buffers import number_dtype, view
 from xloader.columns.nested import fixed_list_items, is_ragged, list_parts, null_mask
 from xloader.columns.strings import STRING_TYPES, TEXT_TYPES, to_objects
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, map_leaves
@@ -57,12 +57,12 @@ def _converter(kind: pa.DataType, name: str) -> Converter:
     if pa.types.is_null(kind):  # The items of lists that are all empty.
         return _leaf(np.float32, lambda array: np.empty(0, np.float32), name)
     if pa.types.is_floating(kind):
-        dtype = np.dtype(f"f{kind.byte_width}")
+        dtype = number_dtype(kind)
         return Converter(DenseSpec(dtype), lambda array: _floats(array, dtype))
     if pa.types.is_decimal(kind):
         return Converter(DenseSpec(np.dtype(np.float64)), lambda array: _decimals(array, name))
     if pa.types.is_integer(kind):
-        dtype = integer_dtype(kind)
+        dtype = number_dtype(kind)
         return _leaf(dtype, lambda array: view(array, dtype), name)
     if pa.types.is_boolean(kind):
         return _leaf(np.bool_, _booleans, name)

@@ -42,7 +42,7 @@ def list_parts(array: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
         np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
         return array.flatten(), offsets
     if len(array):
-        offsets[:] = buffers.view(array.offsets, buffers.integer_dtype(array.offsets.type))
+        offsets[:] = buffers.view(array.offsets, buffers.number_dtype(array.offsets.type))
     first, last = int(offsets[0]), int(offsets[-1])
     return array.values.slice(first, last - first), offsets - first if first else offsets
 

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xloader.columns.values import Batch
-from xloader.engine.read.windows import Places, Window, WindowSlice
+from xloader.engine.read.windows import ListedWindow, Window, WindowSlice
 from xloader.engine.recipe import Recipe, Source
 from xloader.engine.stages import Stages
 from xloader.engine.stages.source import SourceStages
 from xloader.errors import UsageError
-from xloader.rows.base import GatherIndices
 from xloader.rows.counting import count_parts
 from xloader.rows.picking import HeldRows
 from xloader.runtime.threads import Task
@@ -52,7 +51,7 @@ def _row_numbers(indices: Any, rows: int) -> NDArray[np.int64]:
     return given.astype(np.int64) % max(1, rows)
 
 
-class _PickedWindow(Window):
+class _PickedWindow(ListedWindow):
     """A window that has the rows `numbers`, in that order."""
 
     def __init__(self, source: Source, stages: SourceStages, numbers: NDArray[np.int64], threads: int | None) -> None:
@@ -68,12 +67,3 @@ class _PickedWindow(Window):
         self._numbers, self._file = numbers, row_set.files_of(numbers).astype(np.int32)
         self._index = held_places[places].astype(np.uint32)
         self.intact = None if (held_places >= 0).all() else held_places[places] >= 0
-
-    def indices(self, places: Places) -> GatherIndices:
-        return [(self._held.rows, self._intact_indices(places))]
-
-    def row_numbers(self, places: Places) -> NDArray[np.int64]:
-        return self._numbers[places]
-
-    def files(self, places: Places) -> NDArray[np.int32]:
-        return self._file[places]

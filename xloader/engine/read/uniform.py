@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from xloader.engine.read.lane import LaneReader
 from xloader.engine.read.spec import ReadSpec
-from xloader.engine.read.windows import Places, Window
+from xloader.engine.read.windows import ListedWindow, Window
 from xloader.plan.order import StoredLane
 from xloader.plan.uniform import UniformShuffle
-from xloader.rows.base import GatherIndices
 from xloader.rows.picking import HeldRows
 from xloader.rows.row_list import lists_rows
 from xloader.rows.selection import Selection
@@ -67,7 +66,7 @@ class UniformLaneReader(LaneReader):
         return self._spec.queue.pool.submit(build, urgent=True)
 
 
-class _ScatteredWindow(Window):
+class _ScatteredWindow(ListedWindow):
     """A window that has the distinct rows `numbers`, in that order. They are read in stored order."""
 
     def __init__(self, numbers: NDArray[np.int64], spec: ReadSpec) -> None:
@@ -83,15 +82,6 @@ class _ScatteredWindow(Window):
         self.intact = None if is_whole else held_places[index] >= 0
         is_one_file = len(row_set.reader.files) == 1
         self._file = np.zeros(len(numbers), np.int32) if is_one_file else row_set.files_of(numbers).astype(np.int32)
-
-    def indices(self, places: Places) -> GatherIndices:
-        return [(self._held.rows, self._intact_indices(places))]
-
-    def row_numbers(self, places: Places) -> NDArray[np.int64]:
-        return self._numbers[places]
-
-    def files(self, places: Places) -> NDArray[np.int32]:
-        return self._file[places]
 
 
 def _sorted(numbers: NDArray[np.int64], bound: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -19,6 +19,7 @@ from xloader.engine.read.fragments import (
 )
 from xloader.engine.read.spec import ReadSpec
 from xloader.rows.base import GatherIndices
+from xloader.rows.picking import HeldRows
 from xloader.runtime.threads import Task
 from xloader.utils.ranges import ascending, bounds_of, cut, lengths_of, one_range, runs_of
 
@@ -76,6 +77,23 @@ class Window:
 
     def _intact_indices(self, places: Places) -> NDArray[np.uint32]:
         return self._index[places] if self.intact is None else self._index[places][self.intact[places]]
+
+
+class ListedWindow(Window):
+    """A window whose subclass lists its rows one by one, and sets every array itself."""
+
+    _held: HeldRows
+    _numbers: NDArray[np.int64]
+    _file: NDArray[np.int32]
+
+    def indices(self, places: Places) -> GatherIndices:
+        return [(self._held.rows, self._intact_indices(places))]
+
+    def row_numbers(self, places: Places) -> NDArray[np.int64]:
+        return self._numbers[places]
+
+    def files(self, places: Places) -> NDArray[np.int32]:
+        return self._file[places].copy()  # The gather marks damaged rows in it.
 
 
 class WindowSlice(NamedTuple):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from xloader._native import rows as native
 from xloader.codecs import Codec, Pad
 from xloader.columns.batches import PaddedSteps
-from xloader.columns.buffers import integer_dtype
+from xloader.columns.buffers import number_dtype
 from xloader.columns.values import Batch, leaves
 from xloader.rows.base import GatherIndices
 
@@ -32,7 +32,7 @@ def fused_gathers(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[str, F
 def number_dtypes(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[int, np.dtype[Any]]:
     """The columns of numbers that need no decoding where they have no null."""
     return {
-        index: integer_dtype(field.type) if pa.types.is_integer(field.type) else np.dtype(f"f{field.type.byte_width}")
+        index: number_dtype(field.type)
         for index, field in enumerate(schema)
         if field.name not in codecs and (pa.types.is_integer(field.type) or pa.types.is_floating(field.type))
     }
