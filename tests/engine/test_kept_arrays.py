@@ -47,6 +47,9 @@ MAPS = {
     "three arrays in turn": lambda: filling(ring(np.empty, 3)),
     "an array for each thread": lambda: filling(for_each_thread()),
     "a tensor": lambda: filling(ring(torch.empty, 1)),
+    "an array as Arrow": lambda: filling(ring(np.empty, 1), pa.array),
+    "a part of a wider array": lambda: filling(ring(lambda rows: np.empty((rows, 2))[:, 0], 1)),
+    "a list of an array's rows": lambda: filling(ring(np.empty, 1), lambda filled: list(filled[:, None])),
     "an array as a tensor": lambda: filling(ring(np.empty, 3), torch.from_numpy),
     "bytes as an array": lambda: filling(lambda stored=bytearray(8 * BATCH): np.frombuffer(stored)),  # noqa: B008
     "ragged": lambda: filling(ring(np.empty, 1), lambda filled: xl.Ragged(filled, np.arange(len(filled) + 1))),
@@ -59,7 +62,7 @@ def assert_doubled(batches):
     for batch in list(batches):
         double = batch["double"]
         double = double["inner"] if isinstance(double, dict) else getattr(double, "values", double)
-        assert double.tolist() == (2 * batch["id"]).tolist()
+        assert np.ravel(double).tolist() == (2 * batch["id"]).tolist()
         seen += batch["id"][batch.get("_valid", slice(None))].tolist()
     assert sorted(seen) == list(range(ROWS))
 
@@ -81,6 +84,84 @@ def test_a_buffer_is_guarded_though_some_calls_leave_their_batch_alone(dataset, 
 
     batches = list(dataset.batch(BATCH).map(sometimes).to_numpy())
     assert sorted(np.concatenate([batch["id"] for batch in batches])) == list(range(ROWS))
+
+
+@pytest.mark.parametrize("name", MAPS)
+def test_the_calls_of_a_map_with_one_buffer_never_overlap(dataset, name):
+    double, running, most = MAPS[name](), set(), 0
+
+    def count(batch):
+        nonlocal most
+        running.add(threading.get_ident())
+        time.sleep(0.001)
+        most = max(most, len(running))
+        running.remove(threading.get_ident())
+        return double(batch)
+
+    assert_doubled(dataset.batch(BATCH).map(count).to_numpy())
+    assert most == 1
+
+
+def from_call(first, late, early=lambda batch: batch | {"double": 2.0 * batch["id"]}):
+    calls = itertools.count()
+    return lambda batch: (late if next(calls) >= first else early)(batch)
+
+
+@pytest.mark.parametrize("make", [np.empty, torch.empty])
+@pytest.mark.parametrize(("first", "buffers"), [(1, 1), (30, 1), (0, 20)])
+def test_a_buffer_that_comes_late_or_seldom_is_copied(dataset, make, first, buffers):
+    late = from_call(first, filling(ring(make, buffers)))
+    assert_doubled(dataset.options(threads=1).batch(BATCH).map(late).to_numpy())
+
+
+def meeting(function):
+    """Its first two calls are under way together."""
+    barrier, calls = threading.Barrier(2), itertools.count()
+
+    def meet(batch):
+        result = function(batch)
+        if next(calls) < 2:
+            barrier.wait(60)
+        return result
+
+    return meet
+
+
+@pytest.mark.parametrize("make", [np.empty, torch.empty])
+def test_a_late_buffer_that_two_threads_fill_at_once_is_an_error(dataset, make):
+    loader = dataset.batch(BATCH).map(from_call(30, meeting(filling(ring(make, 1))))).to_numpy()
+    with pytest.raises(xl.UsageError, match="two threads used it at once"):
+        list(loader)
+    loader.set_epoch(5)
+    assert_doubled(loader)
+
+
+@pytest.mark.parametrize("ones", [np.ones(BATCH), torch.ones(BATCH)])
+def test_a_late_constant_that_two_threads_return_at_once_is_fine(dataset, ones):
+    late = from_call(30, meeting(lambda batch: {"weight": ones}), lambda batch: {"weight": np.ones(BATCH)})
+    assert [batch["weight"].tolist() for batch in dataset.batch(BATCH).map(late)] == [[1] * BATCH] * 126
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("make", [lambda ids: ids * 2, lambda ids: (ids * 2).reshape(-1, 1), lambda ids: ids[:, None]])
+def test_an_array_that_nothing_else_holds_is_not_copied(dataset, make, in_place):
+    def with_address(batch):
+        result = batch if in_place else {}
+        result["new"] = make(batch["id"])
+        result["address"] = np.full(len(batch["id"]), result["new"].ctypes.data)
+        return result
+
+    assert {batch["new"].ctypes.data - batch["address"][0] for batch in dataset.batch(BATCH).map(with_address)} == {0}
+
+
+def test_a_buffer_that_is_put_into_a_struct_is_copied():
+    double = MAPS["one array"]()
+
+    def in_place(batch):
+        batch["double"]["inner"] = double(batch)["double"]
+        return batch
+
+    assert_doubled(xl.open(pa.table({"id": range(ROWS), "double": [{"inner": 0}] * ROWS})).batch(BATCH).map(in_place))
 
 
 def test_a_new_loader_waits_for_a_closed_ones_call_that_still_fills_the_buffer(dataset, monkeypatch):

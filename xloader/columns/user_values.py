@@ -4,7 +4,7 @@ A list of lists is ragged even if they are equally long: otherwise its form woul
 """
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -22,25 +22,39 @@ from xloader.errors import BadRowError, Error, SchemaError, printable
 _LISTS = (list, tuple, range)
 _UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
+Detach = Callable[[NDArray[Any]], NDArray[Any]]
 
-def from_user(result: object, producer: str, given: Batch | None = None) -> Batch:
-    """What a user's function returned, as values that every facade can take. It was `given` values of that kind."""
+
+def _as_it_is(array: NDArray[Any]) -> NDArray[Any]:
+    return array
+
+
+def as_batch(result: object, producer: str) -> Batch:
     if not isinstance(result, Mapping):
         raise SchemaError(f"{producer} must return a dict of arrays, not {type(result).__name__}.")
-    batch, own = dict(result.items()), (given or {}).get
+    return result.copy() if type(result) is dict else dict(result.items())
+
+
+def from_user(result: object, producer: str, detach: Detach = _as_it_is) -> Batch:
+    """What a user's function returned, as values that every facade can take.
+
+    Its arrays and tensors pass through `detach` before they are read. Of a list of rows, the first does.
+    """
+    batch = as_batch(result, producer)
     for name, value in batch.items():
-        if type(value) is np.ndarray and ((not value.dtype.hasobject and value is own(name)) or _is_ready(value)):
+        if type(value) is np.ndarray and is_ready(value):
+            batch[name] = detach(value)
             continue
         label = f"{name!r} from {producer}"
         try:
-            batch[name] = _value(value, label)
+            batch[name] = _value(value, label, detach)
         except _UNFIT as error:
             raise _unfit(label, error) from None
         _refuse_none(batch[name], label)
     return batch
 
 
-def _is_ready(array: NDArray[Any]) -> bool:
+def is_ready(array: NDArray[Any]) -> bool:
     if not array.flags.carray:
         return False
     return holds_only_text(array) if array.dtype.kind == "O" else array.dtype.kind in "biuf" and array.dtype.isnative
@@ -98,12 +112,13 @@ def _arrow(value: Any, label: str) -> pa.Array:
     return present.take(pa.array(np.cumsum(~is_null) - 1, mask=is_null)) if is_null.any() else present
 
 
-def _value(value: Any, label: str) -> Any:
+def _value(value: Any, label: str, detach: Detach = _as_it_is) -> Any:
     if isinstance(value, Mapping):
-        return from_user(value, label)
+        return from_user(value, label, detach)
     value = _from_framework(value)
     if isinstance(value, Ragged):
-        values, offsets = _value(value.values, label), np.require(value.offsets, np.int64, ["C", "W"])
+        values = _value(value.values, label, detach)
+        offsets = np.require(detach(np.asarray(value.offsets)), np.int64, ["C", "W"])
         if (
             offsets.ndim != 1
             or not len(offsets)
@@ -117,11 +132,12 @@ def _value(value: Any, label: str) -> Any:
         value = value.tolist()
     is_list = isinstance(value, _LISTS) and len(value) > 0
     if is_list and _has_rows(next((row for row in value if row is not None), None)):
-        return _from_rows(value, label) if _holds_arrays(value) else _from_lists(value, label)
+        return _from_rows(value, label, detach=detach) if _holds_arrays(value) else _from_lists(value, label)
     if is_list and _is_array(value[0]):  # Tensors of one number, which NumPy cannot always take from a list.
         value = [_value(item, label) for item in value]
     # NumPy's own text types would cut trailing zero bytes.
     array = np.asarray(value, object if is_list and _is_text(value[0]) else None)
+    array = array if is_list else detach(array)
     if array.dtype.kind in "UST":  # From a list, NumPy has spelled out the numbers among the text.
         array = np.array(value, object) if is_list else array.astype(object)
     if array.dtype == object and array.size:
@@ -180,11 +196,14 @@ def _with_integers_for_nulls(kind: pa.DataType, label: str) -> pa.DataType:
     return pa.int64() if pa.types.is_null(kind) else kind
 
 
-def _from_rows(rows: Sequence[Any], label: str, least_ndim: int = 1) -> Any:
+def _from_rows(rows: Sequence[Any], label: str, least_ndim: int = 1, detach: Detach = _as_it_is) -> Any:
     """Rows that are or hold arrays. Arrays of one shape, and of `least_ndim` or more, are stacked."""
-    rows = [[] if row is None else row if isinstance(row, _LISTS) else _value(row, label) for row in rows]
+    rows = [
+        [] if row is None else row if isinstance(row, _LISTS) else _value(row, label, _as_it_is if index else detach)
+        for index, row in enumerate(rows)
+    ]
     if not all(isinstance(row, np.ndarray) for row in rows):
-        return Ragged(_value(list(chain.from_iterable(rows)), label), _offsets(rows))
+        return Ragged(_value(list(chain.from_iterable(rows)), label, detach), _offsets(rows))
     return np.stack(rows) if rows[0].ndim >= least_ndim and len({row.shape for row in rows}) == 1 else _joined(rows)
 
 

@@ -1,48 +1,108 @@
 """Guards batches against a map that returns memory of its own, and fills it again for the next batch."""
 
+import sys
 import weakref
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader.columns.values import Batch, Ragged
+from xloader.columns.user_values import as_batch, from_user, is_ready
+from xloader.columns.values import Batch, Ragged, leaves
+from xloader.errors import UsageError
 from xloader.runtime.turns import turn_of
-
-Detach = Callable[[Batch], Batch]
-# Maps a batch. It passes each result of the user's function through its second argument, if there is one.
-Application = Callable[[Batch, Detach | None], Batch]
 
 # Results whose owner is unknown are held for so many calls, or two if they are large.
 _MAX_TRIAL_CALLS, _MAX_HELD_BYTES = 8, 64 << 20
+_MAX_OVERLAPPING_CALLS = 32  # So that a call which is stuck does not hold every later result.
+_ONE_HOLDER = 2  # `sys.getrefcount` counts its argument too.
+
+
+@dataclass(frozen=True)
+class _View:
+    """A part of `root`, which `np.asarray` makes an array again."""
+
+    root: NDArray[Any]
+    __array_interface__: dict[str, Any]
+
+
+class MapCall:
+    """Takes what a function returns for one batch, and copies each array that the function may still reach."""
+
+    def __init__(self, producer: str) -> None:
+        self._producer = producer
+        self.has_made_arrays = False
+        self.foreign: list[NDArray[Any]] = []  # Over memory that is not NumPy's, such as a tensor's.
+        self._dropped: list[tuple[weakref.ref[NDArray[Any]], dict[str, Any]]] = []
+
+    def result(self, function: Callable[[Batch], Any], batch: Batch) -> Batch:
+        given = _own_dicts(batch)
+        result = as_batch(function(batch), self._producer)
+        own = given.get
+        # An array of objects may have got other items.
+        unchecked = [
+            name for name, v in result.items() if v is not own(name) or type(v) is not np.ndarray or v.dtype.hasobject
+        ]
+        detach = partial(self._detach, given, set())
+        for name in unchecked:
+            if result[name] is own(name):
+                result |= from_user({name: result[name]}, self._producer)
+            elif _is_ready_and_unshared(result, name, batch):
+                self.has_made_arrays = True
+            else:
+                result |= from_user({name: result[name]}, self._producer, detach)
+        return result
+
+    def kept(self) -> list[_View]:
+        """The results whose memory NumPy has not freed, though we have dropped them."""
+        return [_View(root, layout) for owner, layout in self._dropped if (root := owner()) is not None]
+
+    def _detach(self, given: Batch, given_roots: set[int], array: NDArray[Any]) -> NDArray[Any]:
+        if not array.size:
+            return array
+        if not given_roots:
+            given_roots.update(id(_root(each)) for leaf in leaves(given) for each in _arrays(leaf))
+        if id(root := _root(array)) in given_roots:
+            return array
+        if root.flags.owndata:
+            self.has_made_arrays = True
+            self._dropped.append((weakref.ref(root), array.__array_interface__))
+        else:
+            self.foreign.append(array)
+        return array.copy()
 
 
 class KeptArrayGuard:
-    """Has the calls of `function` take turns, and copies their results, until it is seen to keep none of them.
+    """Has the calls of `function` take turns until it is seen to keep none of its results, and again once it does.
 
-    NumPy's own memory is not kept if its array dies once we drop it. Other memory, such as a tensor's, is not kept if
-    later results lie elsewhere while we hold it. A call that only returns what it was given shows neither.
+    NumPy's own memory is not kept if its array dies once we drop it. Other memory is not kept if later results lie
+    elsewhere while we hold it. A call that only returns what it was given shows neither.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function, self._name = function, name
         self._calls, self._reuses_memory, self._is_cleared = 0, False, False
         self._has_made_arrays = False
-        self._dropped: list[weakref.ref[NDArray[Any]]] = []
+        self._kept: list[weakref.ref[NDArray[Any]]] = []
         self._held: list[NDArray[Any]] = []
+        self._under_way: dict[MapCall, deque[list[NDArray[Any]]]] = {}  # With what others have returned meanwhile.
+        self._contested: tuple[NDArray[Any], bytes] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KeptArrayGuard, (self._function,)
+        return KeptArrayGuard, (self._function, self._name)
 
-    def call(self, apply: Application, batch: Batch) -> Batch:
+    def call(self, apply: Callable[[MapCall, Batch], Batch], batch: Batch) -> Batch:
         if not self._is_cleared:
             with turn_of(self._function, overtakes=not self._is_seen_to_keep):
                 if not (self._is_cleared or self._keeps_nothing()):
-                    return self._copied(apply, batch)
+                    return self._watched(apply, batch, is_on_trial=True)
                 self._is_cleared, self._held = True, []
-        return apply(batch, None)
+        return self._watched(apply, batch, is_on_trial=False)
 
     def _keeps_nothing(self) -> bool:
         is_plain = self._has_made_arrays and not self._held
@@ -50,46 +110,77 @@ class KeptArrayGuard:
 
     @property
     def _is_seen_to_keep(self) -> bool:
-        return self._reuses_memory or any(owner() is not None for owner in self._dropped)
+        return self._reuses_memory or any(owner() is not None for owner in self._kept)
 
     def _is_trial_over(self) -> bool:
         is_large = sum(array.nbytes for array in self._held) > _MAX_HELD_BYTES
         return self._calls >= (2 if is_large else _MAX_TRIAL_CALLS)
 
-    def _copied(self, apply: Application, batch: Batch) -> Batch:
-        given: set[int] = set()
-        dropped, foreign = [], []
-
-        def note(array: NDArray[Any]) -> NDArray[Any]:
-            given.add(id(_root(array)))
-            return array
-
-        def copy(array: NDArray[Any]) -> NDArray[Any]:
-            if id(root := _root(array)) in given:
-                return array
-            if root.flags.owndata:
-                dropped.append(weakref.ref(root))
-            else:
-                foreign.append(root)
-            return array.copy()
-
-        # The function gets dicts of its own, or what it stores in them would seem kept.
-        result = apply(_map_arrays(note, batch), partial(_map_arrays, copy))
-        self._reuses_memory |= any(np.may_share_memory(new, old) for new in foreign for old in self._held)
-        self._held += [] if self._is_trial_over() else foreign
-        # A call need not return what an earlier one has kept.
-        kept = [owner for owner in self._dropped if owner() is not None][:_MAX_TRIAL_CALLS]
-        self._dropped, self._calls = kept + dropped, self._calls + 1
-        self._has_made_arrays |= bool(dropped)
+    def _watched(self, apply: Callable[[MapCall, Batch], Batch], batch: Batch, is_on_trial: bool) -> Batch:
+        self._under_way[call := MapCall(self._name)] = deque(maxlen=_MAX_OVERLAPPING_CALLS)
+        try:
+            # The function gets dicts of its own, or what it stores in them would seem kept.
+            result = apply(call, _own_dicts(batch))
+            if kept := call.kept():
+                # A call need not return what an earlier one has kept.
+                earlier = [owner for owner in self._kept if owner() is not None][:_MAX_TRIAL_CALLS]
+                self._kept, self._is_cleared = earlier + [weakref.ref(view.root) for view in kept], False
+            if kept or call.foreign:
+                self._compare_with_other_calls(call, [*map(np.asarray, kept), *call.foreign])
+        finally:
+            del self._under_way[call]
+        if is_on_trial:
+            self._reuses_memory |= _shared(call.foreign, self._held) is not None
+            self._held += [] if self._is_trial_over() else call.foreign
+            self._calls += 1
+            self._has_made_arrays |= call.has_made_arrays
+        self._refuse_if_overwritten()
         return result
 
+    def _compare_with_other_calls(self, call: MapCall, returned: list[NDArray[Any]]) -> None:
+        """Each call tells the others before it looks, so of two that overlap, one at least sees the other's."""
+        for other, told in self._under_way.copy().items():
+            if other is not call:
+                told.append(returned)
+        if (shared := _shared(returned, list(chain(*self._under_way[call])))) is not None:
+            self._reuses_memory, self._is_cleared = True, False
+            self._contested = self._contested or (shared, shared.tobytes())
 
-def _map_arrays(function: Callable[[NDArray[Any]], NDArray[Any]], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _map_arrays(function, child) for name, child in value.items()}
-    if isinstance(value, Ragged):
-        return Ragged(_map_arrays(function, value.values), function(value.offsets))
-    return function(value)
+    def _refuse_if_overwritten(self) -> None:
+        """Calls that overlap may return one constant. Only its change shows that it is a buffer."""
+        if (contested := self._contested) and contested[0].tobytes() != contested[1]:
+            self._contested = None
+            raise UsageError(
+                f"{self._name} has begun to fill one buffer for several batches, and two threads used it at once, so "
+                "an earlier batch may be wrong. Make a new array in each call, or use map(fn, processes=n)."
+            )
+
+
+def _is_ready_and_unshared(result: Batch, name: str, batch: Batch) -> bool:
+    """Whether only these dicts reach a column's memory. A name for the array here would count as another holder."""
+    if type(result[name]) is not np.ndarray or not is_ready(result[name]):
+        return False
+    is_in_both = dict.get(batch, name) is result[name]
+    if sys.getrefcount(result[name]) - is_in_both != _ONE_HOLDER:
+        return False
+    view = result[name]
+    if type(view.base) is not np.ndarray:
+        return view.flags.owndata
+    return view.base.flags.owndata and sys.getrefcount(view.base) == _ONE_HOLDER
+
+
+def _shared(arrays: list[NDArray[Any]], others: list[NDArray[Any]]) -> NDArray[Any] | None:
+    return next((array for array in arrays for other in others if np.may_share_memory(array, other)), None)
+
+
+def _own_dicts(batch: Batch) -> Batch:
+    if dict not in map(type, batch.values()):
+        return batch.copy()
+    return {name: _own_dicts(value) if type(value) is dict else value for name, value in batch.items()}
+
+
+def _arrays(value: "NDArray[Any] | Ragged") -> list[NDArray[Any]]:
+    return [value.offsets, *_arrays(value.values)] if isinstance(value, Ragged) else [value]
 
 
 def _root(array: NDArray[Any]) -> NDArray[Any]:

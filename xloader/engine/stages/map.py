@@ -8,10 +8,9 @@ import numpy as np
 
 from xloader.columns.batches import size_of, spec_of
 from xloader.columns.forms import conform, has_items, ragged_rank
-from xloader.columns.user_values import from_user
 from xloader.columns.values import Batch, DenseSpec
 from xloader.engine.recipe import VALID, Map
-from xloader.engine.stages.kept_arrays import Detach, KeptArrayGuard
+from xloader.engine.stages.kept_arrays import KeptArrayGuard, MapCall
 from xloader.engine.stages.mask import map_with_mask
 from xloader.errors import SchemaError
 from xloader.plan.keys import key_for
@@ -56,7 +55,7 @@ class Mapper:
     """
 
     def __init__(self, maps: Sequence[Map], seed: tuple[Any, ...]) -> None:
-        calls = [partial(_apply, step, step.name, KeptArrayGuard(step.function)) for step in maps]
+        calls = [partial(_apply, step, step.name, KeptArrayGuard(step.function, step.name)) for step in maps]
         self._functions: list[Callable[[Batch, int | None], Batch]] = [
             ProcessPool(call, step.processes, step.name) if step.processes else call
             for step, call in zip(maps, calls, strict=True)
@@ -86,14 +85,12 @@ def _apply(step: Map, name: str, guard: KeptArrayGuard, batch: Batch, key: int |
     return guard.call(partial(_with_mask, step, name, key), batch)
 
 
-def _with_mask(step: Map, name: str, key: int | None, batch: Batch, detach: Detach | None) -> Batch:
+def _with_mask(step: Map, name: str, key: int | None, call: MapCall, batch: Batch) -> Batch:
+    function = step.function if key is None else partial(_with_rng, step.function, key)
     if VALID in batch:
-        return map_with_mask(partial(_call, step, name, key, detach), batch, name)
-    return _call(step, name, key, detach, batch)
+        return map_with_mask(partial(call.result, function), batch, name)
+    return call.result(function, batch)
 
 
-def _call(step: Map, name: str, key: int | None, detach: Detach | None, batch: Batch) -> Batch:
-    before = batch.copy()
-    result = step.function(batch) if key is None else step.function(batch, rng=np.random.default_rng(key))
-    mapped = from_user(result, name, before)
-    return detach(mapped) if detach else mapped
+def _with_rng(function: Callable[..., Any], key: int, batch: Batch) -> Any:
+    return function(batch, rng=np.random.default_rng(key))
