@@ -1,7 +1,6 @@
 """What is made ahead has a limit in bytes, however many threads there are."""
 
 import io
-import itertools
 import threading
 import time
 
@@ -68,11 +67,10 @@ def test_the_limit_follows_batches_that_grow_and_what_a_map_is_given(rows):
 
 @pytest.mark.parametrize(("options", "make"), [({}, dict), ({"prefetch": 16}, pixels), ({"prefetch": "1GiB"}, pixels)])
 def test_all_threads_work_on_small_batches_or_with_more_room(rows, options, make):
-    together, calls = threading.Barrier(16, timeout=60), itertools.count()
-    alone = 8 if make is dict else 2  # It takes longer to see that a map which makes no array keeps none.
+    together = threading.Barrier(16, timeout=60)
 
     def meet(batch):
-        if alone <= next(calls) < alone + 16:
+        if 40 <= batch["id"][0] < 56:  # The first calls take turns, in any order. These are begun after them.
             together.wait()
         return make(batch)
 
