@@ -43,11 +43,9 @@ class MapCall:
     def result(self, function: Callable[[Batch], Any], batch: Batch) -> Batch:
         given = _own_dicts(batch)
         result = as_batch(function(batch), self._producer)
-        own = given.get
+        own, array = given.get, np.ndarray
         # An array of objects may have got other items.
-        unchecked = [
-            name for name, v in result.items() if v is not own(name) or type(v) is not np.ndarray or v.dtype.hasobject
-        ]
+        unchecked = [key for key, v in result.items() if v is not own(key) or type(v) is not array or v.dtype.hasobject]
         detach = partial(self._detach, given, set())
         for name in unchecked:
             if result[name] is own(name):
