@@ -129,7 +129,9 @@ def meeting(function):
 
 @pytest.mark.parametrize("make", [np.empty, torch.empty])
 def test_a_late_buffer_that_two_threads_fill_at_once_is_an_error(dataset, make):
-    loader = dataset.batch(BATCH).map(from_call(30, meeting(filling(ring(make, 1))))).to_numpy()
+    ones, double = np.ones(BATCH), filling(ring(make, 1))
+    late = from_call(30, meeting(lambda batch: {"weight": ones} | double(batch)))
+    loader = dataset.batch(BATCH).map(late).to_numpy()
     with pytest.raises(xl.UsageError, match="two threads used it at once"):
         list(loader)
     loader.set_epoch(5)
@@ -234,6 +236,12 @@ def test_a_worker_that_is_forked_during_a_call_takes_its_own_turns(dataset):
         looking.join()
 
 
+@pytest.mark.parametrize("kind", [object, "U1", *(["T"] if np.__version__ >= "2" else [])])
+def test_a_constant_may_be_text(dataset, kind):
+    names = np.array(["a"] * BATCH, kind)
+    assert {tuple(batch["name"]) for batch in dataset.batch(BATCH).map(lambda _: {"name": names})} == {("a",) * BATCH}
+
+
 def test_writing_to_a_constant_column_changes_no_other_batch(dataset):
     ones = np.ones(BATCH)
     for batch in dataset.batch(BATCH).map(lambda batch: {"weight": ones}).to_numpy():
@@ -242,7 +250,15 @@ def test_writing_to_a_constant_column_changes_no_other_batch(dataset):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda ids: ids * 2, lambda ids: torch.from_numpy(ids) * 2, torch.from_numpy, lambda ids: ids[:, None]]
+    "make",
+    [
+        lambda ids: {"new": ids * 2},
+        lambda ids: {"new": torch.from_numpy(ids) * 2},
+        lambda ids: {"new": torch.from_numpy(ids)},
+        lambda ids: {"new": ids[:, None]},
+        lambda ids: dict.fromkeys(["input_ids", "labels"], ids * 2),
+        lambda ids: {"first": (pairs := np.stack([ids, ids], 1))[:, 0], "pairs": pairs},
+    ],
 )
 @pytest.mark.parametrize("remainder", ["drop", "pad"])
 def test_a_map_that_keeps_nothing_runs_on_several_threads(dataset, make, remainder):
@@ -254,7 +270,7 @@ def test_a_map_that_keeps_nothing_runs_on_several_threads(dataset, make, remaind
             overlapped.set()
         overlapped.wait(0.05)
         running.remove(threading.get_ident())
-        batch["new"] = make(batch["id"])
+        batch |= make(batch["id"])
         return batch
 
     assert sum(1 for _ in dataset.batch(BATCH, remainder=remainder).map(meet).to_numpy()) >= ROWS // BATCH

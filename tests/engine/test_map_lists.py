@@ -146,3 +146,8 @@ def test_what_is_no_text_is_refused_wherever_it_stands_among_text(form, other, p
     for items in (["a", other], [other, "a"]):
         with pytest.raises(xl.SchemaError, match=f"'t' from map {problem}"):
             from_user({"t": form(items)}, "map")
+
+
+def test_a_reversed_batch_of_one_row_reaches_torch():
+    batches = xl.open({"id": np.arange(3)}).batch(2).map(lambda batch: {"id": batch["id"][::-1]})
+    assert [batch["id"].tolist() for batch in batches.to_torch()] == [[1, 0], [2]]

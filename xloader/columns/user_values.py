@@ -38,7 +38,7 @@ def as_batch(result: object, producer: str) -> Batch:
 def from_user(result: object, producer: str, detach: Detach = _as_it_is) -> Batch:
     """What a user's function returned, as values that every facade can take.
 
-    Its arrays and tensors pass through `detach` before they are read. Of a list of rows, the first does.
+    Its arrays and tensors pass through `detach` before they are read. Of a list of rows, only the first passes.
     """
     batch = as_batch(result, producer)
     for name, value in batch.items():
@@ -55,9 +55,14 @@ def from_user(result: object, producer: str, detach: Detach = _as_it_is) -> Batc
 
 
 def is_ready(array: NDArray[Any]) -> bool:
-    if not array.flags.carray:
+    if not array.flags.carray or _runs_backwards(array):
         return False
     return holds_only_text(array) if array.dtype.kind == "O" else array.dtype.kind in "biuf" and array.dtype.isnative
+
+
+def _runs_backwards(array: NDArray[Any]) -> bool:
+    """NumPy calls a reversed array of one row contiguous, but torch refuses it."""
+    return min(array.strides, default=0) < 0
 
 
 def _refuse_none(value: Any, label: str) -> None:
@@ -142,6 +147,7 @@ def _value(value: Any, label: str, detach: Detach = _as_it_is) -> Any:
         array = np.array(value, object) if is_list else array.astype(object)
     if array.dtype == object and array.size:
         _check_text(array, label)
+    array = array.copy() if _runs_backwards(array) else array
     return np.require(array, None if array.dtype.isnative else array.dtype.newbyteorder("="), ["C", "W"])
 
 

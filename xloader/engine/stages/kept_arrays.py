@@ -46,14 +46,15 @@ class MapCall:
         own, array = given.get, np.ndarray
         # An array of objects may have got other items.
         unchecked = [key for key, v in result.items() if v is not own(key) or type(v) is not array or v.dtype.hasobject]
-        detach = partial(self._detach, given, set())
-        for name in unchecked:
-            if result[name] is own(name):
-                result |= from_user({name: result[name]}, self._producer)
-            elif _is_ready_and_unshared(result, name, batch):
-                self.has_made_arrays = True
-            else:
-                result |= from_user({name: result[name]}, self._producer, detach)
+        # All are judged before any is replaced, which would leave another name as its only holder.
+        made = [name for name in unchecked if result[name] is not own(name)]
+        fresh = {name for name in made if _is_ready_and_unshared(result, name, batch)}
+        self.has_made_arrays |= bool(fresh)
+        if len(fresh) < len(unchecked):
+            passed_on = {name: result[name] for name in unchecked if result[name] is own(name)}
+            doubtful = {name: result[name] for name in made if name not in fresh}
+            result |= from_user(passed_on, self._producer)
+            result |= from_user(doubtful, self._producer, partial(self._detach, given, set()))
         return result
 
     def kept(self) -> list[_View]:
@@ -69,7 +70,8 @@ class MapCall:
             return array
         if root.flags.owndata:
             self.has_made_arrays = True
-            self._dropped.append((weakref.ref(root), array.__array_interface__))
+            as_bytes = {"typestr": f"|V{array.itemsize}", "descr": [("", f"|V{array.itemsize}")]}
+            self._dropped.append((weakref.ref(root), array.__array_interface__ | as_bytes))
         else:
             self.foreign.append(array)
         return array.copy()
@@ -89,7 +91,7 @@ class KeptArrayGuard:
         self._kept: list[weakref.ref[NDArray[Any]]] = []
         self._held: list[NDArray[Any]] = []
         self._under_way: dict[MapCall, deque[list[NDArray[Any]]]] = {}  # With what others have returned meanwhile.
-        self._contested: tuple[NDArray[Any], bytes] | None = None
+        self._contested: list[tuple[NDArray[Any], bytes]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptArrayGuard, (self._function, self._name)
@@ -128,7 +130,7 @@ class KeptArrayGuard:
         finally:
             del self._under_way[call]
         if is_on_trial:
-            self._reuses_memory |= _shared(call.foreign, self._held) is not None
+            self._reuses_memory |= bool(_shared(call.foreign, self._held))
             self._held += [] if self._is_trial_over() else call.foreign
             self._calls += 1
             self._has_made_arrays |= call.has_made_arrays
@@ -140,14 +142,14 @@ class KeptArrayGuard:
         for other, told in self._under_way.copy().items():
             if other is not call:
                 told.append(returned)
-        if (shared := _shared(returned, list(chain(*self._under_way[call])))) is not None:
+        if shared := _shared(returned, list(chain(*self._under_way[call]))):
             self._reuses_memory, self._is_cleared = True, False
-            self._contested = self._contested or (shared, shared.tobytes())
+            self._contested += [(array, array.tobytes()) for array in shared]
 
     def _refuse_if_overwritten(self) -> None:
         """Calls that overlap may return one constant. Only its change shows that it is a buffer."""
-        if (contested := self._contested) and contested[0].tobytes() != contested[1]:
-            self._contested = None
+        if self._contested and any(array.tobytes() != before for array, before in self._contested):
+            self._contested = []
             raise UsageError(
                 f"{self._name} has begun to fill one buffer for several batches, and two threads used it at once, so "
                 "an earlier batch may be wrong. Make a new array in each call, or use map(fn, processes=n)."
@@ -167,8 +169,8 @@ def _is_ready_and_unshared(result: Batch, name: str, batch: Batch) -> bool:
     return view.base.flags.owndata and sys.getrefcount(view.base) == _ONE_HOLDER
 
 
-def _shared(arrays: list[NDArray[Any]], others: list[NDArray[Any]]) -> NDArray[Any] | None:
-    return next((array for array in arrays for other in others if np.may_share_memory(array, other)), None)
+def _shared(arrays: list[NDArray[Any]], others: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    return [array for array in arrays if any(np.may_share_memory(array, other) for other in others)]
 
 
 def _own_dicts(batch: Batch) -> Batch:
