@@ -13,7 +13,7 @@ from xloader.engine.stages.collect import Bundle
 from xloader.errors import UsageError
 from xloader.facades.targets import Targets
 from xloader.facades.torch.tensors import step_tensors
-from xloader.facades.torch.transfer import DeviceCopier, Transfer
+from xloader.facades.torch.transfer import Transfer
 from xloader.facades.torch.workers import MultiprocessLoader, WorkerIterator
 from xloader.integrations import keras, transformers
 from xloader.integrations.accelerate import refuse_second_sharding
@@ -101,13 +101,11 @@ class TorchDataset(MultiprocessLoader, IterableDataset[Any]):
                 self._refusal = error.with_traceback(None)
 
     def _loop(self) -> Generator[Any, None, None]:
-        copier, targets = self.transfer.start(), self._targets
-        # With nothing to send, a bundle's steps share one iterator, and each makes its tensors only when it is taken.
-        is_lazy = type(copier) is DeviceCopier
+        send, targets = self.transfer.start(), self._targets
 
         def to_items(bundle: Bundle) -> list[Any]:
-            steps = step_tensors(bundle.columns, bundle.steps)
-            return [steps] * bundle.steps if is_lazy else [copier.send(targets.arrange(batch)) for batch in steps]
+            """The steps share one iterator, which may leave a step's work until it is taken."""
+            return [send(bundle.columns, bundle.steps)] * bundle.steps
 
         self._leave_workers()
         try:
@@ -115,7 +113,7 @@ class TorchDataset(MultiprocessLoader, IterableDataset[Any]):
                 for item in items:
                     if self._position_file and self.is_between_passes:
                         self._tell_workers()
-                    yield targets.arrange(next(item)) if is_lazy else copier.receive(item)
+                    yield targets.arrange(next(item))
         finally:
             self._tell_workers()
 

@@ -1,8 +1,9 @@
-"""NumPy values as torch tensors over the same memory."""
+"""NumPy values as torch tensors: over the same memory, or over that which a `Place` copies them to."""
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ try:
 except ImportError:
     _nested_view = torch.nested.nested_tensor_from_jagged  # type: ignore[assignment]
 
+Place = Callable[[NDArray[Any]], torch.Tensor]
+
 _TAKES_LENGTH_BOUNDS = torch.__version__ >= "2.5"  # Before, torch works them out when it first needs them.
 _numbering_locks: dict[int, threading.Lock] = {}  # By process, since a fork may copy one that is held.
 
@@ -27,8 +30,21 @@ def step_tensors(columns: Batch, steps: int) -> Iterator[dict[str, Any]]:
     """The batches of a bundle, as tensors."""
     if steps == 1 or not columns:
         return iter([to_torch(columns) for _ in range(steps)])
-    tensors = [_split_column(value, steps) for value in columns.values()]
-    return (dict(zip(columns, step, strict=True)) for step in zip(*tensors, strict=True))
+    return _batches(columns, [_split_column(value, steps) for value in columns.values()])
+
+
+def placed_step_tensors(columns: Batch, steps: int, place: Place) -> Iterator[dict[str, Any]]:
+    """As `step_tensors`, with all of the placing done at once. A column of numbers is placed in one call.
+
+    Columns share no memory, so a loop that keeps its labels keeps no other column.
+    """
+    if steps == 1 or not columns:
+        return iter([to_torch(columns, place) for _ in range(steps)])
+    return _batches(columns, [_place_column(value, steps, place) for value in columns.values()])
+
+
+def _batches(names: Iterable[str], columns: list[Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(names, step, strict=True)) for step in zip(*columns, strict=True))
 
 
 def _split_column(value: "Value | Stepwise", steps: int) -> Iterable[Any]:
@@ -39,23 +55,45 @@ def _split_column(value: "Value | Stepwise", steps: int) -> Iterable[Any]:
     return map(torch.from_numpy, parts) if holds_numbers else list(map(to_torch, parts))
 
 
-def to_torch(value: Value) -> Any:
+def _place_column(value: "Value | Stepwise", steps: int, place: Place) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return placed_step_tensors(value, steps, place)
+    whole = _joined(value) if isinstance(value, Stepwise) else value
+    if isinstance(whole, np.ndarray) and whole.dtype != object and len(whole):
+        # Unlike those of `split`, its parts each have a version for autograd, so that one may be changed in place.
+        return to_torch(whole, place).unsafe_split(len(whole) // steps)
+    return [to_torch(part, place) for part in split_value(value, steps)]
+
+
+def _joined(column: Stepwise) -> NDArray[Any] | None:
+    """The steps end to end, if they are numbers of one form. A map may have reshaped the views of `whole` in place."""
+    parts, whole = column.values, column.whole
+    if set(map(type, parts)) != {np.ndarray} or len(set(map(attrgetter("dtype", "shape"), parts))) > 1:
+        return None
+    if not (first := parts[0]).ndim or first.dtype == object:
+        return None
+    if isinstance(whole, np.ndarray) and (whole.dtype, whole.shape[1:]) == (first.dtype, first.shape[1:]):
+        return whole
+    return np.concatenate(parts)
+
+
+def to_torch(value: Value, place: Place = torch.from_numpy) -> Any:
     if isinstance(value, np.ndarray):
         kind = value.dtype.kind
         if kind == "O":
             return value.tolist()
         if is_bfloat16(value.dtype):
-            return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(value.view(np.int64) if kind in "mM" else value)
+            return place(value.view(np.int16)).view(torch.bfloat16)
+        return place(value.view(np.int64) if kind in "mM" else value)
     if isinstance(value, dict):
-        return {name: to_torch(child) for name, child in value.items()}
+        return {name: to_torch(child, place) for name, child in value.items()}
     # A nested tensor has one ragged dimension and holds only numbers, so anything else is a list with an item a row.
     if isinstance(value.values, Ragged) or value.values.dtype == object:
-        return [to_torch(row) for row in value]
-    return jagged_tensor(to_torch(value.values), torch.from_numpy(value.offsets), value.lengths)
+        return [to_torch(row, place) for row in value]
+    return _jagged_tensor(to_torch(value.values, place), place(value.offsets), value.lengths)
 
 
-def jagged_tensor(values: torch.Tensor, offsets: torch.Tensor, lengths: NDArray[Any]) -> torch.Tensor:
+def _jagged_tensor(values: torch.Tensor, offsets: torch.Tensor, lengths: NDArray[Any]) -> torch.Tensor:
     """`torch.nested.nested_tensor_from_jagged`, made safe for a loader's threads."""
     shortest, longest = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
     bounds = {"min_seqlen": shortest, "max_seqlen": longest} if _TAKES_LENGTH_BOUNDS else {}

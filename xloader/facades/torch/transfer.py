@@ -1,16 +1,23 @@
-"""Pins a batch and copies it to a device, off the training thread where the device allows that."""
+"""Pins batches and copies them to a device, off the training thread where the device allows that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from xloader.columns.batches import each_step
+from xloader.columns.values import Batch
 from xloader.errors import UsageError
-from xloader.facades.torch.tensors import jagged_tensor
+from xloader.facades.torch.tensors import placed_step_tensors, step_tensors, to_torch
 
 Device = torch.device | str | int
+Steps = Iterator[dict[str, Any]]
+# Is called on a pool's thread, with a bundle's columns and steps. The consumer's thread takes its batches.
+Sender = Callable[[Batch, int], Steps]
 
 # The devices whose copies can run beside the training step.
 _WITH_STREAMS = ("cuda", "xpu")
@@ -38,100 +45,70 @@ class Transfer:
                 )
         return cls(bool(pin_memory), target)
 
-    def start(self) -> "DeviceCopier":
-        """The copier for one pass. Call it on the consumer's thread: the current device is a setting of each thread."""
+    def start(self) -> Sender:
+        """The sender for one pass. Call it on the consumer's thread: the current device is a setting of each thread."""
         target = self.device
         if target is not None and target.type in _WITH_STREAMS:
-            return _StreamCopier(target)
+            device = _with_index(target)
+            return partial(_copy_ahead, device, _side_stream(device))
         if target is not None and target.type != "cpu":
-            return _SynchronousCopier(target)
+            return partial(_copy_when_taken, target)
         kinds = (kind for kind in _WITH_STREAMS if self.pin_memory and getattr(torch, kind).is_available())
-        return _PinningCopier(torch.device(kind)) if (kind := next(kinds, None)) else DeviceCopier()
+        return partial(_pin, _with_index(torch.device(kind))) if (kind := next(kinds, None)) else step_tensors
 
 
-class DeviceCopier:
-    """Moves batches, by `send` on a pool's thread and `receive` on the consumer's. This one leaves them in place."""
-
-    def send(self, batch: Any) -> Any:
-        return batch
-
-    def receive(self, sent: Any) -> Any:
-        return sent
+def _with_index(device: torch.device) -> torch.device:
+    return torch.device(device.type, _backend(device).current_device()) if device.index is None else device
 
 
-class _SynchronousCopier(DeviceCopier):
-    """Moves on the consumer's thread: MPS aborts if two threads use it, and others have a current device for each."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-
-    def receive(self, sent: Any) -> Any:
-        return _map_tensors(lambda tensor: tensor.to(self._device), sent)
-
-
-class _PinningCopier(DeviceCopier):
-    """Pins batches. torch's host allocator reuses a pinned buffer only after the copies from it have ended."""
-
-    def __init__(self, device: torch.device) -> None:
-        backend = getattr(torch, device.type)
-        self._backend = backend
-        self._device = torch.device(device.type, backend.current_device() if device.index is None else device.index)
-
-    def send(self, batch: Any) -> Any:
-        # A new thread's current device is the first, where every rank would then open a context.
-        with self._backend.device(self._device):
-            return _map_tensors(torch.Tensor.pin_memory, batch)
-
-
-class _PendingCopy(NamedTuple):
-    batch: Any
-    copies: list[torch.Tensor]
-    copied: Any
-
-
-class _StreamCopier(_PinningCopier):
-    """Copies on a side stream, which the consumer's stream waits for."""
-
-    def __init__(self, device: torch.device) -> None:
-        super().__init__(device)
-        self._stream = _side_stream(self._device)
-
-    def send(self, batch: Any) -> _PendingCopy:
-        copies = []
-
-        def copy(tensor: torch.Tensor) -> torch.Tensor:
-            copies.append(tensor.pin_memory().to(self._device, non_blocking=True))
-            return copies[-1]
-
-        with self._backend.device(self._device), self._backend.stream(self._stream):
-            moved = _map_tensors(copy, batch)
-            return _PendingCopy(moved, copies, self._stream.record_event())
-
-    def receive(self, sent: _PendingCopy) -> Any:
-        stream = self._backend.current_stream(self._device)
-        stream.wait_event(sent.copied)
-        # The memory is the side stream's, which would otherwise reuse it while the consumer's kernels still read it.
-        for tensor in sent.copies:
-            tensor.record_stream(stream)
-        return sent.batch
+def _backend(device: torch.device) -> Any:
+    return getattr(torch, device.type)
 
 
 @cache
 def _side_stream(device: torch.device) -> Any:
     """One for all loops: torch reuses device memory only on its own stream, so each new one would strand some."""
-    return getattr(torch, device.type).Stream(device)
+    return _backend(device).Stream(device)
 
 
-def _map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _map_tensors(function, child) for name, child in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_map_tensors(function, child) for child in value)
-    if not isinstance(value, torch.Tensor):
-        return value
-    if not value.is_nested:
-        return function(value)
-    # In parts, because a nested tensor's own `to` waits for the copy of its offsets.
-    nested: Any = value
-    lengths = nested.offsets().diff().cpu().numpy()
-    return jagged_tensor(function(nested.values()), function(nested.offsets()), lengths)
+def _copy_when_taken(device: torch.device, columns: Batch, steps: int) -> Steps:
+    """Copies on the consumer's thread: MPS aborts if two threads use it, and others keep a device for each thread."""
+    return (to_torch(batch, lambda array: torch.from_numpy(array).to(device)) for batch in each_step(columns, steps))
+
+
+def _pin(device: torch.device, columns: Batch, steps: int) -> Steps:
+    # A new thread's current device is the first, where every rank would then open a context.
+    with _backend(device).device(device):
+        return placed_step_tensors(columns, steps, _pinned)
+
+
+def _pinned(array: NDArray[Any]) -> torch.Tensor:
+    """A copy in pinned memory, which torch's host allocator reuses only after the copies from it have ended."""
+    pinned = torch.empty_like(torch.from_numpy(array), pin_memory=True)
+    np.copyto(pinned.numpy(), array)  # torch's own copy would start a team of threads for each of ours.
+    return pinned
+
+
+def _copy_ahead(device: torch.device, side_stream: Any, columns: Batch, steps: int) -> Steps:
+    copies = []
+
+    def copy(array: NDArray[Any]) -> torch.Tensor:
+        copies.append(_pinned(array).to(device, non_blocking=True))
+        return copies[-1]
+
+    with _backend(device).device(device), _backend(device).stream(side_stream):
+        batches = placed_step_tensors(columns, steps, copy)
+        # A finished copy is good on any stream, and holds no pinned memory.
+        side_stream.record_event().synchronize()
+    return _lend(device, batches, copies)
+
+
+def _lend(device: torch.device, batches: Steps, copies: list[torch.Tensor]) -> Steps:
+    """Marks the copies as in use by the consumer's stream, or the side stream would reuse them under its kernels."""
+    borrowers = []
+    for batch in batches:
+        if (stream := _backend(device).current_stream(device)) not in borrowers:
+            borrowers.append(stream)
+            for tensor in copies:
+                tensor.record_stream(stream)
+        yield batch
