@@ -175,7 +175,7 @@ class Pipeline:
         # 7. Map: the user's functions get each step as views.
         files = whole.files.reshape(whole.steps, -1)
         for step, views in enumerate(each_step(whole.columns, whole.steps)):
-            yield Step(self._mapper.apply(views.copy(), moments[step], not step), files[step], views)
+            yield Step(self._mapper.apply(views, moments[step], not step), files[step], views)
 
     def _step_by_step(
         self, draws: list[SourceDraw], gathered: list[Gathered], decoded: dict[int, Batch] | None, moments: list[Moment]

@@ -26,8 +26,8 @@ class _Forms:
         self._dense: set[str] = set()
 
     def keep(self, batch: Batch) -> Batch:
-        dense = self._dense  # An array that has items fits those as it is.
-        for name in [name for name, v in batch.items() if not (name in dense and type(v) is np.ndarray and v.size)]:
+        dense, array = self._dense, np.ndarray  # An array that has items fits those as it is.
+        for name in [name for name, v in batch.items() if not (name in dense and type(v) is array and v.size)]:
             batch[name] = self._keep(batch[name], (name,))
             if isinstance(self._specs.get((name,)), DenseSpec):
                 dense.add(name)
