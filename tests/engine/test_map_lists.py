@@ -151,3 +151,20 @@ def test_what_is_no_text_is_refused_wherever_it_stands_among_text(form, other, p
 def test_a_reversed_batch_of_one_row_reaches_torch():
     batches = xl.open({"id": np.arange(3)}).batch(2).map(lambda batch: {"id": batch["id"][::-1]})
     assert [batch["id"].tolist() for batch in batches.to_torch()] == [[1, 0], [2]]
+
+
+def test_a_column_that_was_passed_on_is_checked_again_once_it_is_replaced():
+    def late(batch):
+        return batch | {"id": [[1], [2, 3]]} if batch["id"][0] == 150 else batch
+
+    with pytest.raises(xl.SchemaError, match="rows of varying length"):
+        list(xl.open({"id": np.arange(200)}).batch(2).map(late))
+
+
+def test_text_that_is_passed_on_is_checked_in_every_batch():
+    def late(batch):
+        batch["text"][batch["id"] == 150] = None
+        return batch
+
+    with pytest.raises(xl.SchemaError, match="has None"):
+        list(xl.open({"id": np.arange(200), "text": ["a"] * 200}).batch(2).map(late))

@@ -111,6 +111,9 @@ def writable(buffer: pa.Buffer, /) -> NDArray[np.uint8]:
 def make_objects(array: object, is_large: bool, is_text: bool, out: NDArray[np.object_], /) -> int:
     """Puts the values of an Arrow array's capsule in `out`, up to any text that is not UTF-8, and tells how many."""
 
+def replaced_columns(batch: dict[str, object], given: dict[str, object], /, known: set[str] | None = None) -> list[str]:
+    """The names in `batch` whose values are not the very ones of `given`, or which are not among the `known`."""
+
 def holds_only_text(objects: NDArray[np.object_], /) -> bool:
     """Whether a contiguous array has nothing but `str` and `bytes`."""
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from xloader._native.rows import replaced_columns
 from xloader.columns.batches import each_step
 from xloader.columns.values import Batch, map_leaves
 from xloader.engine.planning import pools_for
@@ -143,7 +144,7 @@ class Pipeline:
             parts = [draws[at].part(cut) for at, cut in cuts.items()]
             own = [slices_within(slices[at], cut.start, cut.stop) for at, cut in cuts.items()]
             (made,) = next(self._together(RankRows([], batch, batch), (parts, own), [moment], math.inf)).bundles
-            yield Step(made.columns, made.files, {})
+            yield Step(made.columns, made.files, made.columns)
 
     def _bounds(self, draw: SourceDraw, steps: int) -> list[int]:
         edges = np.arange(steps + 1) * self._sharder.batch
@@ -175,7 +176,8 @@ class Pipeline:
         # 7. Map: the user's functions get each step as views.
         files = whole.files.reshape(whole.steps, -1)
         for step, views in enumerate(each_step(whole.columns, whole.steps)):
-            yield Step(self._mapper.apply(views, moments[step], not step), files[step], views)
+            batch = self._mapper.apply(views, moments[step], not step)
+            yield Step(batch, files[step], replaced_columns(batch, views))
 
     def _step_by_step(
         self, draws: list[SourceDraw], gathered: list[Gathered], decoded: dict[int, Batch] | None, moments: list[Moment]
@@ -195,4 +197,5 @@ class Pipeline:
                 mappers = self._stages.mappers
                 batches = {source: mappers[source].apply(batch, moment, not step) for source, batch in batches.items()}
             batch, files = self._merge(batches, drawn, [gathered[at].files[cut] for at, cut in cuts.items()])
-            yield Step(self._mapper.apply(batch, moment, not step), files, {})
+            batch = self._mapper.apply(batch, moment, not step)
+            yield Step(batch, files, batch)

@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 
 #include "common/capsule.h"
@@ -249,6 +250,15 @@ std::vector<Vector<uint8_t>> fill_floats(const std::vector<std::tuple<nb::handle
   return values;
 }
 
+nb::list replaced_columns(nb::dict batch, nb::dict given, std::optional<nb::set> known) {
+  nb::list names;
+  for (auto [name, column] : batch) {
+    const bool is_given = PyDict_GetItem(given.ptr(), name.ptr()) == column.ptr();
+    if (!is_given || (known && !known->contains(name))) names.append(name);
+  }
+  return names;
+}
+
 }  // namespace
 
 NB_MODULE(rows, m) {
@@ -272,6 +282,7 @@ NB_MODULE(rows, m) {
   nb::class_<RowFiles>(m, "RowFiles").def(nb::init<Places, Places>()).def("of", &RowFiles::of);
   m.def("count_files", count_files, nb::arg(), nb::arg(), nb::arg().noconvert());
   m.def("fill_floats", fill_floats);
+  m.def("replaced_columns", replaced_columns, nb::arg(), nb::arg(), nb::arg("known") = nb::none());
   m.def("permutation", permutation);
   m.def("pack_documents", pack);
   m.def("count_whole_rows", count_rows);

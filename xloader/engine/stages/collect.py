@@ -1,9 +1,8 @@
 """Puts steps that were made one by one, as a map makes them, into bundles again."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from operator import is_
 from statistics import median
 from typing import NamedTuple
 
@@ -29,11 +28,11 @@ class Bundle:
 
 
 class Step(NamedTuple):
-    """One batch. `views` are its parts of a bundle, before any map."""
+    """One batch. Its columns are views of a bundle's, but for those that are `new`."""
 
     batch: Batch
     files: NDArray[np.int32]
-    views: Batch
+    new: Collection[str]
 
 
 class Portion(NamedTuple):
@@ -62,10 +61,9 @@ def collect(steps: Iterable[Step], origin: Bundle | None, max_bytes: float) -> I
         for step in steps:
             made.append(step)
             seconds.append(time.perf_counter() - started)
-            views = step.views
-            size += sum([size_of(value) for name, value in step.batch.items() if value is not views.get(name)])
+            size += sum([size_of(step.batch[name]) for name in step.new])
             if size > max_bytes:
-                del step, views
+                del step
                 yield take()
                 size = 0
             started = time.perf_counter()
@@ -81,12 +79,11 @@ def _bundles(steps: list[Step], origin: Bundle | None) -> list[Bundle]:
     names = list(steps[0].batch)
     if len(steps) == 1 or any(list(step.batch) != names for step in steps):
         return [Bundle(step.batch, 1, step.files) for step in steps]
-    values = zip(*(step.batch.values() for step in steps), strict=True)
-    columns = {name: Stepwise(own) for name, own in zip(names, values, strict=True)}
+    columns = dict(zip(names, zip(*(step.batch.values() for step in steps), strict=True), strict=True))
     if origin is None or origin.steps != len(steps):
-        return [Bundle(columns, len(steps), np.concatenate([step.files for step in steps]))]
-    views = zip(*(step.views.values() for step in steps), strict=True)
-    for (name, whole), own in zip(origin.columns.items(), views, strict=True):
-        if name in columns and type(own[0]) is np.ndarray and all(map(is_, columns[name].values, own)):
-            columns[name] = Stepwise(own, whole)
-    return [Bundle(columns, len(steps), origin.files)]
+        wholes, files = {}, np.concatenate([step.files for step in steps])
+    else:
+        viewed = columns.keys() - {name for step in steps for name in step.new}
+        wholes = {name: origin.columns[name] for name in viewed if type(columns[name][0]) is np.ndarray}
+        files = origin.files
+    return [Bundle({name: Stepwise(own, wholes.get(name)) for name, own in columns.items()}, len(steps), files)]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xloader._native.rows import replaced_columns
 from xloader.columns.user_values import as_batch, from_user, is_ready
 from xloader.columns.values import Batch, Ragged, leaves
 from xloader.errors import UsageError
@@ -34,8 +35,9 @@ class _View:
 class MapCall:
     """Takes what a function returns for one batch, and copies each array that the function may still reach."""
 
-    def __init__(self, producer: str) -> None:
-        self._producer = producer
+    def __init__(self, producer: str, numbers: set[str]) -> None:
+        """`numbers` names the given columns that need no check if they are passed on. The call adds those it finds."""
+        self._producer, self._numbers = producer, numbers
         self.has_made_arrays = False
         self.foreign: list[NDArray[Any]] = []  # Over memory that is not NumPy's, such as a tensor's.
         self._dropped: list[tuple[weakref.ref[NDArray[Any]], dict[str, Any]]] = []
@@ -43,17 +45,16 @@ class MapCall:
     def result(self, function: Callable[[Batch], Any], batch: Batch) -> Batch:
         given = _own_dicts(batch)
         result = as_batch(function(batch), self._producer)
-        own, array = given.get, np.ndarray
-        # An array of objects may have got other items.
-        unchecked = [key for key, v in result.items() if v is not own(key) or type(v) is not array or v.dtype.hasobject]
+        names = replaced_columns(result, given, self._numbers)
+        made = [name for name in names if name not in given or result[name] is not given[name]]
         # All are judged before any is replaced, which would leave another name as its only holder.
-        made = [name for name in unchecked if result[name] is not own(name)]
         fresh = {name for name in made if _is_ready_and_unshared(result, name, batch)}
         self.has_made_arrays |= bool(fresh)
-        if len(fresh) < len(unchecked):
-            passed_on = {name: result[name] for name in unchecked if result[name] is own(name)}
-            doubtful = {name: result[name] for name in made if name not in fresh}
-            result |= from_user(passed_on, self._producer)
+        if len(made) < len(names):  # Text and ragged columns may have been changed within.
+            passed_on = {name: result[name] for name in set(names).difference(made)}
+            self._numbers |= {name for name, v in passed_on.items() if type(v) is np.ndarray and not v.dtype.hasobject}
+            result |= from_user({name: v for name, v in passed_on.items() if name not in self._numbers}, self._producer)
+        if doubtful := {name: result[name] for name in made if name not in fresh}:
             result |= from_user(doubtful, self._producer, partial(self._detach, given, set()))
         return result
 
@@ -88,6 +89,7 @@ class KeptArrayGuard:
         self._function, self._name = function, name
         self._calls, self._reuses_memory, self._is_cleared = 0, False, False
         self._has_made_arrays = False
+        self._numbers: set[str] = set()
         self._kept: list[weakref.ref[NDArray[Any]]] = []
         self._held: list[NDArray[Any]] = []
         self._under_way: dict[MapCall, deque[list[NDArray[Any]]]] = {}  # With what others have returned meanwhile.
@@ -117,7 +119,7 @@ class KeptArrayGuard:
         return self._calls >= (2 if is_large else _MAX_TRIAL_CALLS)
 
     def _watched(self, apply: Callable[[MapCall, Batch], Batch], batch: Batch, is_on_trial: bool) -> Batch:
-        self._under_way[call := MapCall(self._name)] = deque(maxlen=_MAX_OVERLAPPING_CALLS)
+        self._under_way[call := MapCall(self._name, self._numbers)] = deque(maxlen=_MAX_OVERLAPPING_CALLS)
         try:
             # The function gets dicts of its own, or what it stores in them would seem kept.
             result = apply(call, _own_dicts(batch))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xloader._native.rows import replaced_columns
 from xloader.columns.batches import size_of, spec_of
 from xloader.columns.forms import conform, has_items, ragged_rank
 from xloader.columns.values import Batch, DenseSpec
@@ -24,13 +25,17 @@ class _Forms:
         self._producer = producer
         self._specs: dict[tuple[str, ...], Any] = {}
         self._dense: set[str] = set()
+        self._passed_on: set[str] = set()  # Dense columns that came as they were given, whose form holds already.
 
-    def keep(self, batch: Batch) -> Batch:
-        dense, array = self._dense, np.ndarray  # An array that has items fits those as it is.
-        for name in [name for name, v in batch.items() if not (name in dense and type(v) is array and v.size)]:
+    def keep(self, batch: Batch, given: Batch) -> Batch:
+        for name in replaced_columns(batch, given, self._passed_on):
+            if name in self._dense and type(value := batch[name]) is np.ndarray and value.size:  # It fits as it is.
+                if value is given.get(name):
+                    self._passed_on.add(name)
+                continue
             batch[name] = self._keep(batch[name], (name,))
             if isinstance(self._specs.get((name,)), DenseSpec):
-                dense.add(name)
+                self._dense.add(name)
         return batch
 
     def _keep(self, value: Any, path: tuple[str, ...]) -> Any:
@@ -70,7 +75,7 @@ class Mapper:
             if measures:
                 largest = max(largest, size_of(batch))
             key = key_for("map", key_for(*self._seed, *moment), index) if step.wants_rng else None
-            batch = self._forms[index].keep(self._functions[index](batch, key))
+            batch = self._forms[index].keep(self._functions[index](batch, key), batch)
         if measures:
             self.input_bytes = largest
         return batch
