@@ -43,7 +43,8 @@ def _parse() -> argparse.Namespace:
 
 def _machine() -> dict[str, Any]:
     installed = packages_distributions()
-    versions = {name: version(installed[name][0]) for name in ("numpy", "pyarrow", "tensorflow", "torch")}
+    libraries = [name for name in ("numpy", "pyarrow", "tensorflow", "torch") if name in installed]
+    versions = {name: version(installed[name][0]) for name in libraries}
     return {
         "cores": len(os.sched_getaffinity(0)),
         "cpu": platform.machine(),

@@ -64,6 +64,11 @@ def _training(figures: Figures) -> list[str]:
     return [_grid("Reader", figures, lambda each: f"{_with_spread(each)}, {each.details['waiting']:.0f}% waiting")]
 
 
+def _gpu(figures: Figures) -> list[str]:
+    rates = _grid("Rows per second", (each for each in figures if each.unit != "%"), _with_spread)
+    return [rates, *_training([each for each in figures if each.unit == "%"])]
+
+
 def _list(figures: Figures) -> str:
     rows = [[f"`{each.case}`", each.subject, f"{number(each.value)} {each.unit}".strip()] for each in figures]
     bounds = [each.bound + (": missed" if each.missed else "") for each in figures]
@@ -72,7 +77,7 @@ def _list(figures: Figures) -> str:
     return markdown(["Case", "Of", "Result"], rows) if rows else ""
 
 
-LAYOUTS = {"main": _speed, "cases": _speed, "ceilings": _ceilings, "training": _training}
+LAYOUTS = {"main": _speed, "cases": _speed, "ceilings": _ceilings, "training": _training, "gpu": _gpu}
 
 
 def tables(suite: str, figures: Figures) -> str:

@@ -86,7 +86,7 @@ class Runner:
         return {key: runs for key, runs in results.items() if runs.rounds}
 
     def _is_wanted(self, contender: Contender) -> bool:
-        if self.peers is None or contender.module == "xloader":
+        if self.peers is None or contender.module.startswith("xloader"):
             return True
         return any(contender.name.lower().startswith(peer.lower()) for peer in self.peers)
 

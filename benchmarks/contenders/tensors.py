@@ -67,10 +67,15 @@ def from_arrow(rows: pa.Table, workload: Workload) -> Batch:
     return batch
 
 
-def cut(rows: pa.Table, workload: Workload) -> Iterator[Piece]:
+def moved(batch: Batch, device: str | None) -> Batch:
+    return {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()} if device else batch
+
+
+def cut(rows: pa.Table, workload: Workload, device: str | None = None) -> Iterator[Piece]:
     """Makes one tensor of each column of numbers, on the calling thread. Its batches are views of that."""
     numbers = [each.name for each in rows.schema if pa.types.is_primitive(each.type) or each.name in workload.hashed]
-    views = [tensor.split(workload.batch) for tensor in from_arrow(rows.select(numbers), workload).values()]
+    whole = moved(from_arrow(rows.select(numbers), workload), device)
+    views = [tensor.split(workload.batch) for tensor in whole.values()]
     rest = rows.drop_columns(numbers)
     return (
         (
@@ -81,10 +86,10 @@ def cut(rows: pa.Table, workload: Workload) -> Iterator[Piece]:
     )
 
 
-def finish(pieces: Iterable[Piece], job: Job, pool: Executor) -> Iterable[Batch]:
+def finish(pieces: Iterable[Piece], job: Job, pool: Executor, device: str | None = None) -> Iterable[Batch]:
     def convert(piece: Piece) -> Batch:
         tensors, rest = piece
-        return tensors if rest is None else tensors | from_arrow(rest, job.workload)
+        return tensors if rest is None else tensors | moved(from_arrow(rest, job.workload), device)
 
     if job.workload.decode_images:  # Only that releases the GIL for long enough to repay a thread.
         return job.mapped(map_ahead(pool, convert, pieces, 2 * job.cores))

@@ -14,18 +14,18 @@ PYTHON_WORK = 100_000  # turns of a loop that holds the GIL: some milliseconds
 Step = Callable[[Batch], float]
 
 
-def _torch_step(images: bool) -> Step:
+def _torch_step(images: bool, device: str) -> Step:
     import torch
     from torch import nn
 
-    embedding = nn.Embedding(BUCKETS, 4)
+    embedding = nn.Embedding(BUCKETS, 4, device=device)
     if images:
         model = nn.Sequential(
             nn.Conv2d(3, 16, 8, 8), nn.ReLU(), nn.Conv2d(16, 32, 4, 4), nn.ReLU(), nn.Flatten(), nn.Linear(1568, 1000)
         )
     else:
         model = nn.Sequential(nn.Linear(len(DENSE) + 4 * len(CATEGORICAL), 64), nn.ReLU(), nn.Linear(64, 2))
-    optimizer = torch.optim.SGD([*model.parameters(), *embedding.parameters()], lr=0.01)
+    optimizer = torch.optim.SGD([*model.to(device).parameters(), *embedding.parameters()], lr=0.01)
 
     def step(batch: Batch) -> float:
         if images:
@@ -72,9 +72,10 @@ def _tensorflow_step(images: bool) -> Step:
     return lambda batch: float(step(batch))
 
 
-def train(job: Job, pipeline: Pipeline, seconds: float, with_python: bool) -> Result:
+def train(job: Job, pipeline: Pipeline, seconds: float, with_python: bool, device: str = "cpu") -> Result:
     """`with_python` adds some Python to each step, as logging and metrics do."""
-    step = (_torch_step if job.framework == "torch" else _tensorflow_step)(job.workload.decode_images)
+    images = job.workload.decode_images
+    step = _torch_step(images, device) if job.framework == "torch" else _tensorflow_step(images)
     epochs = pipeline(job)
     batches = chain.from_iterable(epochs() for _ in count())
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.figures import Figure
 from benchmarks.runner import Runner
-from benchmarks.suites import bounds, ceilings, delta, sequences, speed, start, training
+from benchmarks.suites import bounds, ceilings, delta, gpu, sequences, speed, start, training
 
 SUITES: dict[str, Callable[[Runner], Iterator[Figure]]] = {
     "main": speed.main,
@@ -17,6 +17,7 @@ SUITES: dict[str, Callable[[Runner], Iterator[Figure]]] = {
     "cores": bounds.cores,
     "ceilings": ceilings.ceilings,
     "training": training.training,
+    "gpu": gpu.gpu,
     "start": start.start,
     "resume": bounds.resume,
     "soak": bounds.soak,

@@ -50,7 +50,7 @@ class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):
 
 def arguments(folder, kind=transformers.TrainingArguments, **options):
     plain = {"optim": "sgd", "learning_rate": 0.02, "max_grad_norm": 0, "save_strategy": "no", "num_train_epochs": 1}
-    return kind(str(folder), use_cpu=True, disable_tqdm=True, **plain | options)
+    return kind(str(folder), disable_tqdm=True, **plain | {"use_cpu": True} | options)
 
 
 def trainer_of(folder, train=None, model=None, given=None, **options):

@@ -513,10 +513,10 @@ class Dataset:
             pin_memory: Puts batches in pinned memory, which torch's host allocator reuses. Without a CUDA or XPU device
                 it does nothing.
             device: Moves the tensors there, nested ones too. For CUDA and XPU, they are pinned and copied ahead on a
-                side stream, and the stream that is current when you take a batch waits for its copy. Without an index,
-                the device is the one that is current when the loop starts. One that is not there is refused at once.
-                For any other device, `Tensor.to` moves a batch as you take it, since MPS cannot be used from two
-                threads.
+                side stream. A batch is complete when you get it, and safe to use on the stream that is current then.
+                Without an index, the device is the one that is current when the loop starts. One that is not there is
+                refused at once. For any other device, `Tensor.to` moves a batch as you take it, since MPS cannot be
+                used from two threads.
         """
         from xloader.facades.torch import torch_loader
 
