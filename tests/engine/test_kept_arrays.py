@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import xloader as xl
+from xloader.engine.stages.kept_arrays import MapCall
 from xloader.runtime import threads
 
 ROWS, BATCH = 1003, 8
@@ -42,7 +43,33 @@ def for_each_thread():
     return lambda: vars(local).setdefault("buffer", np.empty(BATCH))
 
 
+def refilling(rows, wrap=lambda rows: rows):
+    def double(batch):
+        rows[:] = (2 * batch["id"]).tolist()
+        time.sleep(0)
+        return batch | {"double": wrap(rows)}
+
+    return double
+
+
+def refilling_rows():
+    rows = [[0] for _ in range(BATCH)]
+
+    def double(batch):
+        for row, number in zip(rows, batch["id"].tolist(), strict=False):
+            row[0] = 2 * number
+        time.sleep(0)
+        return batch | {"double": rows[: len(batch["id"])]}
+
+    return double
+
+
 MAPS = {
+    "a list": lambda: refilling([]),
+    "a nested list": lambda: refilling([], lambda rows: {"inner": rows}),
+    "a ragged list": lambda: refilling([], lambda rows: xl.Ragged(rows, np.arange(len(rows) + 1))),
+    "a list for each row": refilling_rows,
+    "an array of objects": lambda: filling(ring(lambda rows: np.empty(rows, object), 1)),
     "one array": lambda: filling(ring(np.empty, 1)),
     "three arrays in turn": lambda: filling(ring(np.empty, 3)),
     "an array for each thread": lambda: filling(for_each_thread()),
@@ -127,9 +154,9 @@ def meeting(function):
     return meet
 
 
-@pytest.mark.parametrize("make", [np.empty, torch.empty])
-def test_a_late_buffer_that_two_threads_fill_at_once_is_an_error(dataset, make):
-    ones, double = np.ones(BATCH), filling(ring(make, 1))
+@pytest.mark.parametrize("name", ["one array", "a tensor", "a list"])
+def test_a_late_buffer_that_two_threads_fill_at_once_is_an_error(dataset, name):
+    ones, double = np.ones(BATCH), MAPS[name]()
     late = from_call(30, meeting(lambda batch: {"weight": ones} | double(batch)))
     loader = dataset.batch(BATCH).map(late).to_numpy()
     with pytest.raises(xl.UsageError, match="two threads used it at once"):
@@ -138,7 +165,7 @@ def test_a_late_buffer_that_two_threads_fill_at_once_is_an_error(dataset, make):
     assert_doubled(loader)
 
 
-@pytest.mark.parametrize("ones", [np.ones(BATCH), torch.ones(BATCH)])
+@pytest.mark.parametrize("ones", [np.ones(BATCH), torch.ones(BATCH), [1.0] * BATCH])
 def test_a_late_constant_that_two_threads_return_at_once_is_fine(dataset, ones):
     late = from_call(30, meeting(lambda batch: {"weight": ones}), lambda batch: {"weight": np.ones(BATCH)})
     assert [batch["weight"].tolist() for batch in dataset.batch(BATCH).map(late)] == [[1] * BATCH] * 126
@@ -154,6 +181,16 @@ def test_an_array_that_nothing_else_holds_is_not_copied(dataset, make, in_place)
         return result
 
     assert {batch["new"].ctypes.data - batch["address"][0] for batch in dataset.batch(BATCH).map(with_address)} == {0}
+
+
+def test_new_lists_that_share_their_rows_are_not_taken_for_kept():
+    def with_labels(batch):
+        ids = batch["id"][:, None].tolist()
+        return {"input_ids": ids, "labels": ids.copy(), "inner": {"first": ids[0]}}
+
+    call = MapCall("with_labels", set())
+    assert call.result(with_labels, {"id": np.arange(3)})["labels"].tolist() == [[0], [1], [2]]
+    assert not list(call.kept())
 
 
 def test_a_buffer_that_is_put_into_a_struct_is_copied():
@@ -257,6 +294,7 @@ def test_writing_to_a_constant_column_changes_no_other_batch(dataset):
         lambda ids: {"new": torch.from_numpy(ids)},
         lambda ids: {"new": ids[:, None]},
         lambda ids: dict.fromkeys(["input_ids", "labels"], ids * 2),
+        lambda ids: dict.fromkeys(["input_ids", "labels"], ids[:, None].tolist()),
         lambda ids: {"first": (pairs := np.stack([ids, ids], 1))[:, 0], "pairs": pairs},
     ],
 )

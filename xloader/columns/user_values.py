@@ -134,7 +134,7 @@ def _value(value: Any, label: str, detach: Detach = _as_it_is) -> Any:
             raise SchemaError(f"The offsets of {label} must rise from 0 to the number of its values, {len(values)}.")
         return Ragged(values, offsets)
     if isinstance(value, np.ndarray) and value.dtype == object and value.size and not _starts_with_text(value.flat):
-        value = value.tolist()
+        value = detach(value).tolist()
     is_list = isinstance(value, _LISTS) and len(value) > 0
     if is_list and _has_rows(next((row for row in value if row is not None), None)):
         return _from_rows(value, label, detach=detach) if _holds_arrays(value) else _from_lists(value, label)

@@ -3,11 +3,11 @@
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,9 @@ _MAX_TRIAL_CALLS, _MAX_HELD_BYTES = 8, 64 << 20
 _MAX_OVERLAPPING_CALLS = 32  # So that a call which is stuck does not hold every later result.
 _ONE_HOLDER = 2  # `sys.getrefcount` counts its argument too.
 
+_Memory: TypeAlias = "NDArray[Any] | list[Any]"
+_Owner: TypeAlias = Callable[[], object]  # A weak reference, which gives `None` once only we could reach its target.
+
 
 @dataclass(frozen=True)
 class _View:
@@ -30,6 +33,16 @@ class _View:
 
     root: NDArray[Any]
     __array_interface__: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _ListRef:
+    """Stands for a weak reference, which a list does not allow."""
+
+    target: list[Any]
+
+    def __call__(self) -> list[Any] | None:
+        return self.target if sys.getrefcount(self.target) > _ONE_HOLDER else None
 
 
 class MapCall:
@@ -41,6 +54,7 @@ class MapCall:
         self.has_made_arrays = False
         self.foreign: list[NDArray[Any]] = []  # Over memory that is not NumPy's, such as a tensor's.
         self._dropped: list[tuple[weakref.ref[NDArray[Any]], dict[str, Any]]] = []
+        self._lists: dict[int, _ListRef] = {}
 
     def result(self, function: Callable[[Batch], Any], batch: Batch) -> Batch:
         given = _own_dicts(batch)
@@ -55,12 +69,20 @@ class MapCall:
             self._numbers |= {name for name, v in passed_on.items() if type(v) is np.ndarray and not v.dtype.hasobject}
             result |= from_user({name: v for name, v in passed_on.items() if name not in self._numbers}, self._producer)
         if doubtful := {name: result[name] for name in made if name not in fresh}:
+            self._lists |= {id(each): _ListRef(each) for each in _lists(doubtful)}
             result |= from_user(doubtful, self._producer, partial(self._detach, given, set()))
         return result
 
-    def kept(self) -> list[_View]:
-        """The results whose memory NumPy has not freed, though we have dropped them."""
-        return [_View(root, layout) for owner, layout in self._dropped if (root := owner()) is not None]
+    def kept(self) -> Iterator[tuple[_Owner, _Memory]]:
+        """The results that something still holds, though we have dropped them."""
+        for owner, layout in self._dropped:
+            if (root := owner()) is not None:
+                yield owner, np.asarray(_View(root, layout))
+        # A list that we drop may have been the last to hold another.
+        while unheld := {key for key, reference in self._lists.items() if reference() is None}:
+            self._lists = {key: reference for key, reference in self._lists.items() if key not in unheld}
+        for reference in self._lists.values():
+            yield reference, reference.target
 
     def _detach(self, given: Batch, given_roots: set[int], array: NDArray[Any]) -> NDArray[Any]:
         if not array.size:
@@ -81,8 +103,8 @@ class MapCall:
 class KeptArrayGuard:
     """Has the calls of `function` take turns until it is seen to keep none of its results, and again once it does.
 
-    NumPy's own memory is not kept if its array dies once we drop it. Other memory is not kept if later results lie
-    elsewhere while we hold it. A call that only returns what it was given shows neither.
+    A list, or an array of NumPy's own memory, is not kept if it dies once we drop it. Other memory is not kept if later
+    results lie elsewhere while we hold it. A call that only returns what it was given shows neither.
     """
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
@@ -90,10 +112,10 @@ class KeptArrayGuard:
         self._calls, self._reuses_memory, self._is_cleared = 0, False, False
         self._has_made_arrays = False
         self._numbers: set[str] = set()
-        self._kept: list[weakref.ref[NDArray[Any]]] = []
+        self._kept: list[_Owner] = []
         self._held: list[NDArray[Any]] = []
-        self._under_way: dict[MapCall, deque[list[NDArray[Any]]]] = {}  # With what others have returned meanwhile.
-        self._contested: list[tuple[NDArray[Any], bytes]] = []
+        self._under_way: dict[MapCall, deque[list[_Memory]]] = {}  # With what others have returned meanwhile.
+        self._contested: list[tuple[_Memory, object]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptArrayGuard, (self._function, self._name)
@@ -123,12 +145,12 @@ class KeptArrayGuard:
         try:
             # The function gets dicts of its own, or what it stores in them would seem kept.
             result = apply(call, _own_dicts(batch))
-            if kept := call.kept():
+            if kept := list(call.kept()):
                 # A call need not return what an earlier one has kept.
                 earlier = [owner for owner in self._kept if owner() is not None][:_MAX_TRIAL_CALLS]
-                self._kept, self._is_cleared = earlier + [weakref.ref(view.root) for view in kept], False
+                self._kept, self._is_cleared = earlier + [owner for owner, _ in kept], False
             if kept or call.foreign:
-                self._compare_with_other_calls(call, [*map(np.asarray, kept), *call.foreign])
+                self._compare_with_other_calls(call, [*(memory for _, memory in kept), *call.foreign])
         finally:
             del self._under_way[call]
         if is_on_trial:
@@ -139,22 +161,22 @@ class KeptArrayGuard:
         self._refuse_if_overwritten()
         return result
 
-    def _compare_with_other_calls(self, call: MapCall, returned: list[NDArray[Any]]) -> None:
+    def _compare_with_other_calls(self, call: MapCall, returned: list[_Memory]) -> None:
         """Each call tells the others before it looks, so of two that overlap, one at least sees the other's."""
         for other, told in self._under_way.copy().items():
             if other is not call:
                 told.append(returned)
         if shared := _shared(returned, list(chain(*self._under_way[call]))):
             self._reuses_memory, self._is_cleared = True, False
-            self._contested += [(array, array.tobytes()) for array in shared]
+            self._contested += [(memory, _contents(memory)) for memory in shared]
 
     def _refuse_if_overwritten(self) -> None:
         """Calls that overlap may return one constant. Only its change shows that it is a buffer."""
-        if self._contested and any(array.tobytes() != before for array, before in self._contested):
+        if self._contested and any(_contents(memory) != before for memory, before in self._contested):
             self._contested = []
             raise UsageError(
                 f"{self._name} has begun to fill one buffer for several batches, and two threads used it at once, so "
-                "an earlier batch may be wrong. Make a new array in each call, or use map(fn, processes=n)."
+                "an earlier batch may be wrong. Make a new one in each call, or use map(fn, processes=n)."
             )
 
 
@@ -171,8 +193,28 @@ def _is_ready_and_unshared(result: Batch, name: str, batch: Batch) -> bool:
     return view.base.flags.owndata and sys.getrefcount(view.base) == _ONE_HOLDER
 
 
-def _shared(arrays: list[NDArray[Any]], others: list[NDArray[Any]]) -> list[NDArray[Any]]:
-    return [array for array in arrays if any(np.may_share_memory(array, other) for other in others)]
+def _shared(own: Sequence[_Memory], others: Sequence[_Memory]) -> list[_Memory]:
+    return [memory for memory in own if any(_overlap(memory, other) for other in others)]
+
+
+def _overlap(one: _Memory, other: _Memory) -> bool:
+    return one is other if isinstance(one, list) or isinstance(other, list) else np.may_share_memory(one, other)
+
+
+def _contents(memory: _Memory) -> object:
+    return list(map(id, memory)) if isinstance(memory, list) else memory.tobytes()
+
+
+def _lists(value: object) -> Iterator[list[Any]]:
+    """The lists within a result. Of a list's rows, only the first is looked at."""
+    if isinstance(value, list | tuple):
+        if isinstance(value, list) and value:
+            yield value
+        children: Iterable[object] = value[:1]
+    else:
+        children = value.values() if isinstance(value, Mapping) else [value.values] if isinstance(value, Ragged) else []
+    for child in children:
+        yield from _lists(child)
 
 
 def _own_dicts(batch: Batch) -> Batch:
