@@ -8,9 +8,6 @@ from benchmarks.contenders.xloader import dataset
 
 
 def pipeline(job: Job) -> Epochs:
-    if job.framework == "jax":
-        arrays = dataset(job).to_jax()
-        return lambda: arrays
     if job.setting in ("pin_memory", "plain"):
         on_host = dataset(job).to_torch(pin_memory=job.setting == "pin_memory")
         return lambda: (moved(batch, "cuda") for batch in on_host)

@@ -11,8 +11,8 @@ from benchmarks.suites.training import shares_of_no_input
 CASES = ("tabular", "tabular+map", "tokens", "events", "images")
 
 
-def _xloader(name: str, setting: str, framework: str = "torch") -> Contender:
-    return Contender(name, "xloader_gpu", "parquet", framework, (setting,))
+def _xloader(name: str, setting: str) -> Contender:
+    return Contender(name, "xloader_gpu", "parquet", "torch", (setting,))
 
 
 INTO_TORCH = [

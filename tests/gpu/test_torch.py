@@ -84,7 +84,7 @@ def test_a_cuda_graph_is_captured_while_batches_are_made_ahead(train, options):
             has_sent.set()
         return batch | {"new memory": np.zeros(1 << (18 + min(call, 4)))}
 
-    batches = iter(train.map(meet_the_capture).options(threads=1, prefetch=4).to_torch(**options))
+    batches = iter(train.map(meet_the_capture).options(threads=1, prefetch=3).to_torch(**options))
     given, graph = next(batches)["id"].cuda().clone(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         is_capturing.set()
