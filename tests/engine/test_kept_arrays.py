@@ -64,7 +64,31 @@ def refilling_rows():
     return double
 
 
+def through_a_tensor(hold, reach):
+    """The map keeps no name for the tensor that it returns, only `hold` of it."""
+    held = hold(torch.empty(BATCH))
+
+    def double(batch):
+        tensor = reach(held).resize_(len(batch["id"])).copy_(torch.tensor(2 * batch["id"]))
+        time.sleep(0)
+        return batch | {"double": tensor}
+
+    return double
+
+
+def as_gradient(tensor):
+    weight = torch.zeros(BATCH, requires_grad=True)
+    weight.grad = tensor
+    return weight
+
+
 MAPS = {
+    "a tensor's storage": lambda: through_a_tensor(
+        torch.Tensor.untyped_storage, lambda held: torch.empty(0).set_(held)
+    ),
+    "a gradient": lambda: through_a_tensor(as_gradient, lambda weight: weight.grad),
+    "a detached tensor": lambda: filling(ring(torch.empty, 1), torch.Tensor.detach),
+    "a tensor as an array": lambda: filling(ring(torch.empty, 1), torch.Tensor.numpy),
     "a list": lambda: refilling([]),
     "a nested list": lambda: refilling([], lambda rows: {"inner": rows}),
     "a ragged list": lambda: refilling([], lambda rows: xl.Ragged(rows, np.arange(len(rows) + 1))),

@@ -41,21 +41,33 @@ def test_it_reaches_every_facade_and_format(rows, tmp_path, maker):
         assert batch["x"].dtype == np.float32 and batch["x"].tolist() == batch["ragged"].tolist() == VALUES
 
 
-@pytest.mark.parametrize(
-    "form", [lambda each: each, lambda each: each.view(torch.int16).numpy().view(ml_dtypes.bfloat16)]
-)
-def test_it_is_not_copied(rows, form):
-    made = {}
+def new_tensor():
+    tensor = torch.tensor(VALUES, dtype=torch.bfloat16)
+    return tensor, tensor.data_ptr()
+
+
+def new_array():
+    """Aligned as torch's memory is, since TensorFlow copies any other."""
+    memory = np.empty(64 + np.size(VALUES), ml_dtypes.bfloat16)
+    array = memory[-memory.ctypes.data % 64 // 2 :][: np.size(VALUES)].reshape(np.shape(VALUES))
+    array[:] = VALUES
+    return array, array.ctypes.data
+
+
+@pytest.mark.parametrize("new", [new_tensor, new_array])
+def test_it_is_not_copied(rows, new):
+    if new is new_tensor and not hasattr(torch._C, "_storage_Use_Count"):
+        pytest.skip("this torch does not tell whether a map keeps a tensor")
 
     def make(_):
-        tensor = torch.tensor(VALUES, dtype=torch.bfloat16)
-        made[tensor.data_ptr()] = tensor
-        return {"x": form(tensor)}
+        values, address = new()
+        return {"x": values, "address": np.full(len(values), address)}
 
-    mapped = rows.map(make).repeat(20)  # A map's first results are copied, until it is seen to reuse no memory.
-    (*_, plain), (*_, in_torch), (*_, in_tf) = mapped, mapped.to_torch(), mapped.to_tf()
+    mapped = rows.map(make)
+    (plain,), (in_torch,), (in_tf,) = mapped, mapped.to_torch(), mapped.to_tf()
     from_tf = torch.from_dlpack(tf.experimental.dlpack.to_dlpack(in_tf["x"]))
-    assert {plain["x"].ctypes.data, in_torch["x"].data_ptr(), from_tf.data_ptr()} <= made.keys()
+    addresses = [plain["x"].ctypes.data, in_torch["x"].data_ptr(), from_tf.data_ptr()]
+    assert addresses == [int(batch["address"][0]) for batch in (plain, in_torch, in_tf)]
 
 
 def test_it_crosses_processes_and_workers(rows):

@@ -1,9 +1,8 @@
 """Guards batches against a map that returns memory of its own, and fills it again for the next batch."""
 
-import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -15,13 +14,13 @@ from numpy.typing import NDArray
 from xloader._native.rows import replaced_columns
 from xloader.columns.user_values import as_batch, from_user, is_ready
 from xloader.columns.values import Batch, Ragged, leaves
+from xloader.engine.stages.holders import ListRef, is_unshared, lists_within
 from xloader.errors import UsageError
 from xloader.runtime.turns import turn_of
 
 # Results whose owner is unknown are held for so many calls, or two if they are large.
 _MAX_TRIAL_CALLS, _MAX_HELD_BYTES = 8, 64 << 20
 _MAX_OVERLAPPING_CALLS = 32  # So that a call which is stuck does not hold every later result.
-_ONE_HOLDER = 2  # `sys.getrefcount` counts its argument too.
 
 _Memory: TypeAlias = "NDArray[Any] | list[Any]"
 _Owner: TypeAlias = Callable[[], object]  # A weak reference, which gives `None` once only we could reach its target.
@@ -35,16 +34,6 @@ class _View:
     __array_interface__: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class _ListRef:
-    """Stands for a weak reference, which a list does not allow."""
-
-    target: list[Any]
-
-    def __call__(self) -> list[Any] | None:
-        return self.target if sys.getrefcount(self.target) > _ONE_HOLDER else None
-
-
 class MapCall:
     """Takes what a function returns for one batch, and copies each array that the function may still reach."""
 
@@ -54,7 +43,7 @@ class MapCall:
         self.has_made_arrays = False
         self.foreign: list[NDArray[Any]] = []  # Over memory that is not NumPy's, such as a tensor's.
         self._dropped: list[tuple[weakref.ref[NDArray[Any]], dict[str, Any]]] = []
-        self._lists: dict[int, _ListRef] = {}
+        self._lists: dict[int, ListRef] = {}
 
     def result(self, function: Callable[[Batch], Any], batch: Batch) -> Batch:
         given = _own_dicts(batch)
@@ -62,14 +51,17 @@ class MapCall:
         names = replaced_columns(result, given, self._numbers)
         made = [name for name in names if name not in given or result[name] is not given[name]]
         # All are judged before any is replaced, which would leave another name as its only holder.
-        fresh = {name for name in made if _is_ready_and_unshared(result, name, batch)}
+        fresh = {name for name in made if is_unshared(result, name, batch)}
         self.has_made_arrays |= bool(fresh)
+        for name in fresh:
+            if type(result[name]) is not np.ndarray or not is_ready(result[name]):
+                result |= from_user({name: result[name]}, self._producer)
         if len(made) < len(names):  # Text and ragged columns may have been changed within.
             passed_on = {name: result[name] for name in set(names).difference(made)}
             self._numbers |= {name for name, v in passed_on.items() if type(v) is np.ndarray and not v.dtype.hasobject}
             result |= from_user({name: v for name, v in passed_on.items() if name not in self._numbers}, self._producer)
         if doubtful := {name: result[name] for name in made if name not in fresh}:
-            self._lists |= {id(each): _ListRef(each) for each in _lists(doubtful)}
+            self._lists |= {id(each): ListRef(each) for each in lists_within(doubtful)}
             result |= from_user(doubtful, self._producer, partial(self._detach, given, set()))
         return result
 
@@ -180,19 +172,6 @@ class KeptArrayGuard:
             )
 
 
-def _is_ready_and_unshared(result: Batch, name: str, batch: Batch) -> bool:
-    """Whether only these dicts reach a column's memory. A name for the array here would count as another holder."""
-    if type(result[name]) is not np.ndarray or not is_ready(result[name]):
-        return False
-    is_in_both = dict.get(batch, name) is result[name]
-    if sys.getrefcount(result[name]) - is_in_both != _ONE_HOLDER:
-        return False
-    view = result[name]
-    if type(view.base) is not np.ndarray:
-        return view.flags.owndata
-    return view.base.flags.owndata and sys.getrefcount(view.base) == _ONE_HOLDER
-
-
 def _shared(own: Sequence[_Memory], others: Sequence[_Memory]) -> list[_Memory]:
     return [memory for memory in own if any(_overlap(memory, other) for other in others)]
 
@@ -203,18 +182,6 @@ def _overlap(one: _Memory, other: _Memory) -> bool:
 
 def _contents(memory: _Memory) -> object:
     return list(map(id, memory)) if isinstance(memory, list) else memory.tobytes()
-
-
-def _lists(value: object) -> Iterator[list[Any]]:
-    """The lists within a result. Of a list's rows, only the first is looked at."""
-    if isinstance(value, list | tuple):
-        if isinstance(value, list) and value:
-            yield value
-        children: Iterable[object] = value[:1]
-    else:
-        children = value.values() if isinstance(value, Mapping) else [value.values] if isinstance(value, Ragged) else []
-    for child in children:
-        yield from _lists(child)
 
 
 def _own_dicts(batch: Batch) -> Batch:

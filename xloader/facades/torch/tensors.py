@@ -77,7 +77,8 @@ def _joined(column: Stepwise) -> NDArray[Any] | None:
     return np.concatenate(parts)
 
 
-def to_torch(value: Value, place: Place = torch.from_numpy) -> Any:
+def to_torch(value: Value, place: Place | None = None) -> Any:
+    place = place or torch.from_numpy
     if isinstance(value, np.ndarray):
         kind = value.dtype.kind
         if kind == "O":
