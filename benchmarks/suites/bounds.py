@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks.contenders.catalog import xloader
+from benchmarks.contenders.catalog import BY_HAND, xloader
 from benchmarks.figures import Figure, number
 from benchmarks.runner import Runner, Trial
 from benchmarks.workloads import FORMATS, MAIN, WORKLOADS
@@ -32,6 +32,19 @@ def scale(runner: Runner) -> Iterator[Figure]:
     for kind in FORMATS:
         yield from _tenfold(runner, kind, "default", TENTHS)
         yield from _tenfold(runner, kind, "64MiB", {"tabular-10x-rows": "tabular"})
+    yield from _beside_pyarrow(runner, "tabular-100x-rows")
+
+
+def _beside_pyarrow(runner: Runner, name: str) -> Iterator[Figure]:
+    """Data that outgrows the shuffle's memory costs seeks, which the `main` suite is too small to show."""
+    ours = xloader("parquet", "torch")
+    results = runner.measure({each: Trial(each, name, "reading:from_start", {"epochs": 1}) for each in (ours, BY_HAND)})
+    if ours in results:
+        yield Figure(name, "parquet to torch, first batch", results[ours].median("first_batch_s"), "s")
+    if len(results) == 2:
+        rate, peer = (results[each].median("rows_per_s") for each in (ours, BY_HAND))
+        note = f"{number(rate)} against {number(peer)} rows/s"
+        yield Figure(name, f"parquet to torch, over {BY_HAND.name}", rate / peer, "x", note=note)
 
 
 def _tenfold(runner: Runner, kind: str, memory: str, tenths: dict[str, str]) -> Iterator[Figure]:
