@@ -27,7 +27,8 @@ def runtime(name):
 def build():
     import nanobind
 
-    includes = [NATIVE, nanobind.include_dir(), Path(nanobind.source_dir()).parent / "ext/robin_map/include"]
+    package = Path(nanobind.include_dir()).parent
+    includes = [NATIVE, package / "include", package / "ext/robin_map/include"]
     common = [COMPILER, "-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-DXLOADER_NO_POOL"]
     common += ["-DNB_DOMAIN=sanitized", *(f"-I{folder}" for folder in [*includes, sysconfig.get_path("include")])]
     headers = [header for folder in (*MODULES, "common") for header in (NATIVE / folder).glob("*.h")]
@@ -38,9 +39,7 @@ def build():
         return target
 
     BUILD.mkdir(parents=True, exist_ok=True)
-    bindings = make(
-        BUILD / f"nanobind-{nanobind.__version__}.o", [Path(nanobind.source_dir(), "nb_combined.cpp")], "-c"
-    )
+    bindings = make(BUILD / f"nanobind-{nanobind.__version__}.o", [package / "src/nb_combined.cpp"], "-c")
     for module in MODULES:
         objects = [
             make(BUILD / f"{module}-{source.stem}.o", [source], "-c", *SANITIZE, also=headers)
