@@ -7,9 +7,13 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import nanobind
+
 ROOT = Path(__file__).resolve().parents[2]
 NATIVE = ROOT / "xloader" / "_native"
 BUILD = ROOT / "build" / "sanitized"
+# Objects fit only the Python and the nanobind that they were compiled for.
+OBJECTS = BUILD / f"{sys.implementation.cache_tag}-nanobind-{nanobind.__version__}"
 MODULES = ("rows", "footer", "padding", "pages", "records")  # The first has the pool that the others adopt.
 COMPILER = os.environ.get("CXX", "g++")
 SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -25,8 +29,6 @@ def runtime(name):
 
 
 def build():
-    import nanobind
-
     package = Path(nanobind.include_dir()).parent
     includes = [NATIVE, package / "include", package / "ext/robin_map/include"]
     common = [COMPILER, "-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-DXLOADER_NO_POOL"]
@@ -38,14 +40,14 @@ def build():
             subprocess.run([*common, *options, *inputs, "-o", target], check=True)
         return target
 
-    BUILD.mkdir(parents=True, exist_ok=True)
-    bindings = make(BUILD / f"nanobind-{nanobind.__version__}.o", [package / "src/nb_combined.cpp"], "-c")
+    OBJECTS.mkdir(parents=True, exist_ok=True)
+    bindings = make(OBJECTS / "nanobind.o", [package / "src/nb_combined.cpp"], "-c")
     for module in MODULES:
         objects = [
-            make(BUILD / f"{module}-{source.stem}.o", [source], "-c", *SANITIZE, also=headers)
+            make(OBJECTS / f"{module}-{source.stem}.o", [source], "-c", *SANITIZE, also=headers)
             for source in sorted((NATIVE / module).glob("*.cpp"))
         ]
-        make(BUILD / f"{module}.so", [*objects, bindings], "-shared", *SANITIZE)
+        make(OBJECTS / f"{module}.so", [*objects, bindings], "-shared", *SANITIZE)
 
 
 def enter(argv):
@@ -61,6 +63,6 @@ def enter(argv):
         }
         os.execve(sys.executable, [sys.executable, *argv], os.environ | settings)
     for module in MODULES:
-        spec = importlib.util.spec_from_file_location(f"xloader._native.{module}", BUILD / f"{module}.so")
+        spec = importlib.util.spec_from_file_location(f"xloader._native.{module}", OBJECTS / f"{module}.so")
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[spec.name])
