@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "pages/declined.h"
 
@@ -31,12 +32,39 @@ struct SnappyElement {
   }
 };
 
+// Decodes the short elements that numbers and text mostly have, and stops before any other or near either end.
+// Whether a copy follows a literal is too hard to predict, so each turn takes a literal, perhaps of no bytes, and a copy.
+XLOADER_INLINE void decode_short_elements(const uint8_t*& at, const uint8_t* end, uint8_t* out, size_t& done,
+                                          size_t size) {
+  constexpr size_t kShort = 16;
+  // For the tag of a copy: its length, and above that the high bits of its distance. Other tags get too long a length.
+  static constexpr auto kCopies = [] {
+    std::array<uint32_t, 256> copies{};
+    for (uint32_t tag = 0; tag < 256; ++tag) {
+      copies[tag] = (tag & 3) == 1 ? (tag >> 2 & 7) + 4 + (tag >> 5 << 16) : (tag & 3) == 2 ? (tag >> 2) + 1 : 0xff;
+    }
+    return copies;
+  }();
+  while (end - at > static_cast<ptrdiff_t>(2 * kShort) && size - done > 2 * kShort) {
+    const size_t is_literal = 0 - size_t{(*at & 3) == 0}, literal = ((*at >> 2) + size_t{1}) & is_literal;
+    if (literal > kShort) return;
+    std::memcpy(out + done, at + 1, kShort);
+    at += literal - is_literal, done += literal;
+    const size_t kind = *at & 3, copy = kCopies[*at], length = copy & 0xff;
+    const size_t back = (copy >> 8) + (load<uint16_t>(at + 1) & (0xffffff >> 8 * (3 - kind)));
+    if (length > kShort || back < length || back > done) return;
+    std::memmove(out + done, out + done - back, kShort);
+    at += 1 + kind, done += length;
+  }
+}
+
 // Fills exactly `size` bytes, from all of `elements` or as a prefix of what they give. Short copies move a fixed
 // number, so `kPadding` bytes after `out` are overwritten too.
 template <bool kIsPrefix = false>
 void decode_elements(Span elements, uint8_t* const out, size_t size) {
   const uint8_t *at = elements.data, *const end = elements.end();
   for (size_t done = 0; done < size;) {
+    decode_short_elements(at, end, out, done, size);
     require(at < end);
     const SnappyElement element(at);
     const size_t length = kIsPrefix ? std::min(element.length, size - done) : element.length;
