@@ -15,7 +15,7 @@ EDGES = [edge + step for bits in (0, 7, 8, 15, 16, 31, 32, 62) for edge in (1 <<
 
 
 def packed(batch, packer):
-    return copy(SCHEMA.__arrow_c_schema__(), hold(batch), one_range(0, len(batch)), packer)
+    return copy(SCHEMA.__arrow_c_schema__(), hold(batch), [one_range(0, len(batch))], packer)[0]
 
 
 def batch_of(numbers):

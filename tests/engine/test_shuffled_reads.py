@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 from support.numbered import ids, write_numbered
 
 import xloader as xl
+from xloader._native.rows import copy
+from xloader.columns.buffers import import_batch
 from xloader.engine.planning import fitted_shuffles
-from xloader.engine.read import fragments, reader, scratch, spec
+from xloader.engine.read import fragments, reader, scratch, spec, windows
 from xloader.formats.base import Footprint
 from xloader.rows.selection import Selection
-from xloader.utils.ranges import counting_up, lengths_of
+from xloader.utils.ranges import counting_up, lengths_of, one_range
 
 COLUMNS = {
     "a": lambda row: row if row % 3 else None,
@@ -36,13 +38,13 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def spilled(monkeypatch):
     """The size of each write to the scratch file."""
-    sizes, write = [], scratch.ScratchSlot.write
+    sizes, write = [], scratch.write_batches
 
-    def noted(slot, buffers):
-        sizes.append(sum(buffer.nbytes for buffer in buffers))
-        write(slot, buffers)
+    def noted(batches):
+        sizes.extend(batch.stored_bytes for batch, _ in batches)
+        write(batches)
 
-    monkeypatch.setattr(scratch.ScratchSlot, "write", noted)
+    monkeypatch.setattr(scratch, "write_batches", noted)
     return sizes
 
 
@@ -119,10 +121,13 @@ def test_one_huge_page_is_decoded_once_unless_there_is_no_scratch_space(tmp_path
 def test_a_window_far_larger_than_its_estimate_is_held_in_slices(tmp_path, monkeypatch):
     path = write_wide(tmp_path / "a.parquet", [200_000] * 300, compression="none", row_group_size=50)
     monkeypatch.setattr(Selection, "footprint", lambda *_: Footprint(row_bytes=100, reader_bytes=1 << 20))
-    sizes, load = [], fragments.SpilledFragment.load
-    monkeypatch.setattr(
-        fragments.SpilledFragment, "load", lambda own, *given: sizes.append(own.nbytes) or load(own, *given)
-    )
+    sizes, load = [], windows.load
+
+    def noted(own, spec):
+        sizes.extend(each.nbytes for each in own if isinstance(each, fragments.SpilledFragment))
+        return load(own, spec)
+
+    monkeypatch.setattr(windows, "load", noted)
     shuffled = xl.open(path).shuffle(memory="4MiB")
     batches = iter(shuffled.batch(4).options(prefetch=1))
     found = ids([next(batches)])
@@ -131,32 +136,64 @@ def test_a_window_far_larger_than_its_estimate_is_held_in_slices(tmp_path, monke
     assert 40e6 < sum(sizes) < 61e6
 
 
+def filled(size, value, columns=1):
+    """A batch that can go to scratch space, of `size` rows of bytes."""
+    batch = pa.record_batch({str(number): np.full(size, value, np.uint8) for number in range(columns)})
+    return copy(batch.schema.__arrow_c_schema__(), windows.hold(batch), [one_range(0, size)], None)[0]
+
+
+def contents(capsule, columns=1):
+    batch = import_batch(pa.schema({str(number): pa.uint8() for number in range(columns)}), capsule)
+    return len(batch), set(np.concatenate(batch.columns).tolist())
+
+
 def test_scratch_space_is_used_again_and_bounded(tmp_path, monkeypatch):
     monkeypatch.setenv("XLOADER_SCRATCH", str(tmp_path))
     monkeypatch.setenv("XLOADER_SCRATCH_LIMIT", "10KiB")
-    space, back = scratch.ScratchSpace(), np.empty(4096, np.uint8)
-    first, second = (space.put([np.full(4096, value, np.uint8)]) for value in (1, 2))
-    assert space.put([back]) is None
+    space, batches = scratch.ScratchSpace(), [filled(3900, value) for value in (1, 2, 3)]
+    first, second, third = space.put(batches)
+    assert third is None
+    assert contents(batches[2].capsule()) == (3900, {3})
     del first
-    assert space.put([np.full(4096, 3, np.uint8)]) is not None
-    second.read([back])
-    assert (back == 2).all()
-    assert sum(os.fstat(descriptor).st_size for descriptor in space.descriptors) == 8192
+    assert space.put([filled(3900, 4)]) != [None]
+    assert contents(*space.get([second])) == (3900, {2})
+    assert 7800 < sum(os.fstat(descriptor).st_size for descriptor in space.descriptors) <= 8192
 
 
 @given(st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 9)), min_size=1, max_size=60))
 def test_scratch_slots_of_any_size_keep_their_bytes_and_free_space_is_joined(puts):
     space, slots = scratch.ScratchSpace(), {}
     for number, (size, key) in enumerate(puts):
-        slots[key] = space.put([np.full(size, number, np.uint8)]), size, number
+        slots[key] = *space.put([filled(size, number)]), size, number
     while slots:
         slot, size, number = slots.popitem()[1]
-        slot.read([back := np.empty(size, np.uint8)])
-        assert (back == number).all()
+        assert contents(*space.get([slot])) == (size, {number})
     del slot
     sizes = [os.fstat(descriptor).st_size for descriptor in space.descriptors]
-    space.put([np.zeros(max(sizes), np.uint8)])
+    space.put([filled(max(1, max(sizes) - 256), 0)])  # The rest is for its outline and its padding.
     assert sum(os.fstat(descriptor).st_size for descriptor in space.descriptors) < sum(sizes) + 512
+
+
+def test_a_batch_of_more_buffers_than_one_system_call_takes_comes_back_whole():
+    space = scratch.ScratchSpace()
+    assert contents(*space.get(space.put([filled(70, 9, columns=2500)])), columns=2500) == (70, {9})
+
+
+def test_batches_stay_whole_when_a_write_fails_midway():
+    space, batches = scratch.ScratchSpace(), [filled(100, value) for value in range(4)]
+    with open(os.devnull, "rb") as unwritable:
+        os.dup2(unwritable.fileno(), space.descriptors[3])
+    assert space.put(batches) == [None] * 4
+    assert [contents(batch.capsule()) for batch in batches] == [(100, {value}) for value in range(4)]
+
+
+@pytest.mark.parametrize("kept", [0, 20, 500])
+def test_a_scratch_file_that_was_cut_short_is_an_error(kept):
+    space = scratch.ScratchSpace()
+    slots = space.put([filled(1000, 1)])
+    os.ftruncate(slots[0].place[0], kept)
+    with pytest.raises(xl.StorageError, match="Set XLOADER_SCRATCH to a folder on another disk"):
+        space.get(slots)
 
 
 def test_a_scratch_folder_that_cannot_be_written_costs_only_time(folder, tmp_path, monkeypatch, spilled):

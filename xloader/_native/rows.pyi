@@ -48,22 +48,28 @@ def gather_padded(
 class OwnedBatch:
     """A record batch whose bytes can be written to a file and read back."""
 
-    @staticmethod
-    def blank(outline: NDArray[np.int64], /) -> OwnedBatch:
-        """One like that whose outline this is, with `buffers` yet to be filled."""
-
     @property
     def nbytes(self) -> int: ...
-    def outline(self) -> NDArray[np.int64]: ...
-    def buffers(self) -> list[NDArray[np.uint8]]: ...
+    @property
+    def stored_bytes(self) -> int:
+        """What it takes in a file."""
+
     def capsule(self) -> object:
-        """Gives the batch away. Views of its buffers must not be used afterwards."""
+        """Gives the batch away."""
+
+def write_batches(batches: Sequence[tuple[OwnedBatch, tuple[int, int]]], /) -> None:
+    """Moves each to a descriptor and an offset. After an `OSError`, all are still whole."""
+
+def read_batches(places: Sequence[tuple[int, int]], /) -> list[object]:
+    """The capsules of the batches that were written there."""
 
 class Packer:
     """Remembers how many bytes the values of each column have needed. For one schema."""
 
-def copy(schema: object, rows: ChunkedRows, ranges: NDArray[np.int64], packer: Packer | None, /) -> OwnedBatch:
-    """Ranges of rows that are not packed, end to end. With `packer`, the copy is packed.
+def copy(
+    schema: object, rows: ChunkedRows, parts: Sequence[NDArray[np.int64]], packer: Packer | None, /
+) -> list[OwnedBatch]:
+    """For each of `parts`, those ranges of rows that are not packed, end to end. With `packer`, the copies are packed.
 
     A packed copy has its narrow columns row by row, which only `gather` reads. Its parts are all packed, or none.
     """

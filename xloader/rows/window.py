@@ -220,7 +220,7 @@ class WindowsInRuns(SlidingWindows):
 
 def _take_ranges(batches: list[pa.RecordBatch], ranges: Ranges) -> pa.RecordBatch:
     schema, rows = batches[0].schema, native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in batches])
-    return import_batch(schema, native.copy(schema.__arrow_c_schema__(), rows, ranges, None).capsule())
+    return import_batch(schema, native.copy(schema.__arrow_c_schema__(), rows, [ranges], None)[0].capsule())
 
 
 def _differs_from_last(keys: pa.Array) -> NDArray[np.bool_]:

@@ -7,16 +7,24 @@
 
 namespace xloader {
 
-// Wraps a record batch for `xloader.columns.buffers.import_batch`.
-inline nanobind::capsule to_capsule(Column&& batch) {
-  auto array = std::make_unique<ArrowArray>();
-  export_column(std::move(batch), array.get());
-  return nanobind::capsule(array.release(), "arrow_array", [](void* address) noexcept {
-    auto* unclaimed = static_cast<ArrowArray*>(address);
-    if (unclaimed->release) unclaimed->release(unclaimed);
-    delete unclaimed;
-  });
+inline void delete_exported(void* address) noexcept {
+  auto* unclaimed = static_cast<ArrowArray*>(address);
+  if (unclaimed->release) unclaimed->release(unclaimed);
+  delete unclaimed;
 }
+
+using ExportedBatch = std::unique_ptr<ArrowArray, decltype(&delete_exported)>;
+
+// The part of `to_capsule` that needs no GIL.
+inline ExportedBatch exported(Column&& batch) {
+  ExportedBatch array(new ArrowArray{}, delete_exported);
+  export_column(std::move(batch), array.get());
+  return array;
+}
+
+// Wraps a record batch for `xloader.columns.buffers.import_batch`.
+inline nanobind::capsule to_capsule(ExportedBatch batch) { return {batch.release(), "arrow_array", delete_exported}; }
+inline nanobind::capsule to_capsule(Column&& batch) { return to_capsule(exported(std::move(batch))); }
 
 // Call it before the first Buffer. With one pool, what a reader frees serves a window or a batch.
 inline void adopt_pool() {

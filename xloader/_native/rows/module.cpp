@@ -6,12 +6,12 @@
 #include "rows/documents.h"
 #include "rows/filled.h"
 #include "rows/gather.h"
-#include "rows/outline.h"
 #include "rows/packing.h"
 #include "rows/padded.h"
 #include "rows/permutation.h"
 #include "rows/row_files.h"
 #include "rows/selected.h"
+#include "rows/stored_batch.h"
 #include "rows/strings.h"
 
 using namespace xloader;
@@ -111,8 +111,9 @@ class Reservation {
 
 // A record batch whose bytes can be written to a file and read back.
 struct OwnedBatch {
-  explicit OwnedBatch(Column&& made) : column(std::make_unique<Column>(std::move(made))) {}
+  explicit OwnedBatch(Column&& made) : column(std::make_unique<Column>(std::move(made))), bytes(size_of(*column)) {}
   std::unique_ptr<Column> column;
+  size_t bytes;
 };
 
 // Remembers the widest values so far, so that most copies of one source are packed alike. The GIL guards it.
@@ -133,43 +134,50 @@ std::vector<RowRange> ranges_by_batch(const ChunkedRows& rows, const Ranges& wan
   return ranges;
 }
 
-OwnedBatch copy_rows(nb::handle schema, const ChunkedRows& rows, Ranges ranges, Packer* packer) {
+std::vector<OwnedBatch> copy_rows(nb::handle schema, const ChunkedRows& rows, const std::vector<Ranges>& parts,
+                                  Packer* packer) {
   ArrayLayout layout = ArrayLayout::of(*unwrap<ArrowSchema>(schema, "arrow_schema"));
   Widths widths = packer ? packer->widths : Widths();
-  Column made;
+  std::vector<OwnedBatch> made;
   {
     nb::gil_scoped_release unlocked;
-    made = copy(layout, rows.arrays(), ranges_by_batch(rows, ranges), packer ? &widths : nullptr);
+    for (const Ranges& ranges : parts) {
+      made.emplace_back(copy(layout, rows.arrays(), ranges_by_batch(rows, ranges), packer ? &widths : nullptr));
+    }
   }
   if (packer) widen(packer->widths, widths.data(), widths.size());
-  return OwnedBatch(std::move(made));
+  return made;
 }
 
-Vector<int64_t> outline_of(const Column& column) {
-  std::vector<int64_t> numbers;
-  write_outline(column, numbers);
-  Vector<int64_t> out = pooled_vector<int64_t>(numbers.size());
-  std::copy(numbers.begin(), numbers.end(), out.data());
-  return out;
+using FilePlace = std::pair<int, uint64_t>;  // A descriptor and an offset.
+
+template <typename Work>
+void transfer_without_gil(Work work) {
+  try {
+    nb::gil_scoped_release unlocked;
+    work();
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw nb::python_error();
+  }
 }
 
-Column blank_column(Places outline) {
-  const int64_t* next = outline.data();
-  return read_outline(next, next + outline.size());
-}
-
-std::vector<Vector<uint8_t>> buffers_of(nb::handle owner) {
-  std::vector<Vector<uint8_t>> views;
-  for_each_buffer(*nb::cast<const OwnedBatch&>(owner).column, [&](const Buffer& buffer) {
-    views.push_back(Vector<uint8_t>(buffer.data(), {buffer.capacity()}, owner));
+void write_batches(const std::vector<std::pair<OwnedBatch*, FilePlace>>& batches) {
+  transfer_without_gil([&] {
+    for (auto [batch, place] : batches) stored_batch::write(*batch->column, place.first, place.second);
+    for (auto [batch, place] : batches) *batch->column = {};
   });
-  return views;
 }
 
-size_t size_of(const Column& column) {
-  size_t size = 0;
-  for_each_buffer(column, [&](const Buffer& buffer) { size += buffer.capacity(); });
-  return size;
+nb::list read_batches(const std::vector<FilePlace>& places) {
+  std::vector<ExportedBatch> batches;
+  transfer_without_gil([&] {
+    for (auto [descriptor, offset] : places) batches.push_back(exported(stored_batch::read(descriptor, offset)));
+  });
+  nb::list capsules;
+  for (ExportedBatch& batch : batches) capsules.append(to_capsule(std::move(batch)));
+  return capsules;
 }
 
 Vector<uint32_t> permutation(uint32_t count, uint64_t key) {
@@ -272,13 +280,13 @@ NB_MODULE(rows, m) {
   m.def("gather_lengths", gather_lengths);
   m.def("gather_padded", gather_padded_rows);
   nb::class_<OwnedBatch>(m, "OwnedBatch")
-      .def_static("blank", [](Places outline) { return OwnedBatch(blank_column(outline)); })
-      .def_prop_ro("nbytes", [](const OwnedBatch& self) { return size_of(*self.column); })
-      .def("outline", [](const OwnedBatch& self) { return outline_of(*self.column); })
-      .def("buffers", buffers_of)
+      .def_ro("nbytes", &OwnedBatch::bytes)
+      .def_prop_ro("stored_bytes", [](const OwnedBatch& self) { return stored_batch::size(*self.column); })
       .def("capsule", [](OwnedBatch& self) { return to_capsule(std::exchange(*self.column, {})); });
   nb::class_<Packer>(m, "Packer").def(nb::init<>());
   m.def("copy", copy_rows, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  m.def("write_batches", write_batches);
+  m.def("read_batches", read_batches);
   nb::class_<RowFiles>(m, "RowFiles").def(nb::init<Places, Places>()).def("of", &RowFiles::of);
   m.def("count_files", count_files, nb::arg(), nb::arg(), nb::arg().noconvert());
   m.def("fill_floats", fill_floats);

@@ -3,11 +3,11 @@
 import threading
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from xloader._native.rows import ChunkedRows, OwnedBatch, copy
 from xloader.columns.buffers import used_bytes
@@ -33,32 +33,13 @@ class HeldFragment(NamedTuple):
     nbytes: int
     capsule: object | None
 
-    def load(self, spec: ReadSpec) -> list["HeldFragment"]:
-        return [self]
-
 
 class SpilledFragment(NamedTuple):
-    """Rows of one window, in the scratch file: `range_count` ranges, an outline of `outline_size` numbers, buffers."""
+    """Rows of one window, in the scratch file."""
 
-    slot: ScratchSlot
+    ranges: Ranges
     nbytes: int
-    range_count: int
-    outline_size: int
-
-    @property
-    def ranges(self) -> Ranges:
-        return self._head()[0]
-
-    def load(self, spec: ReadSpec) -> list[HeldFragment]:
-        ranges, outline = self._head()
-        rows = OwnedBatch.blank(outline)
-        self.slot.read(rows.buffers(), ranges.nbytes + outline.nbytes)
-        return [HeldFragment(ranges, self.nbytes, rows.capsule())]
-
-    def _head(self) -> tuple[Ranges, NDArray[np.int64]]:
-        head = np.empty((self.range_count, 2), np.int64), np.empty(self.outline_size, np.int64)
-        self.slot.read(head)
-        return head
+    slot: ScratchSlot
 
 
 class DroppedFragment(NamedTuple):
@@ -67,22 +48,37 @@ class DroppedFragment(NamedTuple):
     ranges: Ranges
     nbytes: int
 
-    def load(self, spec: ReadSpec) -> list[HeldFragment]:
+    def read_again(self, spec: ReadSpec) -> list[HeldFragment]:
         store = FragmentStore.unbounded(spec)
         sorter = FragmentSorter(spec, Blocks(self.ranges, np.zeros(len(self.ranges), np.int64)), store)
         for chunk in spec.read(merged(self.ranges)):
             sorter.add(chunk)
         sorter.flush()
-        return [held for fragment in store.take(0) for held in fragment.load(spec)]
+        return load(store.take(0), spec)
 
 
 Fragment: TypeAlias = HeldFragment | SpilledFragment | DroppedFragment
 
 
-def spill(scratch: ScratchSpace, ranges: Ranges, nbytes: int, rows: OwnedBatch) -> SpilledFragment | None:
-    outline = rows.outline()
-    slot = scratch.put([ranges, outline, *rows.buffers()])
-    return None if slot is None else SpilledFragment(slot, nbytes, len(ranges), len(outline))
+def load(fragments: Sequence[Fragment], spec: ReadSpec) -> list[HeldFragment]:
+    """The same rows in memory, in the same order."""
+    capsules = iter(spec.queue.scratch.get([each.slot for each in fragments if isinstance(each, SpilledFragment)]))
+    held = []
+    for fragment in fragments:
+        if isinstance(fragment, SpilledFragment):
+            held.append(HeldFragment(fragment.ranges, fragment.nbytes, next(capsules)))
+        else:
+            held += fragment.read_again(spec) if isinstance(fragment, DroppedFragment) else [fragment]
+    return held
+
+
+class _Copy(NamedTuple):
+    """Rows of one window that have yet to get a place."""
+
+    window: int
+    ranges: Ranges
+    nbytes: int
+    rows: OwnedBatch
 
 
 class FragmentStore:
@@ -122,13 +118,21 @@ class FragmentStore:
         with self._lock:
             self._fragments[window].append(fragment)
 
-    def add_copy(self, window: int, ranges: Ranges, rows: OwnedBatch, nbytes: int) -> None:
-        fragment: Fragment | None = None
-        if not self.reserve(window, nbytes):
-            fragment = spill(self._scratch, ranges, nbytes, rows)
-            if fragment is None and window > self._latest_due:
-                fragment = DroppedFragment(ranges, nbytes)
-        self.add(window, fragment or HeldFragment(ranges, nbytes, rows.capsule()))
+    def add_copies(self, copies: Sequence[_Copy]) -> None:
+        left = []
+        for each in copies:
+            if self.reserve(each.window, each.nbytes):
+                self.add(each.window, HeldFragment(each.ranges, each.nbytes, each.rows.capsule()))
+            else:
+                left.append(each)
+        slots = self._scratch.put([each.rows for each in left]) if left else []
+        for (window, ranges, nbytes, rows), slot in zip(left, slots, strict=True):
+            if slot:
+                self.add(window, SpilledFragment(ranges, nbytes, slot))
+            elif window > self._latest_due:
+                self.add(window, DroppedFragment(ranges, nbytes))
+            else:
+                self.add(window, HeldFragment(ranges, nbytes, rows.capsule()))
 
     def take(self, window: int) -> list[Fragment]:
         with self._lock:
@@ -176,11 +180,15 @@ class FragmentSorter:
     def flush(self) -> None:
         if not self._capsules:
             return
-        rows, schema = ChunkedRows(self._capsules), self._spec.schema.__arrow_c_schema__()
+        rows, parts = ChunkedRows(self._capsules), self._sort()
+        # Small fragments are made several at a time, so that the GIL is seldom given up.
+        together = max(1, len(parts) * _FRAGMENT_BYTES // self._bytes)
         self._capsules, self._bytes = [], 0
-        for window, ranges, own in self._sort():
-            taken = copy(schema, rows, own, self._spec.packer)
-            self._store.add_copy(window, ranges, taken, taken.nbytes + self._overhead)
+        for first in range(0, len(parts), together):
+            windows, ranges, places = zip(*parts[first : first + together], strict=True)
+            made = copy(self._spec.layout, rows, places, self._spec.packer)
+            sizes = [each.nbytes + self._overhead for each in made]
+            self._store.add_copies(list(map(_Copy, windows, ranges, sizes, made)))
 
     def _keeps_whole(self, chunk: pa.RecordBatch, size: int) -> bool:
         if self._spec.packer or size < _MIN_COLUMN_BYTES * chunk.num_columns:

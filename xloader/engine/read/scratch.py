@@ -7,15 +7,12 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property, partial
 
-from numpy.typing import NDArray
-
+from xloader._native.rows import OwnedBatch, read_batches, write_batches
 from xloader.engine.read.free_list import FreeList
 from xloader.errors import StorageError
 from xloader.runtime.scratch_settings import scratch_folder, scratch_limit
-from xloader.utils.vectored_io import transfer
 
 _ALIGNMENT = 512
 _MIN_FREE_BYTES = 1 << 30
@@ -34,21 +31,11 @@ class ScratchSlot:
     def __del__(self) -> None:
         self._scratch.dropped.append((self._start, self._stop))
 
-    def write(self, buffers: Sequence[NDArray[Any]]) -> None:
-        self._transfer(os.pwritev, buffers, 0)
-
-    def read(self, buffers: Sequence[NDArray[Any]], skip: int = 0) -> None:
-        try:
-            self._transfer(os.preadv, buffers, skip)
-        except OSError as error:
-            raise StorageError(
-                f"The shuffle's scratch file in {self._scratch.folder} cannot be read ({error.strerror}). "
-                "Set XLOADER_SCRATCH to a folder on another disk."
-            ) from error
-
-    def _transfer(self, call: Callable[..., int], buffers: Sequence[NDArray[Any]], skip: int) -> None:
-        file, offset = divmod(self._start + skip, _FILE_SPAN)
-        transfer(call, self._scratch.descriptors[file], [buffer.data for buffer in buffers], offset)
+    @property
+    def place(self) -> tuple[int, int]:
+        """Its file's descriptor, and its offset there."""
+        file, offset = divmod(self._start, _FILE_SPAN)
+        return self._scratch.descriptors[file], offset
 
 
 class ScratchSpace:
@@ -80,34 +67,45 @@ class ScratchSpace:
         with self._lock:
             return self._room(sharers)
 
-    def put(self, buffers: Sequence[NDArray[Any]]) -> ScratchSlot | None:
-        """`None` if there is no room."""
-        size = -(-sum(buffer.nbytes for buffer in buffers) // _ALIGNMENT) * _ALIGNMENT
+    def put(self, batches: Sequence[OwnedBatch]) -> list[ScratchSlot | None]:
+        """Moves batches to the disk. One that finds no room gets `None`, and stays whole.
+
+        They go in one call, since after each a busy training thread keeps the GIL for milliseconds.
+        """
+        sizes = [-(-batch.stored_bytes // _ALIGNMENT) * _ALIGNMENT for batch in batches]
         with self._lock:
             while self.dropped:
                 self._free[self.dropped[0][0] // _FILE_SPAN].add(*self.dropped.popleft())
-            start = self._allocate(size)
-        if start is None:
-            return None
-        slot = ScratchSlot(self, start, start + size)
+            room = cache(partial(self._room, 1))
+            slots = [self._allocate(size, room) for size in sizes]
         try:
-            slot.write(buffers)
+            write_batches([(batch, slot.place) for batch, slot in zip(batches, slots, strict=True) if slot])
         except OSError:
             self._is_usable = False
-            return None
-        return slot
+            return [None] * len(batches)
+        return slots
 
-    def _allocate(self, size: int) -> int | None:
+    def get(self, slots: Sequence[ScratchSlot]) -> list[object]:
+        """The capsules of the batches that were put there."""
+        try:
+            return read_batches([slot.place for slot in slots]) if slots else []
+        except OSError as error:
+            raise StorageError(
+                f"The shuffle's scratch file in {self.folder} cannot be read ({error.strerror}). "
+                "Set XLOADER_SCRATCH to a folder on another disk."
+            ) from error
+
+    def _allocate(self, size: int, room: Callable[[], int]) -> ScratchSlot | None:
         """The files take turns."""
         self._turn = (self._turn + 1) % _FILES
         for free in self._free[self._turn :] + self._free[: self._turn]:
             if (start := free.take(size)) is not None:
-                return start
-        if self._size + size > self._room(1):
+                return ScratchSlot(self, start, start + size)
+        if self._size + size > room():
             return None
         self._size += size
         self._ends[self._turn] += size
-        return self._ends[self._turn] - size
+        return ScratchSlot(self, self._ends[self._turn] - size, self._ends[self._turn])
 
     def _room(self, sharers: int) -> int:
         if not self._is_usable:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -100,6 +101,11 @@ class ReadSpec:
     is_remote: bool
     packer: Packer | None
     queue: ReadQueue
+
+    @cached_property
+    def layout(self) -> object:
+        """The schema, as the native modules take it."""
+        return self.schema.__arrow_c_schema__()
 
     @property
     def task_rows(self) -> int:

@@ -1,7 +1,8 @@
 """The rows that are shuffled together, and where each of them lies."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from xloader.engine.read.fragments import (
     Fragment,
     HeldFragment,
     SpilledFragment,
-    spill,
+    load,
 )
 from xloader.engine.read.spec import ReadSpec
 from xloader.rows.base import GatherIndices
@@ -37,7 +38,7 @@ def build_window(fragments: list[Fragment], order: NDArray[np.uint32], spec: Rea
     # Rows that overlap would share nothing once they were sorted into sections.
     if size > memory and SpilledFragment in kinds and DroppedFragment not in kinds and not spec.overlap_bytes:
         return _SpilledWindow(fragments, order, spec, max(1, int(len(order) * memory / 2 / size)))
-    held = [each for fragment in _emptying(fragments) for each in fragment.load(spec)]
+    held = list(chain.from_iterable(_in_groups(_emptying(fragments), spec)))
     return _HeldWindow(sorted(held, key=lambda fragment: fragment.ranges[0, 0]), order, spec)
 
 
@@ -136,7 +137,7 @@ class _SpilledWindow(Window):
         place_of[self._index[places]] = places
         self._index = np.empty_like(order)  # Among the rows of the place's section.
         filled, done = [0] * len(self._sections), 0
-        for group in _in_groups(fragments, spec):
+        for group in _in_groups(filter(_is_readable, _emptying(fragments)), spec):
             count = sum(int(lengths_of(fragment.ranges).sum()) for fragment in group)
             self._divide(ChunkedRows([fragment.capsule for fragment in group]), place_of[done : done + count], filled)
             done += count
@@ -148,12 +149,12 @@ class _SpilledWindow(Window):
 
     def _divide(self, rows: ChunkedRows, places: NDArray[np.uint32], filled: list[int]) -> None:
         spec, by_place = self._spec, np.argsort(places).astype(np.uint32)
-        schema, places = spec.schema.__arrow_c_schema__(), places[by_place]
+        schema, places = spec.layout, places[by_place]
         for run in runs_of(places.astype(np.int64) // self._section_rows):
             number, whole = int(places[run.start]) // self._section_rows, one_range(0, run.stop - run.start)
-            taken = copy(schema, ChunkedRows([gather(schema, [(rows, by_place[run])])]), whole, spec.packer)
-            size = taken.nbytes
-            fragment = spill(spec.queue.scratch, whole, size, taken) or HeldFragment(whole, size, taken.capsule())
+            (taken,) = copy(schema, ChunkedRows([gather(schema, [(rows, by_place[run])])]), [whole], spec.packer)
+            (slot,), size = spec.queue.scratch.put([taken]), taken.nbytes
+            fragment = SpilledFragment(whole, size, slot) if slot else HeldFragment(whole, size, taken.capsule())
             self._sections[number].append(fragment)
             self._index[places[run]] = np.arange(filled[number], filled[number] + run.stop - run.start)
             filled[number] += run.stop - run.start
@@ -162,7 +163,7 @@ class _SpilledWindow(Window):
         with self._lock:
             if number not in self._loaded:
                 self._loaded = {other: rows for other, rows in self._loaded.items() if abs(other - number) == 1}
-                held = (each for fragment in self._sections[number] for each in fragment.load(self._spec))
+                held = load(self._sections[number], self._spec)
                 self._loaded[number] = ChunkedRows([each.capsule for each in held])
             return self._loaded[number]
 
@@ -178,13 +179,13 @@ def _emptying(fragments: list[Fragment]) -> Iterator[Fragment]:
         yield fragments.pop()
 
 
-def _in_groups(fragments: list[Fragment], spec: ReadSpec) -> Iterator[list[HeldFragment]]:
-    group: list[HeldFragment] = []
+def _in_groups(fragments: Iterable[Fragment], spec: ReadSpec) -> Iterator[list[HeldFragment]]:
+    group: list[Fragment] = []
     size = 0
-    for fragment in filter(_is_readable, _emptying(fragments)):
-        group += fragment.load(spec)
+    for fragment in fragments:
+        group.append(fragment)
         if (size := size + fragment.nbytes) >= MAX_UNSORTED_BYTES:
-            yield group
+            yield load(group, spec)
             group, size = [], 0
     if group:
-        yield group
+        yield load(group, spec)
