@@ -119,6 +119,15 @@ class SeekTable:
 def scan_pages(descriptor: int, start: int, stop: int, /) -> tuple[bytes, int]:
     """The three int64 of `ScannedPage` in pages/offset_index.h for each data page, and how many bytes were read."""
 
+def index_chunks(
+    descriptor: int, rows: int, chunks: Sequence[tuple[int, int, int]], /
+) -> tuple[list[tuple[bytes, int]], int]:
+    """Offset indexes from the page headers, and how many bytes were read.
+
+    A chunk is its start, its stop, and the values in each of its `rows`. An index is its table, which is empty at
+    damage, and its dictionary-encoded pages.
+    """
+
 def read_byte_ranges(descriptor: int, byte_ranges: Sequence[tuple[int, int]], tail: bytes, /) -> NDArray[np.uint8]:
     """Parts of a file, each given by its start and stop, and then `tail`, end to end in pooled memory."""
 

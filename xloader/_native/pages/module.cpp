@@ -350,6 +350,30 @@ std::pair<nb::bytes, uint64_t> scan(int descriptor, uint64_t start, uint64_t sto
   return {nb::bytes(pages.data(), pages.size() * sizeof(ScannedPage)), bytes_read};
 }
 
+// Damage leaves a chunk without an index. A read from its start then reports it.
+std::pair<nb::list, uint64_t> index_chunks(int descriptor, int64_t rows,
+                                           const std::vector<std::tuple<uint64_t, uint64_t, int64_t>>& chunks) {
+  uint64_t bytes_read = 0;
+  std::vector<IndexLines> indexes;
+  without_gil([&] {
+    const Input::Read read = read_counted(descriptor, bytes_read);
+    for (auto [start, stop, width] : chunks) {
+      IndexLines& index = indexes.emplace_back();
+      try {
+        require(width > 0);
+        index = index_even_rows(scan_pages(read, start, stop), static_cast<int64_t>(stop), rows, width);
+      } catch (const std::runtime_error&) {
+      } catch (const std::invalid_argument&) {
+      }
+    }
+  });
+  nb::list found;
+  for (const auto& [table, encoded] : indexes) {
+    found.append(nb::make_tuple(nb::bytes(table.data(), table.size() * sizeof(int64_t)), encoded));
+  }
+  return {found, bytes_read};
+}
+
 Vector<uint8_t> read_byte_ranges(int descriptor, const std::vector<std::pair<size_t, size_t>>& byte_ranges,
                                  nb::bytes tail) {
   Ranges ranges;
@@ -443,6 +467,7 @@ NB_MODULE(pages, m) {
         [](int64_t size, const std::array<int64_t, 6>& details) { return to_bytes(write_page_header(size, details)); });
   m.def("decode_joined", decode_joined);
   m.def("scan_pages", scan);
+  m.def("index_chunks", index_chunks);
   m.def("read_byte_ranges", read_byte_ranges);
   m.def("split_values", split_values);
   m.def("snappy_size", [](nb::bytes stored) { return Cursor(to_span(stored)).varint(); });

@@ -50,4 +50,25 @@ inline std::vector<ScannedPage> scan_pages(const Input::Read& read, uint64_t sta
   return pages;
 }
 
+// The lines of an `OffsetIndex`, end to end.
+struct IndexLines {
+  std::vector<int64_t> table;
+  size_t dictionary_encoded_pages = 0;
+};
+
+// For a column chunk that ends at `stop` and has `width` values in each of its rows. Empty if its pages do not.
+inline IndexLines index_even_rows(const std::vector<ScannedPage>& pages, int64_t stop, int64_t rows, int64_t width) {
+  const size_t entries = pages.size() + 1;
+  IndexLines index{std::vector<int64_t>(3 * entries)};
+  int64_t *starts = index.table.data(), *first_rows = starts + entries, *is_inside = first_rows + entries, values = 0;
+  for (size_t page = 0; page < pages.size(); ++page) {
+    starts[page] = pages[page].start, values += pages[page].num_values;
+    is_inside[page + 1] = values % width > 0;
+    first_rows[page + 1] = values / width + is_inside[page + 1];
+    if (pages[page].uses_dictionary) index.dictionary_encoded_pages = page + 1;
+  }
+  starts[pages.size()] = stop;
+  return pages.empty() || values % width || values / width != rows ? IndexLines() : index;
+}
+
 }  // namespace xloader

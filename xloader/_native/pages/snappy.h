@@ -45,16 +45,22 @@ XLOADER_INLINE void decode_short_elements(const uint8_t*& at, const uint8_t* end
     }
     return copies;
   }();
-  while (end - at > static_cast<ptrdiff_t>(2 * kShort) && size - done > 2 * kShort) {
-    const size_t is_literal = 0 - size_t{(*at & 3) == 0}, literal = ((*at >> 2) + size_t{1}) & is_literal;
+  if (end - at <= static_cast<ptrdiff_t>(2 * kShort) || size - done <= 2 * kShort) return;
+  const uint8_t* const last_tag = end - 2 * kShort;
+  const size_t last_place = size - 2 * kShort;
+  // A copy is loaded along with the next tag, since the wait for each tag is what bounds the speed.
+  for (uint32_t tag = *at; at < last_tag && done < last_place;) {
+    const uint32_t is_literal = static_cast<uint32_t>((static_cast<int32_t>(tag & 3) - 1) >> 2);
+    const size_t skipped = ((tag >> 2) + 2) & is_literal, literal = ((tag >> 2) + 1) & is_literal;
     if (literal > kShort) return;
     std::memcpy(out + done, at + 1, kShort);
-    at += literal - is_literal, done += literal;
-    const size_t kind = *at & 3, copy = kCopies[*at], length = copy & 0xff;
-    const size_t back = (copy >> 8) + (load<uint16_t>(at + 1) & (0xffffff >> 8 * (3 - kind)));
+    const uint32_t word = load<uint32_t>(at + skipped), kind = word & 3, copy = kCopies[word & 0xff];
+    at += skipped, done += literal;
+    const size_t length = copy & 0xff, back = (copy >> 8) + (word >> 8 & ~(~0u << 8 * kind));
     if (length > kShort || back < length || back > done) return;
     std::memmove(out + done, out + done - back, kShort);
     at += 1 + kind, done += length;
+    tag = word >> 8 >> 8 * kind & 0xff;
   }
 }
 

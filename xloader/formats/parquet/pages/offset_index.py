@@ -108,12 +108,8 @@ def _load(
         leaf: _from_stored(fetcher.fetch([byte_range]).to_pybytes(), chunks[leaf], rows)
         for leaf, byte_range in stored.items()
     }
-    for leaf in chunks if can_scan else ():
-        try:
-            indexes[leaf] = indexes.get(leaf) or _from_headers(fetcher, footer, leaf, chunks[leaf], rows)
-        except (ValueError, *ARROW_ERRORS) as error:  # A read from the chunk's start reports any damage.
-            if not is_damage(error):
-                raise
+    if can_scan:
+        indexes |= _from_headers(fetcher, footer, {leaf: chunks[leaf] for leaf in chunks if not indexes.get(leaf)}, rows)
     return indexes
 
 
@@ -139,17 +135,37 @@ def scan_pages(fetcher: PageFetcher, chunk: ColumnChunk) -> NDArray[np.int64]:
     return np.frombuffer(scanned, np.int64).reshape(-1, 3).T
 
 
-def _from_headers(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, rows: int) -> OffsetIndex | None:
+def _from_headers(
+    fetcher: PageFetcher, footer: Footer, chunks: Mapping[int, ColumnChunk], rows: int
+) -> dict[int, OffsetIndex | None]:
+    assert fetcher.descriptor is not None
+    indexes: dict[int, OffsetIndex | None] = {}
+    even = {}
+    for leaf, chunk in chunks.items():
+        width = levels_per_row(footer, leaf) if footer.columns[leaf].max_repetition_level else 1
+        if width and chunk.num_values == rows * width:  # No row can be wider, so none is narrower.
+            even[leaf] = *chunk.byte_range, width
+            continue
+        try:
+            indexes[leaf] = _from_levels(fetcher, footer, leaf, chunk, rows)
+        except (ValueError, *ARROW_ERRORS) as error:  # A read from the chunk's start reports any damage.
+            if not is_damage(error):
+                raise
+    found, fetched = native.index_chunks(fetcher.descriptor, rows, list(even.values()))
+    fetcher.context.count_bytes(fetched)
+    for leaf, (table, encoded) in zip(even, found, strict=True):
+        indexes[leaf] = OffsetIndex(np.frombuffer(table, np.int64).reshape(3, -1), encoded) if table else None
+    return indexes
+
+
+def _from_levels(fetcher: PageFetcher, footer: Footer, leaf: int, chunk: ColumnChunk, rows: int) -> OffsetIndex | None:
+    """For rows of different widths, which must be counted."""
     starts, values, uses_dictionary = scan_pages(fetcher, chunk)
     if not len(starts) or values.sum() != chunk.num_values:
         return None
-    table, column = np.zeros((3, len(starts) + 1), np.int64), footer.columns[leaf]
+    table = np.zeros((3, len(starts) + 1), np.int64)
     table[0, :-1], table[0, -1] = starts, chunk.byte_range[1]
-    width = levels_per_row(footer, leaf) if column.max_repetition_level else 1
-    if width and chunk.num_values == rows * width:  # No row can be wider, so none is narrower.
-        before, past = np.divmod(np.cumsum(values), width)
-        table[1, 1:], table[2, 1:] = before + (past > 0), past > 0
-    elif len(starts) == 1:
+    if len(starts) == 1:
         table[1, 1] = rows
     else:  # A version 2 page states its rows, but some writers have begun one inside a row all the same.
         counts, table[2, :-1] = zip(
