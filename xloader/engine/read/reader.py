@@ -30,6 +30,7 @@ from xloader.utils.ranges import Ranges
 
 # These are for a rank, over all its sources and lanes.
 _MIN_READS_BYTES, _DEFAULT_READS_BYTES = 64 << 20, 192 << 20
+_REMOTE_READS_BYTES = 320 << 20  # Such reads mostly wait, and meanwhile hold far less than they are counted for.
 _SLACK_BYTES = 16 << 20  # Beyond `memory`, so that small data never needs the disk.
 _IN_MEMORY_BYTES = 64 << 20
 _SEQUENTIAL_BYTES = 256 << 20
@@ -53,7 +54,8 @@ class WindowReader:
         pool: ThreadPool,
         scratch: ScratchSpace,
     ) -> None:
-        chosen = max(source.memory or _DEFAULT_READS_BYTES for source in recipe.sources)
+        usual = _REMOTE_READS_BYTES if recipe.is_remote else _DEFAULT_READS_BYTES
+        chosen = max(source.memory or usual for source in recipe.sources)
         self._queue = ReadQueue(pool, scratch, max(chosen, _MIN_READS_BYTES))
         factory = _LaneFactory(recipe, shuffles, world_size, self._queue)
         self._sources = [factory.lanes_of(index, early[index], context) for index, context in enumerate(contexts)]
