@@ -87,7 +87,8 @@ def test_plain_numbers_are_the_memory_of_the_gather_too(dataset, monkeypatch):
     ]:
         gathered.clear()
         batches = list(loader)
-        made = {ids[0].ctypes.data + byte for ids, *_ in gathered for byte in range(0, len(ids[0]), 16 * 8)}
+        ids = [np.frombuffer(numbers[0], np.uint8) for numbers, *_ in gathered]
+        made = {own.ctypes.data + byte for own in ids for byte in range(0, len(own), 16 * 8)}
         assert {address(batch["id"]) for batch in batches} == made
 
 

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,10 @@ class ChunkedRows:
     """Record batches of one schema, given as "arrow_array" capsules and numbered through as if they were one."""
 
     def __init__(self, batches: Sequence[object], /) -> None: ...
+
+# A buffer of aligned bytes, which return to the pool when the last array over them dies. Before Python 3.12, NumPy's
+# annotations have no type for any buffer.
+PooledMemory: TypeAlias = Any
 
 def gather(
     schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], /, unfolded: object | None = None
@@ -19,7 +24,7 @@ def gather(
 
 def gather_columns(
     schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], forms: bytes, /
-) -> tuple[dict[int, NDArray[np.uint8]], tuple[int, ...], object]:
+) -> tuple[dict[int, PooledMemory], tuple[int, ...], object]:
     """As `gather`, with a letter in `forms` for each column: "-" skips it, and "a" keeps it as Arrow.
 
     "n" gives the bytes of its numbers, unless it has a null. Returns those by their columns, the other columns, and
@@ -88,10 +93,10 @@ class RowFiles:
 def count_files(files: NDArray[np.int32], lowest: int, counts: NDArray[np.int64], /) -> None:
     """Adds 1 to `counts[file - lowest]` for each of `files`."""
 
-def fill_floats(columns: Sequence[tuple[object, bool, float]], /) -> list[NDArray[np.uint8]]:
-    """Copies of the values of Arrow arrays, each of which has a null.
+def fill_floats(batch: object, columns: Sequence[tuple[int, bool, float]], /) -> dict[int, PooledMemory]:
+    """Copies of the values of those `columns` of a record batch's capsule that have a null.
 
-    A column is a capsule, whether it holds doubles, and what takes the place of its nulls.
+    A column is its number, whether it holds doubles, and what takes the place of its nulls.
     """
 
 def permutation(count: int, key: int, /) -> NDArray[np.uint32]: ...

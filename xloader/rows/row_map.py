@@ -1,5 +1,6 @@
 """Where selected rows are stored, and how to read stored rows in plain types."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, cut, row_count, runs_of
 
 _MAYBE_ENCODED = {b"xloader.maybe_encoded": b""}
+_descriptions: dict[int, tuple[list[str], set[str]]] = {}
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,16 @@ def maybe_encoded(field: pa.Field) -> pa.Field:
 def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Schema, context: ReadContext) -> Chunks:
     """`FormatReader.read_ranges` in plain types. A reader that breaks its contract raises, and gives no wrong rows."""
     left, fitting = row_count(ranges), schema
-    if encoded := _encoded(schema):
+    names, encoded = _described(schema)
+    if encoded:
         reader = reader.with_dictionaries(encoded)
-    with closing(reader.read_ranges(unit, ranges, schema.names, context)) as chunks:
+    with closing(reader.read_ranges(unit, ranges, names, context)) as chunks:
         for chunk in chunks:
             check_stopped()
             if (left := left - chunk.num_rows) < 0:
                 raise _broken(reader, unit, "more rows")
             if not isinstance(chunk, LostRows) and not chunk.schema.equals(fitting):
-                if chunk.schema.names != schema.names:
+                if chunk.schema.names != names:
                     raise _broken(reader, unit, "other columns, or another order of them,")
                 fitting = (chunk := _in_plain_types(chunk, schema, encoded)).schema
             yield chunk
@@ -87,13 +90,17 @@ def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Sche
         raise _broken(reader, unit, "fewer rows")
 
 
-def _encoded(schema: pa.Schema) -> set[str]:
-    return {field.name for field in schema if field.metadata == _MAYBE_ENCODED}
+def _described(schema: pa.Schema) -> tuple[list[str], set[str]]:
+    """Its names, and those that are `maybe_encoded`. Arrow is slow to give them, and as slow to hash a schema."""
+    if (key := id(schema)) not in _descriptions:
+        weakref.finalize(schema, _descriptions.pop, key, None)
+        _descriptions[key] = schema.names, {field.name for field in schema if field.metadata == _MAYBE_ENCODED}
+    return _descriptions[key]
 
 
 def in_plain_types(chunk: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """A reader's chunk in the types of a read's `schema`, but for the columns that are `maybe_encoded`."""
-    return _in_plain_types(chunk, schema, _encoded(schema))
+    return _in_plain_types(chunk, schema, _described(schema)[1])
 
 
 def _in_plain_types(chunk: pa.RecordBatch, schema: pa.Schema, kept: set[str]) -> pa.RecordBatch:

@@ -34,14 +34,14 @@ def lengths_of(ranges: Ranges) -> NDArray[np.int64]:
 def bounds_of(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
     """Where each of some lengths starts when they lie end to end, and then their total."""
     bounds = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=bounds[1:])
+    lengths.cumsum(out=bounds[1:])
     return bounds
 
 
 def counting_up(firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
     """`counts` consecutive numbers from each of `firsts`, end to end."""
     bounds = bounds_of(counts)
-    return np.repeat(firsts - bounds[:-1], counts) + np.arange(bounds[-1])
+    return (firsts - bounds[:-1]).repeat(counts) + np.arange(bounds[-1])
 
 
 def row_count(ranges: Ranges) -> int:
@@ -72,7 +72,7 @@ def cut(ranges: Ranges, bounds: NDArray[np.int64]) -> Cut:
     """Cuts `ranges` at `bounds`, which rise strictly and enclose them all. Segment i starts at `bounds[i]`."""
     first = bounds.searchsorted(ranges[:, 0], "right") - 1
     counts = bounds.searchsorted(ranges[:, 1]) - first
-    origin = np.repeat(np.arange(len(ranges)), counts)
+    origin = np.arange(len(ranges)).repeat(counts)
     if len(origin) == len(ranges):
         return Cut(ranges, origin, first)
     segment = counting_up(first, counts)
@@ -82,6 +82,8 @@ def cut(ranges: Ranges, bounds: NDArray[np.int64]) -> Cut:
 
 def merged(ranges: Ranges) -> Ranges:
     """Joins each range to the one before, where they touch."""
+    if len(ranges) == 1:
+        return ranges.copy()
     apart = np.ones(len(ranges) + 1, np.bool_)
     apart[1:-1] = ranges[1:, 0] != ranges[:-1, 1]
     return ranges_of(ranges[apart[:-1], 0], ranges[apart[1:], 1])
@@ -97,7 +99,7 @@ def union(ranges: Ranges) -> tuple[Ranges, Ranges]:
 
 def runs_of(values: NDArray[np.int64]) -> list[slice]:
     """The stretches of `values` in which they stay the same."""
-    edges = (np.flatnonzero(values[1:] != values[:-1]) + 1).tolist()
+    edges = ((values[1:] != values[:-1]).nonzero()[0] + 1).tolist() if len(values) > 1 else []
     return list(map(slice, [0, *edges], [*edges, len(values)])) if len(values) else []
 
 

@@ -9,6 +9,7 @@
 #include "rows/packing.h"
 #include "rows/padded.h"
 #include "rows/permutation.h"
+#include "rows/pooled_memory.h"
 #include "rows/row_files.h"
 #include "rows/selected.h"
 #include "rows/stored_batch.h"
@@ -58,8 +59,7 @@ nb::tuple gather_columns(nb::handle schema, const Parts& parts, nb::bytes forms)
     if (form[i] == kArrow || columns[i].null_count) {
       batch.children.push_back(std::move(columns[i])), rest.append(i);
     } else {
-      numbers[nb::int_(i)] =
-          as_vector<uint8_t>(std::move(columns[i].buffers[1]), batch.length * layout.children[i].width);
+      numbers[nb::int_(i)] = PooledMemory{std::move(columns[i].buffers[1]), batch.length * layout.children[i].width};
     }
   }
   return nb::make_tuple(numbers, nb::tuple(rest), to_capsule(std::move(batch)));
@@ -235,26 +235,23 @@ Vector<uint8_t> join_ranges(nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig
   return as_vector<uint8_t>(std::move(joined), total);
 }
 
-std::vector<Vector<uint8_t>> fill_floats(const std::vector<std::tuple<nb::handle, bool, double>>& columns) {
-  std::vector<const ArrowArray*> arrays;
-  for (const auto& column : columns) {
-    const ArrowArray& array = *arrays.emplace_back(unwrap<ArrowArray>(std::get<0>(column), "arrow_array"));
-    if (array.n_buffers != 2 || !array.buffers[0] || !array.length) throw std::invalid_argument("no nulls to fill");
-  }
-  std::vector<Buffer> filled;
+nb::dict fill_floats(nb::handle capsule, const std::vector<std::tuple<size_t, bool, double>>& columns) {
+  const ArrowArray& batch = *unwrap<ArrowArray>(capsule, "arrow_array");
+  std::vector<std::pair<size_t, PooledMemory>> filled;
   {
-    nb::gil_scoped_release unlocked;
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      const auto& [_, is_double, blank] = columns[i];
-      const ArrowArray& array = *arrays[i];
-      filled.push_back(is_double ? filled_values(array, blank) : filled_values(array, static_cast<float>(blank)));
+    std::optional<nb::gil_scoped_release> unlocked;
+    for (auto [index, is_double, blank] : columns) {
+      if (index >= static_cast<size_t>(batch.n_children)) throw std::out_of_range("a column outside the batch");
+      const ArrowArray& array = *batch.children[index];
+      if (array.n_buffers != 2) throw std::invalid_argument("a column that is not of numbers");
+      if (!array.null_count || !array.buffers[0] || !array.length) continue;
+      if (!unlocked) unlocked.emplace();
+      Buffer values = is_double ? filled_values(array, blank) : filled_values(array, static_cast<float>(blank));
+      filled.emplace_back(index, PooledMemory{std::move(values), array.length * (is_double ? 8 : 4)});
     }
   }
-  std::vector<Vector<uint8_t>> values;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    const size_t width = std::get<1>(columns[i]) ? sizeof(double) : sizeof(float);
-    values.push_back(as_vector<uint8_t>(std::move(filled[i]), arrays[i]->length * width));
-  }
+  nb::dict values;
+  for (auto& [index, memory] : filled) values[nb::int_(index)] = std::move(memory);
   return values;
 }
 
@@ -273,6 +270,7 @@ NB_MODULE(rows, m) {
   nb::set_leak_warnings(false);  // Batches that a program still holds at exit are no leak.
   Pool::create();
   m.attr("pool") = nb::capsule(Pool::shared);
+  PooledMemory::bind(m);
   nb::class_<Reservation>(m, "Reservation").def(nb::init<int64_t>());
   nb::class_<ChunkedRows>(m, "ChunkedRows").def(nb::init<const std::vector<nb::object>&>());
   m.def("gather", gather_rows, nb::arg(), nb::arg(), nb::arg("unfolded") = nb::none());

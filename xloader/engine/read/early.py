@@ -43,7 +43,7 @@ class EarlyDecoder:
     def __init__(self, recipe: Recipe, source: Source, keep_arrow: bool, text_as_bytes: bool) -> None:
         self.interned: dict[int, InternedColumn] = {}
         self._steps: dict[int, Callable[[pa.Array], pa.Array]] = {}
-        self._blanks: dict[int, float] = {}
+        self._blanks: list[tuple[int, bool, float]] = []
         self.codecs: dict[str, Codec] = source.decoders
         self.fills = source.effective_fills
         plain = plain_schema(source.schema)
@@ -60,7 +60,7 @@ class EarlyDecoder:
                 self.fills.pop(field.name, None)
             elif not links and field.type in _FLOATS and (field.name in self.fills or not keep_arrow):
                 blank = self._blank(field)[0].as_py() if field.name in self.fills else math.nan
-                self._blanks[index] = blank
+                self._blanks.append((index, field.type == pa.float64(), blank))
             elif not links and field.type in STRING_TYPES and not keep_arrow:
                 stored[index], value = maybe_encoded(field), self._blank(field) if field.name in self.fills else None
                 self.interned[index] = InternedColumn(field.type, not text_as_bytes, min(share, _COLUMN_BYTES), value)
@@ -100,14 +100,12 @@ class EarlyDecoder:
         return nulls.fill(pa.nulls(1, innermost_type(field.type)), self.fills[field.name])
 
 
-def _filled_floats(chunk: pa.RecordBatch, blanks: dict[int, float]) -> dict[int, pa.Array]:
-    """Those of the columns that have nulls. One call fills them all, since each would have to wait for the GIL."""
-    if not (holed := {index: column for index in blanks if (column := chunk.column(index)).null_count}):
-        return {}
-    asked = [(column.__arrow_c_array__()[1], column.type.bit_width == 64, blanks[at]) for at, column in holed.items()]
+def _filled_floats(chunk: pa.RecordBatch, blanks: list[tuple[int, bool, float]]) -> dict[int, pa.Array]:
+    """Those of the columns that have nulls. One call finds and fills them all, since Arrow is slow to give each."""
+    filled = native.fill_floats(chunk.__arrow_c_array__()[1], blanks) if blanks else {}
     return {
-        index: pa.Array.from_buffers(column.type, len(column), [None, pa.py_buffer(values)])
-        for (index, column), values in zip(holed.items(), native.fill_floats(asked), strict=True)
+        index: pa.Array.from_buffers(chunk.schema.field(index).type, len(chunk), [None, pa.py_buffer(values)])
+        for index, values in filled.items()
     }
 
 

@@ -59,6 +59,7 @@ class Decoder:
         self.specs: dict[str, Spec] = {}
         self.decoded_specs: dict[str, Spec] = {}
         self.varying: set[str] = set()  # The columns whose shape, such as the longest row's, belongs to one batch.
+        self._outputs = {name: [name] for name in self._names}
         selected = set(source.columns)
         for field in self._fields:
             if field.name in self._codecs:
@@ -69,6 +70,7 @@ class Decoder:
                     )
                 if any(None in innermost(spec).shape for spec in leaves(outputs)):
                     self.varying.add(field.name)
+                self._outputs[field.name] = list(outputs)
                 self.decoded_specs |= outputs
                 self.specs |= outputs
             elif not keep_arrow:
@@ -93,7 +95,8 @@ class Decoder:
         keys, finished, columns = self._keys(gathered), gathered.finished, iter(self._columns(gathered.batch))
         for name, field in zip(self._names, self._fields, strict=True):
             if name in finished:
-                out |= finished[name]
+                for output in self._outputs[name]:
+                    out[output] = finished[output]
                 continue
             column = next(columns)
             if name in self._fills:

@@ -47,7 +47,7 @@ class Gathered:
     files: NDArray[np.int32]
     slices: Sequence[WindowSlice]
     numbers: NDArray[np.int64] | None = None
-    finished: dict[str, Batch] = field(default_factory=dict)
+    finished: Batch = field(default_factory=dict)
 
     def row_numbers(self) -> NDArray[np.int64]:
         if self.numbers is None:
@@ -192,16 +192,18 @@ class Gatherer:
                 yield from ((number + row, chunk.slice(row, 1)) for row in range(chunk.num_rows))
             number += chunk.num_rows
 
-    def _finish(self, indices: GatherIndices, steps: int) -> tuple[pa.RecordBatch, dict[str, Batch]]:
+    def _finish(self, indices: GatherIndices, steps: int) -> tuple[pa.RecordBatch, Batch]:
         """The rows, and the outputs of those columns that can go straight into their final form."""
-        finished = {name: made for name, gather in self._fused.items() if (made := gather(indices, steps)) is not None}
-        numbers, others, capsule = native.gather_columns(self._layout, indices, self._forms(tuple(finished)))
+        fused = {name: made for name, gather in self._fused.items() if (made := gather(indices, steps)) is not None}
+        finished = {name: value for made in fused.values() for name, value in made.items()}
+        numbers, others, capsule = native.gather_columns(self._layout, indices, self._forms(tuple(fused)))
+        rows = sum(len(own) for _, own in indices)
         for name, rest, codes, column in self._interned:
-            if (objects := column.objects(numbers.pop(codes).view(np.uint16), indices, rest)) is None:
+            finished[name] = column.objects(np.ndarray(rows, np.uint16, numbers.pop(codes)), indices, rest)
+            if finished[name] is None:
                 return self._take(indices), {}
-            finished[name] = {name: objects}
-        for index, values in numbers.items():
-            finished[self._names[index]] = {self._names[index]: values.view(self._dtypes[index])}
+        for index, memory in numbers.items():
+            finished[self._names[index]] = np.ndarray(rows, self._dtypes[index], memory)
         return import_batch(self._schema_of(others), capsule) if others else _NO_COLUMNS, finished
 
     def _take(self, indices: GatherIndices) -> pa.RecordBatch:

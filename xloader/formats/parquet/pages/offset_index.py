@@ -109,7 +109,9 @@ def _load(
         for leaf, byte_range in stored.items()
     }
     if can_scan:
-        indexes |= _from_headers(fetcher, footer, {leaf: chunks[leaf] for leaf in chunks if not indexes.get(leaf)}, rows)
+        indexes |= _from_headers(
+            fetcher, footer, {leaf: chunks[leaf] for leaf in chunks if not indexes.get(leaf)}, rows
+        )
     return indexes
 
 
