@@ -1,5 +1,6 @@
 """A map that fills one buffer again and again gives the same batches as one that makes new arrays."""
 
+import functools
 import itertools
 import os
 import threading
@@ -179,9 +180,51 @@ def meeting(function):
 
 
 @pytest.mark.parametrize("name", ["one array", "a tensor", "a list"])
-def test_a_late_buffer_that_two_threads_fill_at_once_is_an_error(dataset, name):
+def test_a_late_buffer_that_two_threads_fill_at_once_spoils_no_batch(dataset, name):
     ones, double = np.ones(BATCH), MAPS[name]()
     late = from_call(30, meeting(lambda batch: {"weight": ones} | double(batch)))
+    loader = dataset.batch(BATCH).map(late).to_numpy()
+    assert_doubled(loader)
+    loader.set_epoch(5)
+    assert_doubled(loader)
+
+
+LATE_BUFFERS = {
+    "an array": (lambda: ring(np.empty, 1), np.asarray),
+    "a tensor": (lambda: ring(torch.empty, 1), np.asarray),
+    "a tensor that is made late": (lambda: functools.partial(made_once, [], threading.Lock()), np.asarray),
+    "a tensor after views of new tensors": (lambda: ring(torch.empty, 1), torch.from_numpy),
+}
+
+
+def made_once(held, lock):
+    with lock:
+        held[:] = held or [torch.empty(BATCH)]
+    return held[0]
+
+
+@pytest.mark.parametrize("name", LATE_BUFFERS)
+@pytest.mark.parametrize("shape", ["bundles", "single steps", "a mix"])
+def test_a_buffer_that_only_two_calls_use_spoils_no_batch_of_a_map_that_writes_to_its_input(dataset, name, shape):
+    make, wrap = LATE_BUFFERS[name]
+    new = lambda batch: batch | {"double": wrap(2.0 * batch["id"])}  # noqa: E731
+    twice = from_call(30, from_call(2, new, meeting(filling(make()))), new)
+
+    def shift(batch):
+        batch["id"] -= 1
+        return twice(batch)
+
+    mapped = dataset.map(lambda batch: {"id": np.add(batch["id"], 1, out=batch["id"])}).map(shift)
+    if shape == "a mix":
+        batches = list(xl.mix([mapped, mapped], seed=0).batch(BATCH).take(100).options(threads=4))
+        assert [batch["double"].tolist() for batch in batches] == [(2 * batch["id"]).tolist() for batch in batches]
+    else:
+        assert_doubled(mapped.batch(BATCH).options(**({"prefetch": 4} if shape == "single steps" else {})))
+
+
+def test_a_late_buffer_that_looks_like_the_earlier_results_is_an_error(dataset):
+    double = filling(functools.partial(made_once, [], threading.Lock()))
+    late = from_call(30, meeting(double), lambda batch: batch | {"double": torch.from_numpy(2.0 * batch["id"])})
     loader = dataset.batch(BATCH).map(late).to_numpy()
     with pytest.raises(xl.UsageError, match="two threads used it at once"):
         list(loader)

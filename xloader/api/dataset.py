@@ -353,11 +353,10 @@ class Dataset:
     def map(self, fn: Callable[..., Mapping[str, Any]], *, processes: int | None = None) -> Dataset:
         """Applies a function to each batch, wherever `batch` stands in the chain.
 
-        **It runs on several threads at once**, ahead of the loop and in no fixed order. So it must be thread-safe, and
-        should keep nothing from call to call. The batches still arrive in order, and an exception is raised in your
-        loop. A result whose memory `fn` may keep, such as a buffer, a constant or a view of a tensor, is copied. Once
-        `fn` is seen to keep one, its calls take turns. If it begins to reuse a buffer only later, two threads may meet
-        in it: the loop then raises at the buffer's next use, as their batches may be wrong.
+        **It runs on several threads at once**, ahead of the loop and in no fixed order. The batches still arrive in
+        order, and an exception is raised in your loop. If its first calls write to state that outlasts them, or return
+        memory that `fn` keeps, [all its calls take turns](tables.md#maps-that-keep-state). Other state must be
+        thread-safe, and no call may wait for another.
 
         `_valid` follows the rows. If the result has as many rows as before, and no mask or the one that it was given,
         the real rows are marked wherever `fn` has put them. To find them, `fn` is called a second time on a batch that

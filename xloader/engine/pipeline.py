@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,11 +21,13 @@ from xloader.engine.stages import Stages
 from xloader.engine.stages.bucket import Bucketer, Drawn
 from xloader.engine.stages.collect import Bundle, Portion, Step, collect
 from xloader.engine.stages.gather import Gathered, has_lost_rows, slices_within
+from xloader.engine.stages.guard import StepInDoubt
 from xloader.engine.stages.merge import Merger
 from xloader.plan.epoch_shuffles import EpochShuffles
 from xloader.plan.mix import SourceDraw, SourceSampler
 from xloader.plan.sharding import LaneRange, RankRows, StepSharder
 from xloader.runtime.threads import NETWORK_WAITERS, Task, ThreadPool
+from xloader.runtime.turns import release_claim
 
 Result = TypeVar("Result")
 Moment = tuple[int, int, int]  # A step's epoch and position, and the rank.
@@ -82,6 +84,7 @@ class Pipeline:
 
         They come in one portion, unless a step fails, or maps add more than `max_bytes`.
         """
+        release_claim()
         # 1. Shard: the ranges of lanes that this rank gets.
         rows = self._sharder.rank_rows(steps.position, steps.lanes, steps.size)
         after: list[Task[Any]]
@@ -126,25 +129,41 @@ class Pipeline:
         for draw, own in zip(*drawn, strict=True):
             valid, total = (rows.valid, rows.rows) if draw.places is None else (len(draw.places),) * 2
             gathered.append(self._stages.sources[draw.source].gatherer.gather(own, valid, total, even_steps))
+        checked = partial(self._without_doubt, rows, drawn, moments)
         if steps > 1 and not self._stages.decodes_together(gathered[0]):
-            return collect(self._step_by_step(draws, gathered, None, moments), None, max_bytes)
+            return collect(checked(self._step_by_step(draws, gathered, None, moments)), None, max_bytes)
         decoded = self._decode(draws, gathered, tolerates=steps == 1)
         if self._maps_before_merge:
-            return collect(self._step_by_step(draws, gathered, decoded, moments), None, max_bytes)
+            return collect(checked(self._step_by_step(draws, gathered, decoded, moments)), None, max_bytes)
         self._align(decoded)
         columns, files = self._merge(decoded, draws, [own.files for own in gathered])
         whole = Bundle(columns, steps, files)
         if not self._stages.recipe.maps:
             return iter([Portion([whole])])
-        return collect(self._map(whole, moments), whole, max_bytes)
+        return collect(checked(self._map(whole, moments)), whole, max_bytes)
 
-    def _apart(self, drawn: Drawn, moments: list[Moment]) -> Iterator[Step]:
+    def _without_doubt(
+        self, rows: RankRows, drawn: Drawn, moments: list[Moment], steps: Iterator[Step]
+    ) -> Iterator[Step]:
+        """A step whose map may have met another call in a buffer is gathered again: a map may write to its input."""
+        done = 0
+        with suppress(StepInDoubt):
+            for step in steps:
+                yield step
+                done += 1
+            return
+        yield from self._apart(drawn, moments, done) if len(moments) > 1 else [self._alone(rows, drawn, moments[0])]
+
+    def _apart(self, drawn: Drawn, moments: list[Moment], first: int = 0) -> Iterator[Step]:
         (draws, slices), batch = drawn, self._sharder.batch
-        for moment, cuts in zip(moments, self._cuts(draws, len(moments)), strict=True):
+        for moment, cuts in islice(zip(moments, self._cuts(draws, len(moments)), strict=True), first, None):
             parts = [draws[at].part(cut) for at, cut in cuts.items()]
             own = [slices_within(slices[at], cut.start, cut.stop) for at, cut in cuts.items()]
-            (made,) = next(self._together(RankRows([], batch, batch), (parts, own), [moment], math.inf)).bundles
-            yield Step(made.columns, made.files, made.columns)
+            yield self._alone(RankRows([], batch, batch), (parts, own), moment)
+
+    def _alone(self, rows: RankRows, drawn: Drawn, moment: Moment) -> Step:
+        (made,) = next(self._together(rows, drawn, [moment], math.inf)).bundles
+        return Step(made.columns, made.files, made.columns)
 
     def _bounds(self, draw: SourceDraw, steps: int) -> list[int]:
         edges = np.arange(steps + 1) * self._sharder.batch

@@ -11,7 +11,8 @@ from xloader.columns.batches import size_of, spec_of
 from xloader.columns.forms import conform, has_items, ragged_rank
 from xloader.columns.values import Batch, DenseSpec
 from xloader.engine.recipe import VALID, Map
-from xloader.engine.stages.kept_arrays import KeptArrayGuard, MapCall
+from xloader.engine.stages.guard import MapGuard
+from xloader.engine.stages.kept_arrays import MapCall, own_dicts
 from xloader.engine.stages.mask import map_with_mask
 from xloader.errors import SchemaError
 from xloader.plan.keys import key_for
@@ -60,10 +61,11 @@ class Mapper:
     """
 
     def __init__(self, maps: Sequence[Map], seed: tuple[Any, ...]) -> None:
-        calls = [partial(_apply, step, step.name, KeptArrayGuard(step.function, step.name)) for step in maps]
         self._functions: list[Callable[[Batch, int | None], Batch]] = [
-            ProcessPool(call, step.processes, step.name) if step.processes else call
-            for step, call in zip(maps, calls, strict=True)
+            ProcessPool(partial(_apply_in_process, step, step.name, set()), step.processes, step.name)
+            if step.processes
+            else partial(_apply, step, step.name, MapGuard(step.function, step.name))
+            for step in maps
         ]
         self._maps, self._seed, self._forms = maps, seed, [_Forms(step.name) for step in maps]
         self.input_bytes = 0  # The most that any of the functions was given, of the latest batch that was measured.
@@ -86,8 +88,13 @@ class Mapper:
                 step.close()
 
 
-def _apply(step: Map, name: str, guard: KeptArrayGuard, batch: Batch, key: int | None) -> Batch:
+def _apply(step: Map, name: str, guard: MapGuard, batch: Batch, key: int | None) -> Batch:
     return guard.call(partial(_with_mask, step, name, key), batch)
+
+
+def _apply_in_process(step: Map, name: str, numbers: set[str], batch: Batch, key: int | None) -> Batch:
+    """A process makes one call at a time."""
+    return _with_mask(step, name, key, MapCall(name, numbers), own_dicts(batch))
 
 
 def _with_mask(step: Map, name: str, key: int | None, call: MapCall, batch: Batch) -> Batch:

@@ -1,0 +1,229 @@
+"""Takes checksums of the state that a function can reach, to tell whether a call has changed it.
+
+It runs none of the user's code, so types are tested with `issubclass(type(...))` and read through their base classes.
+It keeps no object, since one more reference would make a result seem kept, and an array refuse `resize`.
+"""
+
+import array
+import gc
+import io
+import mmap
+import random
+import sys
+import threading
+import weakref
+import zlib
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from heapq import heappop, heappush
+from itertools import accumulate, islice
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xloader.columns.values import Ragged
+
+# A function may hold a large model or table, of which only samples are read.
+_MAX_READ, _MAX_FOUND, _MAX_ITEMS, _MAX_BYTES = 4000, 20_000, 100_000, 16 << 20
+_MAX_CHILDREN, _MAX_CONTAINER_ITEMS, _MAX_ARRAY_BYTES, _SAMPLE_ITEMS = 256, 50_000, 4 << 20, 2048
+
+# The standard library's other objects are thread-safe, or no scratch: locks, queues, loggers, files.
+_CONTAINER_PACKAGES = {"argparse", "builtins", "collections", "functools", "itertools", "types"}
+# Their objects are thread-safe clients, or change with the training loop.
+_OPAQUE_PACKAGES = (sys.stdlib_module_names - _CONTAINER_PACKAGES) | {
+    *("accelerate", "lightning", "lightning_fabric", "pytorch_lightning", "tensorflow", "tqdm", "wandb", "xloader"),
+    *("boto3", "botocore", "fsspec", "httpx", "requests", "urllib3"),
+}
+# Their objects and closures are read, but not their globals and classes.
+_LIBRARIES = (_OPAQUE_PACKAGES | _CONTAINER_PACKAGES) | {
+    *("PIL", "cv2", "numba", "numpy", "pandas", "polars", "pyarrow", "scipy", "skimage", "sklearn"),
+    *("datasets", "jax", "jaxlib", "keras", "tokenizers", "torch", "torchaudio", "torchvision", "transformers"),
+}
+_OPAQUE_TYPES = (threading.local, random.Random, CodeType, FrameType, np.generic, np.dtype)
+_BUFFERS = (np.ndarray, io.BytesIO, bytearray, memoryview, array.array, mmap.mmap)
+_SCALARS = {id(kind) for kind in (int, float, bool, complex, str, bytes, type(None))}
+_LRU_CACHE = type(cache(int))
+
+_members_of, _package_name_of = vars(type)["__dict__"].__get__, vars(type)["__module__"].__get__
+_bases_of, _globals_of = vars(type)["__bases__"].__get__, vars(ModuleType)["__dict__"].__get__
+
+
+class Snapshot:
+    """The checksums of what `function` reaches through closures, globals, defaults, attributes and containers."""
+
+    def __init__(self, function: object, reads_memory: bool = True) -> None:
+        """Unless it `reads_memory`, arrays are only listed, so another thread may be resizing them."""
+        self.checksums: dict[Hashable, Hashable] = {}
+        self.arrays: set[Hashable] = set()
+        self._reads_memory = reads_memory
+        self._ranges: list[tuple[int, int]] = []
+        self._items_left, self._bytes_left = _MAX_ITEMS, _MAX_BYTES
+        self._sampled: set[Hashable] = set()
+        self._walk(function)
+        self._ranges.sort()
+        self._starts = [start for start, _ in self._ranges]
+        self._stops = list(accumulate((stop for _, stop in self._ranges), max))
+
+    def changes_since(self, earlier: "Snapshot") -> set[Hashable]:
+        """An object that has come or gone shows in the checksum of its holder."""
+        comparable = (self.checksums.keys() & earlier.checksums.keys()) - (self._sampled ^ earlier._sampled)
+        return {key for key in comparable if self.checksums[key] != earlier.checksums[key]}
+
+    def holds_any(self, arrays: Iterable[NDArray[Any]]) -> bool:
+        """Whether one of `arrays` lies in memory that the function could reach."""
+        for each in arrays if self._starts else ():
+            if (after := bisect_right(self._starts, address := each.ctypes.data)) and address < self._stops[after - 1]:
+                return True
+        return False
+
+    def _walk(self, function: object) -> None:
+        """The children of an object split its share of the effort, so that a table does not crowd out its siblings."""
+        found, queue = {id(function): function}, [(1, 0, function)]
+        for _ in range(_MAX_READ):
+            if not queue or len(found) > _MAX_FOUND:
+                break
+            one_in, _, value = heappop(queue)
+            # Another thread may change a container, and some tensors have no memory to read.
+            with suppress(RuntimeError, ValueError, TypeError, BufferError):
+                new = {id(each): each for each in self._read(value) if id(type(each)) not in _SCALARS}
+                for key in (keys := [key for key in new if key not in found]):
+                    heappush(queue, (one_in * len(keys), len(found), found.setdefault(key, new[key])))
+
+    def _read(self, value: Any) -> Iterable[object]:
+        """Notes the checksum of `value`, and returns the objects that it holds."""
+        kind = type(value)
+        if kind is FunctionType:
+            return self._read_function(value)
+        if issubclass(kind, ModuleType):
+            members = _globals_of(value)
+            return [] if _package(members.get("__name__")) in _LIBRARIES else self._read_names(members, list(members))
+        if issubclass(kind, type):
+            if _package_of_class(value) in _LIBRARIES:
+                return []
+            return self._note(value, [*_members_of(value).values(), *_bases_of(value)])
+        if issubclass(kind, (*_BUFFERS, getattr(sys.modules.get("torch"), "Tensor", ()))):
+            self.arrays.add(id(value))
+            self.checksums[id(value)] = None
+            return self._read_memory(value) if self._reads_memory else []
+        if issubclass(kind, _OPAQUE_TYPES) or (_package_of_class(kind) in _OPAQUE_PACKAGES and kind is not Ragged):
+            return []
+        if kind is _LRU_CACHE:  # It is thread-safe, but what it has cached may be scratch.
+            held = gc.get_referents(value)[-_MAX_CHILDREN:]
+            return [item for each in held for item in (_first_values(each) if type(each) is dict else [each])]
+        for base in (dict, list, tuple, set, frozenset, deque):
+            if issubclass(kind, base) and base.__len__(value) > _MAX_CHILDREN:
+                return self._read_large(value, base)
+        return self._note(value, gc.get_referents(value), dict.keys(value) if issubclass(kind, dict) else ())
+
+    def _note(self, holder: object, children: list[Any], keys: Iterable[object] = ()) -> list[Any]:
+        # pandas notes each reader of a column by a weak reference.
+        children = [child for child in children if type(child) is not weakref.ref]
+        self.checksums[id(holder)] = hash((*map(_identity, children), *map(id, keys)))
+        return children
+
+    def _read_function(self, function: FunctionType) -> list[object]:
+        own: list[object] = [function.__defaults__, function.__kwdefaults__, vars(function)]
+        cells: tuple[CellType, ...] = function.__closure__ or ()
+        if _package(function.__globals__.get("__name__")) in _LIBRARIES:
+            return [*own, *cells]
+        names = list(dict.fromkeys(_names_in(function.__code__)))
+        imported = [sys.modules.get(name) for name in names if name not in function.__globals__]
+        return [*own, *cells, *self._read_names(function.__globals__, names), *imported]
+
+    def _read_names(self, members: dict[str, Any], names: list[str]) -> list[object]:
+        """Each global counts by itself, since a function uses few of its module's."""
+        values = {name: members.get(name) for name in names if not name.startswith("__")}
+        self.checksums |= {(id(members), name): _identity(value) for name, value in values.items()}
+        return list(values.values())
+
+    def _read_large(self, container: Any, base: Any) -> list[object]:
+        count = _MAX_CONTAINER_ITEMS
+        if self._items_left < count:
+            count = _MAX_CHILDREN
+            self._sampled.add(id(container))
+        items = list(islice(dict.values(container) if base is dict else base.__iter__(container), count))
+        self._items_left -= len(items)
+        if items and type(items[0]) is weakref.ref:
+            return []
+        self.checksums[id(container)] = base.__len__(container), hash(tuple(map(id, items)))
+        return items[:_MAX_CHILDREN]
+
+    def _read_memory(self, value: Any) -> list[object]:
+        kind = type(value)
+        if issubclass(kind, np.ndarray):
+            return self._read_array(id(value), np.asarray(value))
+        if issubclass(kind, io.BytesIO):
+            return self._read_array(id(value), np.frombuffer(io.BytesIO.getbuffer(value), np.uint8))
+        if not issubclass(kind, _BUFFERS):
+            return self._read_tensor(sys.modules["torch"], value)
+        is_built_in = any(kind is each for each in _BUFFERS)  # A subclass may have a `__buffer__` of the user's.
+        return self._read_array(id(value), np.asarray(memoryview(value))) if is_built_in else []
+
+    def _read_array(self, key: int, values: NDArray[Any]) -> list[object]:
+        if not values.flags.writeable:  # Spares the pages of a mapped table.
+            return []
+        if values.dtype.kind == "T":
+            self.checksums[key] = hash(tuple(values[(slice(_MAX_CHILDREN),) * values.ndim].ravel().tolist()))
+            return []
+        whole = values.base if type(values.base) is np.ndarray else values
+        self._ranges.append((whole.ctypes.data, whole.ctypes.data + whole.nbytes))
+        if values.nbytes <= min(_MAX_ARRAY_BYTES, self._bytes_left):
+            self._bytes_left -= values.nbytes
+            parts = [values]
+        else:
+            self._sampled.add(key)
+            parts = [values.flat[cut] for cut in _samples(values.size)]
+        self.checksums[key] = values.shape, *(zlib.crc32(part.tobytes()) for part in parts)
+        return values.flat[:_MAX_CHILDREN].tolist() if values.dtype.kind == "O" else []
+
+    def _read_tensor(self, torch: Any, tensor: Any) -> list[object]:
+        with torch._C.DisableTorchFunction():
+            base = torch.Tensor
+            # The version counts torch's own writes on any device, but none through NumPy or `data`.
+            version = None if base.is_inference(tensor) else base._version.__get__(tensor)
+            self.checksums[id(tensor)] = version
+            storage = base.untyped_storage(tensor)
+            if storage.device.type == "cpu" and (start := storage.data_ptr()):
+                self._ranges.append((start, start + storage.nbytes()))
+                # `numpy()` on the tensor itself would forbid it to grow.
+                content = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+                sample = torch.cat([content[cut] for cut in _samples(len(content))]).numpy()
+                self.checksums[id(tensor)] = version, start, zlib.crc32(sample)
+        return []
+
+
+def _samples(size: int) -> tuple[slice, slice]:
+    """Scratch is mostly filled from its start. The step is odd, so that it meets more than one column."""
+    return slice(_SAMPLE_ITEMS), slice(None, None, size // _SAMPLE_ITEMS | 1)
+
+
+def _identity(value: object) -> Hashable:
+    """A new number often gets the address of the last."""
+    return (id(value), value) if type(value) is int or type(value) is float else id(value)
+
+
+def _first_values(members: dict[Any, Any]) -> list[object]:
+    return list(islice(members.values(), _MAX_CHILDREN))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _names_in(constant)
+
+
+def _package_of_class(kind: type) -> str:
+    try:
+        return _package(_package_name_of(kind))
+    except AttributeError:
+        return ""
+
+
+def _package(module_name: object) -> str:
+    return module_name.partition(".")[0] if type(module_name) is str else ""
