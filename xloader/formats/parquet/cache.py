@@ -38,10 +38,21 @@ class SizedCache(Generic[T]):
             if key not in self._entries:
                 self._entries[key] = value, weight
                 self.weight += weight
-            while self.weight > self.capacity and len(self._entries) > 1:
-                self.weight -= self._entries.popitem(last=False)[1][1]
+            self._evict()
         return value
+
+    def grow(self, key: Hashable, more: T) -> None:
+        """Counts what has been added to a value."""
+        with self._lock:
+            if (entry := self._entries.get(key)) is not None:
+                self._entries[key] = entry[0], entry[1] + (weight := self._weigh(more))
+                self.weight += weight
+                self._evict()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         found = self.find(key)
         return self.put(key, make()) if found is None else found
+
+    def _evict(self) -> None:
+        while self.weight > self.capacity and len(self._entries) > 1:
+            self.weight -= self._entries.popitem(last=False)[1][1]

@@ -70,21 +70,29 @@ class OffsetIndex:
         return PageSelection(dictionary, byte_ranges, first, end, list(map(bool, inside)), any(inside) or any(cut))
 
 
-_NO_INDEX = OffsetIndex(np.empty((3, 0), np.int64), 0)
-_cache: SizedCache[OffsetIndex] = SizedCache(48 << 20, lambda found: found.table.nbytes)
+_INDEX_BYTES = 400  # The objects around a table.
+
+
+def _weight(indexes: Mapping[int, OffsetIndex | None]) -> int:
+    return sum(_INDEX_BYTES + (index.table.nbytes if index else 0) for index in indexes.values())
+
+
+# For a row group, the leaves that have been looked at.
+_cache: SizedCache[dict[int, OffsetIndex | None]] = SizedCache(48 << 20, _weight)
 
 
 def offset_indexes(
     fetcher: PageFetcher, footer: Footer, group: int, chunks: Mapping[int, ColumnChunk]
 ) -> dict[int, OffsetIndex]:
     """An index for each of `chunks` that can have one. The others can only be read from their start."""
-    keys = {leaf: (footer.key, group, leaf, fetcher.context.verify) for leaf in chunks}
-    indexes = {leaf: found for leaf, key in keys.items() if (found := _cache.find(key))}
-    if due := {leaf: chunk for leaf, chunk in chunks.items() if leaf not in indexes}:
-        made = _load(fetcher, footer, group, due)
+    key = footer.key, group, fetcher.context.verify
+    known = _cache.get(key, dict)
+    if due := {leaf: chunk for leaf, chunk in chunks.items() if leaf not in known}:
+        made = dict.fromkeys(due) | _load(fetcher, footer, group, due)
         fetcher.check_unchanged()
-        indexes |= {leaf: _cache.put(keys[leaf], made.get(leaf) or _NO_INDEX) for leaf in due}
-    return {leaf: found for leaf, found in indexes.items() if found is not _NO_INDEX}
+        known |= made
+        _cache.grow(key, made)
+    return {leaf: index for leaf in chunks if (index := known[leaf])}
 
 
 def _load(
