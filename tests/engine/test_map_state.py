@@ -1,13 +1,19 @@
 """A map that writes to state of its own gives the batches of one thread. One that only reads has all threads."""
 
+import array
+import ctypes
 import functools
 import io
 import itertools
 import logging
 import queue
 import random
+import sys
 import threading
+import time
+import tracemalloc
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -17,6 +23,7 @@ import torch
 
 import xloader as xl
 from xloader.engine import prefetch
+from xloader.engine.stages import snapshot
 from xloader.runtime import threads, turns
 
 ROWS, BATCH = 480, 8
@@ -357,3 +364,90 @@ def test_a_stuck_call_of_an_earlier_loop_is_an_error_and_no_hang(dataset, monkey
     monkeypatch.undo()
     may_leave.set()
     assert len(list(dataset.map(stall))) == ROWS // BATCH
+
+
+UNUSUAL = {
+    "one string": lambda: np.array("a", dtype=getattr(np.dtypes, "StringDType", str)),
+    "broadcast arrays": lambda: np.meshgrid([1, 2], [3, 4], copy=False),
+    "a view of a C struct": lambda: memoryview(type("Union", (ctypes.Union,), {"_fields_": [("a", ctypes.c_int)]})()),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_state_neither_raises_nor_warns(dataset, name):
+    held = [UNUSUAL[name]()]
+    assert len(list(dataset.map(lambda batch: held and batch))) == ROWS // BATCH
+
+
+def test_little_is_read_of_wide_records():
+    records = np.zeros(1000, [("image", "u1", (224, 224))])
+    tracemalloc.start()
+    try:
+        snapshot.Snapshot(lambda: records)
+        assert tracemalloc.get_traced_memory()[1] < records.nbytes / 10
+    finally:
+        tracemalloc.stop()
+
+
+def test_little_is_read_of_many_short_lists():
+    table = [[[0.5] * 200 for _ in range(64)] for _ in range(64)]
+    assert len(snapshot.Snapshot(lambda: table).checksums) < 1000
+
+
+@pytest.mark.parametrize("kind", [bytearray, functools.partial(array.array, "B"), io.BytesIO])
+def test_the_loop_can_grow_a_buffer_while_it_is_read(kind):
+    held, refused = kind(b"a"), []
+
+    def grow(*_):
+        """Stands for another thread, which may run between any two lines."""
+        try:
+            (held.write if kind is io.BytesIO else held.extend)(b"ab")
+        except BufferError as error:
+            refused.append(error)
+        return grow
+
+    tracer = sys.gettrace()
+    sys.settrace(grow)
+    try:
+        snapshot.Snapshot(lambda: held)
+    finally:
+        sys.settrace(tracer)
+    assert not refused
+
+
+def test_the_users_own_package_may_have_a_librarys_name(dataset, monkeypatch, tmp_path):
+    own = types.ModuleType("datasets")
+    own.__file__, own.scratch = str(tmp_path / "datasets.py"), np.empty(BATCH)
+    monkeypatch.setitem(sys.modules, "datasets", own)
+    pause = pausing()
+    assert_right(dataset.map(lambda batch: through(own.scratch, batch["id"], pause)))
+
+
+def test_picking_rows_reads_no_state(monkeypatch):
+    monkeypatch.setattr(turns._registry, "claims", {})
+    monkeypatch.setattr(snapshot.Snapshot, "_walk", None)
+    assert xl.open(pa.table({"id": range(ROWS)})).map(lambda batch: batch).rows([3])["id"].tolist() == [3]
+
+
+def test_picking_rows_takes_turns_with_a_loop_that_has_the_same_scratch(dataset):
+    scratch, is_inside = np.empty(BATCH), threading.Event()
+    rows = xl.open(pa.table({"id": range(ROWS)})).map(lambda batch: through(scratch, batch["id"], int))
+
+    def slowly(batch):
+        return through(
+            scratch, batch["id"], lambda: batch["id"][0] == 20 * BATCH and (is_inside.set(), time.sleep(0.2))
+        )
+
+    with ThreadPoolExecutor(1) as pool:
+        batches = pool.submit(list, dataset.map(slowly))
+        assert is_inside.wait(60)
+        assert_right([rows.rows(range(BATCH))], 1)
+        assert_right(batches.result())
+
+
+def test_picking_rows_does_not_wait_for_a_map_with_other_state(dataset):
+    log, rows = [], xl.open(pa.table({"id": range(ROWS)})).map(lambda batch: batch)
+    with ThreadPoolExecutor(1) as pool:
+        joined = dataset.take(6).map(lambda batch: log.append(0) or pool.submit(rows.rows, batch["id"]).result(20))
+        assert len(list(joined)) == 6

@@ -69,6 +69,8 @@ class Pipeline:
         recipe = stages.recipe
         self._stages, self._sharder, self._mix = stages, sharder, recipe.mix
         self._mapper = stages.mix_mapper if recipe.mix else stages.sources[0].mapper
+        for mapper in stages.mappers:
+            mapper.expect_loop()
         self._maps_before_merge = bool(recipe.mix) and any(source.maps for source in recipe.sources)
         self._merger = Merger(recipe.sources)
         self.pool = ThreadPool(threads, stages.processes + (NETWORK_WAITERS if recipe.is_remote else 0))

@@ -23,7 +23,7 @@ class _Call:
 
     stop: threading.Event | None
     overtakes: bool
-    state: Set[Hashable] = frozenset()
+    state: Set[Hashable] | None = frozenset()
     started: float = 0
 
 
@@ -111,8 +111,8 @@ def turn_of(function: Callable[..., Any]) -> Turn:
 
 
 @contextmanager
-def claiming(state: Set[Hashable], overtakes: bool) -> Iterator[None]:
-    """Waits for the calls of other functions that have claimed any of `state`.
+def claiming(state: Set[Hashable] | None, overtakes: bool) -> Iterator[None]:
+    """Waits for the calls of other functions that have claimed any of `state`. `None` stands for all there is.
 
     One that seems stuck is overtaken, since it may be waiting for this one.
     """
@@ -120,7 +120,7 @@ def claiming(state: Set[Hashable], overtakes: bool) -> Iterator[None]:
 
     def is_ahead(other: _Call) -> bool:
         is_stuck = time.monotonic() - other.started > _STUCK_SECONDS
-        return not (is_stuck or _may_overtake(call, other) or state.isdisjoint(other.state))
+        return _intersect(state, other.state) and not (is_stuck or _may_overtake(call, other))
 
     release_claim()
     with blocking.waiting(), _registry.freed:
@@ -134,12 +134,22 @@ def claiming(state: Set[Hashable], overtakes: bool) -> Iterator[None]:
         release_claim()
 
 
+def has_claims() -> bool:
+    return bool(_registry.claims)
+
+
 def release_claim() -> None:
     """For a thread that is about to wait for other maps, as in a map that reads a dataset."""
     if threading.get_ident() in _registry.claims:
         with _registry.freed:
             _registry.claims.pop(threading.get_ident(), None)
             _registry.freed.notify_all()
+
+
+def _intersect(one: Set[Hashable] | None, other: Set[Hashable] | None) -> bool:
+    if one is None or other is None:
+        return bool(one or other or one is other)
+    return not one.isdisjoint(other)
 
 
 def _may_overtake(call: _Call, other: _Call) -> bool:

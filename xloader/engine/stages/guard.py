@@ -12,7 +12,7 @@ from xloader.engine.stages.kept_arrays import MapCall, Owner, own_dicts
 from xloader.engine.stages.snapshot import Snapshot
 from xloader.errors import UsageError
 from xloader.runtime.blocking import own_stop
-from xloader.runtime.turns import claiming, turn_of
+from xloader.runtime.turns import claiming, has_claims, turn_of
 
 # More than one, since a call may write to its scratch what is there already.
 _UNCHANGED_CALLS = 3
@@ -82,6 +82,7 @@ class MapGuard:
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._function, self._name, self._turn = function, name, turn_of(function)
+        self.is_in_loop = False  # If not, as for `Dataset.rows`, it makes one call, which needs no trial.
         self._trial, self._trials = _Trial(), 1
         self._numbers: set[str] = set()
         self._kept: list[Owner] = []
@@ -114,6 +115,10 @@ class MapGuard:
         return trial.is_passed
 
     def _call_alone(self, call: MapCall, apply: _Apply, batch: Batch, overtakes: bool) -> Batch:
+        if not self.is_in_loop:
+            state = Snapshot(self._function, reads_memory=False).checksums.keys() if has_claims() else None
+            with claiming(state, overtakes):
+                return apply(call, own_dicts(batch))
         trial = self._trial
         if trial.watches_state:
             trial.state = trial.state or Snapshot(self._function, reads_memory=False)

@@ -15,11 +15,12 @@ import weakref
 import zlib
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from heapq import heappop, heappush
 from itertools import accumulate, islice
+from operator import attrgetter, itemgetter
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -31,6 +32,7 @@ from xloader.columns.values import Ragged
 # A function may hold a large model or table, of which only samples are read.
 _MAX_READ, _MAX_FOUND, _MAX_ITEMS, _MAX_BYTES = 4000, 20_000, 100_000, 16 << 20
 _MAX_CHILDREN, _MAX_CONTAINER_ITEMS, _MAX_ARRAY_BYTES, _SAMPLE_ITEMS = 256, 50_000, 4 << 20, 2048
+_MAX_SAMPLE_BYTES = 64 << 10
 
 # The standard library's other objects are thread-safe, or no scratch: locks, queues, loggers, files.
 _CONTAINER_PACKAGES = {"argparse", "builtins", "collections", "functools", "itertools", "types"}
@@ -44,10 +46,12 @@ _LIBRARIES = (_OPAQUE_PACKAGES | _CONTAINER_PACKAGES) | {
     *("PIL", "cv2", "numba", "numpy", "pandas", "polars", "pyarrow", "scipy", "skimage", "sklearn"),
     *("datasets", "jax", "jaxlib", "keras", "tokenizers", "torch", "torchaudio", "torchvision", "transformers"),
 }
+_COMMON_NAMES = {"datasets", "tokenizers"}  # Projects have packages of their own by these names.
 _OPAQUE_TYPES = (threading.local, random.Random, CodeType, FrameType, np.generic, np.dtype)
 _BUFFERS = (np.ndarray, io.BytesIO, bytearray, memoryview, array.array, mmap.mmap)
 _SCALARS = {id(kind) for kind in (int, float, bool, complex, str, bytes, type(None))}
 _LRU_CACHE = type(cache(int))
+_WRITEABLE = 0x400  # `flags.writeable` warns for broadcast arrays.
 
 _members_of, _package_name_of = vars(type)["__dict__"].__get__, vars(type)["__module__"].__get__
 _bases_of, _globals_of = vars(type)["__bases__"].__get__, vars(ModuleType)["__dict__"].__get__
@@ -63,6 +67,7 @@ class Snapshot:
         self._reads_memory = reads_memory
         self._ranges: list[tuple[int, int]] = []
         self._items_left, self._bytes_left = _MAX_ITEMS, _MAX_BYTES
+        self._children = 0
         self._sampled: set[Hashable] = set()
         self._walk(function)
         self._ranges.sort()
@@ -85,11 +90,11 @@ class Snapshot:
         """The children of an object split its share of the effort, so that a table does not crowd out its siblings."""
         found, queue = {id(function): function}, [(1, 0, function)]
         for _ in range(_MAX_READ):
-            if not queue or len(found) > _MAX_FOUND:
+            if not queue or len(found) > _MAX_FOUND or self._children > _MAX_ITEMS:
                 break
             one_in, _, value = heappop(queue)
             # Another thread may change a container, and some tensors have no memory to read.
-            with suppress(RuntimeError, ValueError, TypeError, BufferError):
+            with suppress(Exception):
                 new = {id(each): each for each in self._read(value) if id(type(each)) not in _SCALARS}
                 for key in (keys := [key for key in new if key not in found]):
                     heappush(queue, (one_in * len(keys), len(found), found.setdefault(key, new[key])))
@@ -121,6 +126,7 @@ class Snapshot:
         return self._note(value, gc.get_referents(value), dict.keys(value) if issubclass(kind, dict) else ())
 
     def _note(self, holder: object, children: list[Any], keys: Iterable[object] = ()) -> list[Any]:
+        self._children += len(children)
         # pandas notes each reader of a column by a weak reference.
         children = [child for child in children if type(child) is not weakref.ref]
         self.checksums[id(holder)] = hash((*map(_identity, children), *map(id, keys)))
@@ -156,28 +162,44 @@ class Snapshot:
     def _read_memory(self, value: Any) -> list[object]:
         kind = type(value)
         if issubclass(kind, np.ndarray):
-            return self._read_array(id(value), np.asarray(value))
+            return self._read_array(id(value), np.atleast_1d(np.asarray(value)))
         if issubclass(kind, io.BytesIO):
-            return self._read_array(id(value), np.frombuffer(io.BytesIO.getbuffer(value), np.uint8))
+            return self._read_buffer(value, io.BytesIO.getbuffer)
         if not issubclass(kind, _BUFFERS):
             return self._read_tensor(sys.modules["torch"], value)
         is_built_in = any(kind is each for each in _BUFFERS)  # A subclass may have a `__buffer__` of the user's.
-        return self._read_array(id(value), np.asarray(memoryview(value))) if is_built_in else []
+        return self._read_buffer(value, memoryview) if is_built_in else []
+
+    def _read_buffer(self, value: Any, view: Callable[[Any], memoryview]) -> list[object]:
+        """A buffer cannot grow while it has a view, so no other thread may run before each view is gone."""
+        shape, size, is_read_only = _at_once(value, view, attrgetter("shape", "nbytes", "readonly"))
+        if is_read_only:
+            return []
+        cuts = self._cuts(id(value), shape[0], size)
+        parts = (_at_once(value, view, itemgetter(cut), memoryview.tobytes) for cut in cuts)
+        self.checksums[id(value)] = shape, *map(zlib.crc32, parts)
+        place = _at_once(value, view, partial(np.frombuffer, dtype=np.uint8), attrgetter("__array_interface__"))
+        self._ranges.append((place["data"][0], place["data"][0] + place["shape"][0]))
+        return []
+
+    def _cuts(self, key: int, items: int, size: int) -> tuple[slice, ...]:
+        """The parts to read of so many `items`, which have `size` bytes in all."""
+        if size <= min(_MAX_ARRAY_BYTES, self._bytes_left):
+            self._bytes_left -= size
+            return (slice(None),)
+        self._sampled.add(key)
+        return _samples(items, max(1, min(_SAMPLE_ITEMS, _MAX_SAMPLE_BYTES * items // size)))
 
     def _read_array(self, key: int, values: NDArray[Any]) -> list[object]:
-        if not values.flags.writeable:  # Spares the pages of a mapped table.
+        if not values.flags.num & _WRITEABLE:  # Spares the pages of a mapped table.
             return []
         if values.dtype.kind == "T":
             self.checksums[key] = hash(tuple(values[(slice(_MAX_CHILDREN),) * values.ndim].ravel().tolist()))
             return []
         whole = values.base if type(values.base) is np.ndarray else values
         self._ranges.append((whole.ctypes.data, whole.ctypes.data + whole.nbytes))
-        if values.nbytes <= min(_MAX_ARRAY_BYTES, self._bytes_left):
-            self._bytes_left -= values.nbytes
-            parts = [values]
-        else:
-            self._sampled.add(key)
-            parts = [values.flat[cut] for cut in _samples(values.size)]
+        cuts = self._cuts(key, values.size, values.nbytes)
+        parts = [values.flat[cut] for cut in cuts] if key in self._sampled else [values]
         self.checksums[key] = values.shape, *(zlib.crc32(part.tobytes()) for part in parts)
         return values.flat[:_MAX_CHILDREN].tolist() if values.dtype.kind == "O" else []
 
@@ -197,9 +219,17 @@ class Snapshot:
         return []
 
 
-def _samples(size: int) -> tuple[slice, slice]:
+def _samples(size: int, count: int = _SAMPLE_ITEMS) -> tuple[slice, slice]:
     """Scratch is mostly filled from its start. The step is odd, so that it meets more than one column."""
-    return slice(_SAMPLE_ITEMS), slice(None, None, size // _SAMPLE_ITEMS | 1)
+    return slice(count), slice(None, None, size // count | 1)
+
+
+def _at_once(value: object, *steps: Callable[[Any], Any]) -> Any:
+    """Passes `value` through built-in `steps` with no bytecode between them, so the GIL is kept."""
+    results: Iterator[Any] = iter([value])
+    for step in steps:
+        results = map(step, results)
+    return next(results)
 
 
 def _identity(value: object) -> Hashable:
@@ -226,4 +256,7 @@ def _package_of_class(kind: type) -> str:
 
 
 def _package(module_name: object) -> str:
-    return module_name.partition(".")[0] if type(module_name) is str else ""
+    name = module_name.partition(".")[0] if type(module_name) is str else ""
+    if name in _COMMON_NAMES and issubclass(type(module := sys.modules.get(name)), ModuleType):
+        return name if "-packages" in (_globals_of(module).get("__file__") or "") else ""
+    return name
