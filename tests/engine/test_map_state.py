@@ -23,6 +23,7 @@ import torch
 
 import xloader as xl
 from xloader.engine import prefetch
+from xloader.engine.pipeline import Pipeline
 from xloader.engine.stages import snapshot
 from xloader.runtime import threads, turns
 
@@ -451,3 +452,35 @@ def test_picking_rows_does_not_wait_for_a_map_with_other_state(dataset):
     with ThreadPoolExecutor(1) as pool:
         joined = dataset.take(6).map(lambda batch: log.append(0) or pool.submit(rows.rows, batch["id"]).result(20))
         assert len(list(joined)) == 6
+
+
+@pytest.mark.parametrize("through_a_queue", [False, True])
+def test_a_map_can_wait_for_the_batches_of_another_mapped_loader(dataset, monkeypatch, through_a_queue):
+    """The inner pass has submitted all its steps, and its second is still to be mapped."""
+    monkeypatch.setattr(turns, "_STUCK_SECONDS", 3600)
+    waiting, handed, table = threading.Event(), queue.Queue(), np.arange(ROWS)
+
+    def step(batch):
+        return {"id": np.add(batch["id"], 1)}
+
+    def held_back(pipeline, steps, *rest, build=Pipeline._build):
+        assert not steps.position or waiting.wait(20)
+        return build(pipeline, steps, *rest)
+
+    monkeypatch.setattr(Pipeline, "_build", held_back)
+    last = step if through_a_queue else lambda batch: {"id": table[batch["id"]] + 1}
+    inner = iter(dataset.map(last).take(2).options(threads=2))
+    next(inner)
+
+    def fed(batch):
+        waiting.set()
+        return {"id": np.add(batch["id"], handed.get(timeout=20)["id"])}
+
+    def reading(batch):
+        waiting.set()
+        return {"id": table[batch["id"]] + next(inner)["id"]}
+
+    if through_a_queue:
+        threading.Thread(target=lambda: handed.put(next(inner)), daemon=True).start()
+    (batch,) = dataset.map(fed if through_a_queue else reading).take(1)
+    assert batch["id"].tolist() == [2 * row + BATCH + 1 for row in range(BATCH)]

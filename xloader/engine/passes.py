@@ -24,6 +24,7 @@ from xloader.engine.stages.map import Mapper
 from xloader.plan.epoch_shuffles import EpochShuffles
 from xloader.plan.schedule import ResumePoint, Schedule
 from xloader.runtime.threads import Task
+from xloader.runtime.turns import release_claim
 
 Item = TypeVar("Item")
 
@@ -138,6 +139,7 @@ class Pass(Generic[Item]):
     def next(self) -> ReadyBatches[Item] | None:
         pipeline, threads = self._pipeline, self._config.threads
         self._pool.check_running()
+        release_claim()
         assert pipeline
         submit = self._submit_copies if self._synthetic else self._submit
         while self._has_room() and (planned := next(self._to_submit, None)):

@@ -27,7 +27,6 @@ from xloader.plan.epoch_shuffles import EpochShuffles
 from xloader.plan.mix import SourceDraw, SourceSampler
 from xloader.plan.sharding import LaneRange, RankRows, StepSharder
 from xloader.runtime.threads import NETWORK_WAITERS, Task, ThreadPool
-from xloader.runtime.turns import release_claim
 
 Result = TypeVar("Result")
 Moment = tuple[int, int, int]  # A step's epoch and position, and the rank.
@@ -86,7 +85,6 @@ class Pipeline:
 
         They come in one portion, unless a step fails, or maps add more than `max_bytes`.
         """
-        release_claim()
         # 1. Shard: the ranges of lanes that this rank gets.
         rows = self._sharder.rank_rows(steps.position, steps.lanes, steps.size)
         after: list[Task[Any]]

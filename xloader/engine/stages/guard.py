@@ -116,13 +116,13 @@ class MapGuard:
 
     def _call_alone(self, call: MapCall, apply: _Apply, batch: Batch, overtakes: bool) -> Batch:
         if not self.is_in_loop:
-            state = Snapshot(self._function, reads_memory=False).checksums.keys() if has_claims() else None
+            state = Snapshot(self._function, reads_memory=False).reached if has_claims() else None
             with claiming(state, overtakes):
                 return apply(call, own_dicts(batch))
         trial = self._trial
         if trial.watches_state:
             trial.state = trial.state or Snapshot(self._function, reads_memory=False)
-            with claiming(trial.state.checksums.keys(), overtakes):
+            with claiming(trial.state.reached, overtakes):
                 before = Snapshot(self._function)
                 result = apply(call, own_dicts(batch))
                 trial.note_state(before, Snapshot(self._function))

@@ -69,10 +69,16 @@ class Snapshot:
         self._items_left, self._bytes_left = _MAX_ITEMS, _MAX_BYTES
         self._children = 0
         self._sampled: set[Hashable] = set()
+        self._idle: set[Hashable] = set()  # The names of imports, and those that are not bound.
         self._walk(function)
         self._ranges.sort()
         self._starts = [start for start, _ in self._ranges]
         self._stops = list(accumulate((stop for _, stop in self._ranges), max))
+
+    @property
+    def reached(self) -> set[Hashable]:
+        """The state that a call might write to."""
+        return self.checksums.keys() - self._idle
 
     def changes_since(self, earlier: "Snapshot") -> set[Hashable]:
         """An object that has come or gone shows in the checksum of its holder."""
@@ -145,6 +151,8 @@ class Snapshot:
         """Each global counts by itself, since a function uses few of its module's."""
         values = {name: members.get(name) for name in names if not name.startswith("__")}
         self.checksums |= {(id(members), name): _identity(value) for name, value in values.items()}
+        idle = (name for name, value in values.items() if name not in members or type(value) is ModuleType)
+        self._idle |= {(id(members), name) for name in idle}
         return list(values.values())
 
     def _read_large(self, container: Any, base: Any) -> list[object]:
