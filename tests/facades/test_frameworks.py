@@ -74,7 +74,7 @@ def test_every_facade_hands_over_the_memory_of_the_gather(dataset, monkeypatch, 
             for row in range(0, len(batch), 16)
         }
         assert {address(batch["point"]) for batch in batches} == made
-    assert native.allocate(10).ctypes.data % 64 == 0
+    assert np.frombuffer(native.allocate(10), np.uint8).ctypes.data % 64 == 0
 
 
 def test_plain_numbers_are_the_memory_of_the_gather_too(dataset, monkeypatch):

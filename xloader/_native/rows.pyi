@@ -113,8 +113,8 @@ def pack_documents(
     """The rows of `pack` in their held form, as a capsule. A request is a line of five numbers: see documents.h."""
 
 def count_whole_rows(sizes: NDArray[np.int64], length: int, /) -> int: ...
-def allocate(size: int, /) -> NDArray[np.uint8]:
-    """Uninitialised, aligned bytes that return to the pool when their last view dies."""
+def allocate(size: int, /) -> PooledMemory:
+    """Its bytes are not initialised."""
 
 def writable(buffer: pa.Buffer, /) -> NDArray[np.uint8]:
     """A view that may be written to. Only for a buffer that nothing else reads."""

@@ -15,7 +15,7 @@ MAX_DEPTH = 62  # Arrow's C interface takes 64 levels, of which the batch and th
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Like `np.empty`, but pooled, and aligned so that TensorFlow adopts it without a copy."""
     dtype = np.dtype(dtype)
-    return rows.allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, rows.allocate(math.prod(shape) * dtype.itemsize))
 
 
 def view(array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -19,7 +19,7 @@ from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges, bounds_of, cut, row_count, runs_of
 
 _MAYBE_ENCODED = {b"xloader.maybe_encoded": b""}
-_descriptions: dict[int, tuple[list[str], set[str]]] = {}
+_descriptions: dict[int, tuple[tuple[str, ...], frozenset[str]]] = {}
 
 
 @dataclass(frozen=True)
@@ -76,13 +76,13 @@ def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Sche
     names, encoded = _described(schema)
     if encoded:
         reader = reader.with_dictionaries(encoded)
-    with closing(reader.read_ranges(unit, ranges, names, context)) as chunks:
+    with closing(reader.read_ranges(unit, ranges, list(names), context)) as chunks:
         for chunk in chunks:
             check_stopped()
             if (left := left - chunk.num_rows) < 0:
                 raise _broken(reader, unit, "more rows")
             if not isinstance(chunk, LostRows) and not chunk.schema.equals(fitting):
-                if chunk.schema.names != names:
+                if tuple(chunk.schema.names) != names:
                     raise _broken(reader, unit, "other columns, or another order of them,")
                 fitting = (chunk := _in_plain_types(chunk, schema, encoded)).schema
             yield chunk
@@ -90,11 +90,12 @@ def read_stored(reader: FormatReader, unit: int, ranges: Ranges, schema: pa.Sche
         raise _broken(reader, unit, "fewer rows")
 
 
-def _described(schema: pa.Schema) -> tuple[list[str], set[str]]:
+def _described(schema: pa.Schema) -> tuple[tuple[str, ...], frozenset[str]]:
     """Its names, and those that are `maybe_encoded`. Arrow is slow to give them, and as slow to hash a schema."""
     if (key := id(schema)) not in _descriptions:
         weakref.finalize(schema, _descriptions.pop, key, None)
-        _descriptions[key] = schema.names, {field.name for field in schema if field.metadata == _MAYBE_ENCODED}
+        encoded = frozenset(field.name for field in schema if field.metadata == _MAYBE_ENCODED)
+        _descriptions[key] = tuple(schema.names), encoded
     return _descriptions[key]
 
 
@@ -103,7 +104,7 @@ def in_plain_types(chunk: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return _in_plain_types(chunk, schema, _described(schema)[1])
 
 
-def _in_plain_types(chunk: pa.RecordBatch, schema: pa.Schema, kept: set[str]) -> pa.RecordBatch:
+def _in_plain_types(chunk: pa.RecordBatch, schema: pa.Schema, kept: frozenset[str]) -> pa.RecordBatch:
     if not kept:
         return recast_batch(chunk, schema)
     fields, columns = list(chunk.schema), chunk.columns

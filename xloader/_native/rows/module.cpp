@@ -292,7 +292,7 @@ NB_MODULE(rows, m) {
   m.def("permutation", permutation);
   m.def("pack_documents", pack);
   m.def("count_whole_rows", count_rows);
-  m.def("allocate", pooled_vector<uint8_t>);
+  m.def("allocate", [](size_t bytes) { return PooledMemory{Buffer(bytes), static_cast<int64_t>(bytes)}; });
   m.def("writable", writable);
   m.def("join_ranges", join_ranges);
   bind_strings(m);

@@ -2,6 +2,7 @@
 
 import base64
 import random
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from support.sources import layout_of, table_of, write
 from support.versions import skip_without_null_fixed_lists
 
 import xloader as xl
-from xloader._native.pages import DeclinedError
+from xloader._native.pages import DeclinedError, snappy_prefix
 from xloader.formats.parquet import row_group
 from xloader.formats.parquet.decoders import native
 from xloader.formats.parquet.decoders.native import NativeColumnReader
@@ -139,6 +140,27 @@ def test_snappy_copies_from_any_distance(tmp_path, period):
     stored = np.resize(np.random.default_rng(0).integers(0, 256, period, np.uint8), 200_000).view(np.int32)
     path = write(tmp_path / "a.parquet", {"x": stored}, use_dictionary=False)
     assert np.array_equal(read_natively(path, 50_000)["x"], stored)
+
+
+@given(
+    words=st.lists(st.binary(min_size=1, max_size=20), min_size=1, max_size=30),
+    seed=st.integers(0, 1000),
+    damage=st.none() | st.tuples(st.integers(2, 10_000), st.integers(0, 255)),
+)
+def test_short_snappy_elements_give_what_arrow_gives(words, seed, damage):
+    rng = random.Random(seed)
+    body = b"".join(rng.choice(words) + rng.randbytes(rng.randrange(3)) for _ in range(300))
+    stored = bytearray(pa.compress(body, "snappy", asbytes=True))
+    if damage:
+        stored[2 + damage[0] % (len(stored) - 2)] = damage[1]
+    try:
+        expected = pa.decompress(stored, len(body), "snappy", asbytes=True)
+    except OSError:
+        with suppress(DeclinedError):  # A prefix may end before the damage shows.
+            assert len(snappy_prefix(bytes(stored), len(body))) == len(body)
+        return
+    for size in (len(body), rng.randrange(len(body))):
+        assert snappy_prefix(bytes(stored), size) == expected[:size]
 
 
 def test_null_lists_of_a_fixed_size_keep_their_places(tmp_path):
