@@ -33,7 +33,7 @@ struct SnappyElement {
 };
 
 // Decodes the short elements that numbers and text mostly have, and stops before any other or near either end.
-// Whether a copy follows a literal is too hard to predict, so each turn takes a literal, perhaps of no bytes, and a copy.
+// Which kind comes next is too hard to predict, so each turn takes a literal, perhaps of no bytes, and a copy.
 XLOADER_INLINE void decode_short_elements(const uint8_t*& at, const uint8_t* end, uint8_t* out, size_t& done,
                                           size_t size) {
   constexpr size_t kShort = 16;

@@ -73,7 +73,8 @@ template <typename Call>
 void transfer(Call call, int descriptor, std::vector<iovec> parts, uint64_t& offset) {
   constexpr ptrdiff_t kMaxParts = 1024;  // IOV_MAX.
   for (iovec *part = parts.data(), *end = part + parts.size(); part < end;) {
-    ssize_t count = call(descriptor, part, static_cast<int>(std::min(end - part, kMaxParts)), static_cast<off_t>(offset));
+    const auto taken = static_cast<int>(std::min(end - part, kMaxParts));
+    const ssize_t count = call(descriptor, part, taken, static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) throw std::system_error(count ? errno : EIO, std::generic_category());
     auto left = static_cast<size_t>(count);
