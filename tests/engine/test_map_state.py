@@ -368,7 +368,7 @@ def test_a_stuck_call_of_an_earlier_loop_is_an_error_and_no_hang(dataset, monkey
 
 
 UNUSUAL = {
-    "one string": lambda: np.array("a", dtype=getattr(np.dtypes, "StringDType", str)),
+    "one string": lambda: np.array("a", dtype=getattr(getattr(np, "dtypes", None), "StringDType", str)),
     "broadcast arrays": lambda: np.meshgrid([1, 2], [3, 4], copy=False),
     "a view of a C struct": lambda: memoryview(type("Union", (ctypes.Union,), {"_fields_": [("a", ctypes.c_int)]})()),
 }
