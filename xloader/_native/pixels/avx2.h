@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
 #include "pixels/filter.h"
@@ -25,9 +26,17 @@ XLOADER_AVX2 inline __m256i narrow(__m256i first, __m256i second) {
   return _mm256_packs_epi32(_mm256_srai_epi32(first, kWeightBits), _mm256_srai_epi32(second, kWeightBits));
 }
 
-// Needs `samples` >= 32.
-XLOADER_AVX2 inline void blend_rows(const uint8_t* rows, ptrdiff_t stride, const int16_t* weights, int32_t count,
-                                    size_t samples, uint8_t* out) {
+// Passes the few taps of a usual resize as a constant, so that their loop unrolls and the weights stay in registers.
+template <int32_t kMost, typename Work>
+void with_small_count(int32_t count, Work work) {
+  if (count == kMost) return work(std::integral_constant<int32_t, kMost>());
+  if constexpr (kMost > 1) return with_small_count<kMost - 1>(count, work);
+  work(count);
+}
+
+template <typename Count>
+XLOADER_AVX2 void blend_taps(const uint8_t* rows, ptrdiff_t stride, const int16_t* weights, Count count, size_t samples,
+                             uint8_t* __restrict out) {
   const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(kWeightOne / 2);
   for (size_t next = 0; next < samples; next += 32) {
     const size_t x = std::min(next, samples - 32);
@@ -46,6 +55,12 @@ XLOADER_AVX2 inline void blend_rows(const uint8_t* rows, ptrdiff_t stride, const
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + x),
                         _mm256_packus_epi16(narrow(sums[0], sums[1]), narrow(sums[2], sums[3])));
   }
+}
+
+// Needs `samples` >= 32.
+inline void blend_rows(const uint8_t* rows, ptrdiff_t stride, const int16_t* weights, int32_t count, size_t samples,
+                       uint8_t* out) {
+  with_small_count<4>(count, [&](auto taps) { blend_taps(rows, stride, weights, taps, samples, out); });
 }
 
 // Makes eight pixels at a time from four taps at a time. A vector holds pixel i in one half and i + 4 in the other.
@@ -76,15 +91,21 @@ class ColumnBlender {
     }
   }
 
-  XLOADER_AVX2 void blend(const uint8_t* line, uint8_t* out) const {
+  void blend(const uint8_t* line, uint8_t* out) const {
+    with_small_count<2>(groups_, [&](auto groups) { blend_groups(line, groups, out); });
+  }
+
+ private:
+  template <typename Count>
+  XLOADER_AVX2 void blend_groups(const uint8_t* line, Count groups, uint8_t* __restrict out) const {
     const __m256i spread[2] = {load(spread_[0]), load(spread_[1])}, squeeze = load(squeeze_);
     const __m256i half = _mm256_set1_epi32(kWeightOne / 2);
-    const size_t quad = 4 * channels_, groups = groups_;
+    const size_t quad = 4 * channels_;
     const int16_t* weights = weights_.data();
     for (const size_t *start = starts_.data(), *end = start + starts_.size(); start != end;
          start += 8, out += 2 * quad) {
       __m256i sums[4] = {half, half, half, half};
-      for (size_t group = 0; group < groups; ++group) {
+      for (int32_t group = 0; group < groups; ++group) {
         const uint8_t* taps = line + group * quad;
         for (int i = 0; i < 4; ++i) {
           const __m256i samples = _mm256_inserti128_si256(
@@ -103,8 +124,8 @@ class ColumnBlender {
     }
   }
 
- private:
-  size_t channels_, groups_;
+  size_t channels_;
+  int32_t groups_;
   std::vector<size_t> starts_;
   std::vector<int16_t> weights_;
   int8_t spread_[2][32], squeeze_[32];
