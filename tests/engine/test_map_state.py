@@ -1,19 +1,25 @@
 """A map that writes to state of its own gives the batches of one thread. One that only reads has all threads."""
 
 import array
+import copy
 import ctypes
+import dataclasses
+import datetime
+import enum
 import functools
 import io
 import itertools
 import logging
 import queue
 import random
+import re
 import sys
 import threading
 import time
 import tracemalloc
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -218,11 +224,36 @@ def with_a_keras_model():
     return lambda ids: model(ids[:, None].astype("f4"), training=False)
 
 
-def with_a_tokenizer():
-    tokenizers, transformers = pytest.importorskip("tokenizers"), pytest.importorskip("transformers")
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "1": 1}, "?"))
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="?")
-    return lambda ids: tokenizer(list(map(str, ids)), padding=True, truncation=True, max_length=4)
+def with_an_interpolator():
+    return pytest.importorskip("scipy.interpolate").CubicSpline([0, 1, 2], [0, 1, 4])
+
+
+class Mode(enum.Enum):
+    TRAIN = 1
+
+
+@dataclasses.dataclass
+class Settings:
+    folder: Path = Path("images")
+    mode: Mode = Mode.TRAIN
+    seed: int = 0
+    pattern: re.Pattern = re.compile("a+")
+    since: datetime.date = datetime.date(2020, 1, 1)
+    deviation: np.ndarray = dataclasses.field(default_factory=lambda: np.full(3, 0.5))
+    options: dict = dataclasses.field(default_factory=dict)
+
+    def draw(self, ids):
+        return np.random.default_rng(self.seed).random(len(ids)) / self.deviation[0]
+
+
+class Scorer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.LayerNorm(BATCH)
+
+    @torch.no_grad()
+    def forward(self, ids):
+        return self.norm(torch.from_numpy(ids).float())
 
 
 def with_a_scaler():
@@ -240,12 +271,17 @@ def using(make, use):
 
 
 READERS = {
-    "a table": using(lambda: np.full((ROWS, 4096), np.nan), lambda table, ids: table[ids]),
+    "a table": using(lambda: np.tri(ROWS, 4096), lambda table, ids: table[ids]),
     "a vocabulary": using(lambda: dict.fromkeys(range(100_000), 1), lambda words, ids: [words[at] for at in ids]),
     "a data frame": using(lambda: pd.DataFrame({"a": range(ROWS)}), lambda frame, ids: frame["a"].iloc[ids].sum()),
     "a model": with_a_model,
     "a Keras model": with_a_keras_model,
-    "a tokenizer": with_a_tokenizer,
+    "a model of the user's class": Scorer,
+    "an interpolator": with_an_interpolator,
+    "settings that were copied": lambda: copy.deepcopy(Settings()).draw,
+    "library functions by name": lambda: (
+        lambda ids, draw=np.random.rand, sort=np.sort: np.exp(sort(ids) * draw() / 1e3)
+    ),
     "a scaler": with_a_scaler,
     "a table that the first call loads": loading_once,
     "NumPy's generator": using(np.random.default_rng, lambda rng, ids: rng.random() + np.random.rand()),

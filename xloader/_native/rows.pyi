@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -124,6 +124,15 @@ def make_objects(array: object, is_large: bool, is_text: bool, out: NDArray[np.o
 
 def replaced_columns(batch: dict[str, object], given: dict[str, object], /, known: set[str] | None = None) -> list[str]:
     """The names in `batch` whose values are not the very ones of `given`, or which are not among the `known`."""
+
+def own_dicts(batch: dict[str, Any], /) -> dict[str, Any]:
+    """A copy of `batch` and of the dicts in it, with the same arrays."""
+
+def next_batch(iterators: dict[str, Iterator[Any]], /) -> dict[str, Any]:
+    """The next value of each."""
+
+def are_alike(values: Sequence[object], /) -> bool:
+    """Whether there are some, and all are plain NumPy arrays of one dtype and shape."""
 
 def holds_only_text(objects: NDArray[np.object_], /) -> bool:
     """Whether a contiguous array has nothing but `str` and `bytes`."""

@@ -350,13 +350,15 @@ class Dataset:
 
         return self._each("decode", add)
 
-    def map(self, fn: Callable[..., Mapping[str, Any]], *, processes: int | None = None) -> Dataset:
+    def map(
+        self, fn: Callable[..., Mapping[str, Any]], *, processes: int | None = None, thread_safe: bool = False
+    ) -> Dataset:
         """Applies a function to each batch, wherever `batch` stands in the chain.
 
         **It runs on several threads at once**, ahead of the loop and in no fixed order. The batches still arrive in
-        order, and an exception is raised in your loop. If its first calls write to state that outlasts them, or return
-        memory that `fn` keeps, [all its calls take turns](tables.md#maps-that-keep-state). Other state must be
-        thread-safe, and no call may wait for another.
+        order, and an exception is raised in your loop. If `fn` writes to state that outlasts a call, holds
+        state that cannot be watched, such as a file or a tokenizer, or returns memory that it keeps,
+        [its calls take turns](tables.md#maps-that-keep-state). No call may wait for another.
 
         `_valid` follows the rows. If the result has as many rows as before, and no mask or the one that it was given,
         the real rows are marked wherever `fn` has put them. To find them, `fn` is called a second time on a batch that
@@ -372,6 +374,7 @@ class Dataset:
                 resumes with the same ranks and batch size draws the same numbers.
             processes: Runs `fn` in this many other processes, which last until the loader is closed or dropped. It is
                 sent by cloudpickle, and the script needs no `__main__` guard.
+            thread_safe: Promises that calls may overlap, whatever state `fn` has. That state is then not watched.
         """
         if not callable(fn):
             raise UsageError(f"map takes a function from a batch to a batch, not {type(fn).__name__}.")
@@ -379,7 +382,7 @@ class Dataset:
             wants_rng = "rng" in inspect.signature(fn).parameters
         except ValueError:  # Some built-in callables have no signature.
             wants_rng = False
-        step = Map(fn, wants_rng, 0 if processes is None else whole_number(processes, "processes", 0))
+        step = Map(fn, wants_rng, 0 if processes is None else whole_number(processes, "processes", 0), thread_safe)
         if mix := self._recipe.mix:
             return self._then("map", mix=replace(mix, maps=(*mix.maps, step)))
         mapped = self._each("map", lambda source: replace(source, maps=(*source.maps, step)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from operator import length_hint
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from xloader._native.rows import next_batch
 from xloader.columns import bfloat16, buffers
 from xloader.columns.values import Batch, DenseSpec, Ragged, RaggedSpec, Spec, Value, leaves, map_leaves
 
@@ -46,10 +48,12 @@ def each_step(batch: Batch, count: int) -> Iterator[Batch]:
     """As `split`. An array's views are made only when their step is taken, which keeps them in the cache."""
     if count == 1:
         return iter([batch])
-    if not batch:
-        return ({} for _ in range(count))
-    columns = [split_value(value, count) for value in batch.values()]
-    return (dict(zip(batch, values, strict=True)) for values in zip(*columns, strict=True))
+    return zip_steps({name: split_value(value, count) for name, value in batch.items()}, count)
+
+
+def zip_steps(columns: dict[str, Iterable[Any]], count: int) -> Iterator[dict[str, Any]]:
+    """A dict for each of `count` steps, from columns that have a value for each."""
+    return map(next_batch, repeat({name: iter(values) for name, values in columns.items()}, count))
 
 
 def split_value(value: "Value | PaddedSteps | Stepwise", count: int) -> Iterable[Any]:

@@ -32,6 +32,7 @@ class Map:
     function: Callable[..., Mapping[str, Any]]
     wants_rng: bool
     processes: int = 0
+    is_thread_safe: bool = False
 
     @property
     def name(self) -> str:
@@ -39,11 +40,11 @@ class Map:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By value where need be, so that a dataset with a lambda pickles too.
-        return _unpickle_map, (cloudpickle.dumps(self.function), self.wants_rng, self.processes)
+        return _unpickle_map, (cloudpickle.dumps(self.function), self.wants_rng, self.processes, self.is_thread_safe)
 
 
-def _unpickle_map(function: bytes, wants_rng: bool, processes: int) -> Map:
-    return Map(cloudpickle.loads(function), wants_rng, processes)
+def _unpickle_map(function: bytes, *fields: Any) -> Map:
+    return Map(cloudpickle.loads(function), *fields)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@
 #include "rows/pooled_memory.h"
 #include "rows/row_files.h"
 #include "rows/selected.h"
+#include "rows/steps.h"
 #include "rows/stored_batch.h"
 #include "rows/strings.h"
 
@@ -255,15 +256,6 @@ nb::dict fill_floats(nb::handle capsule, const std::vector<std::tuple<size_t, bo
   return values;
 }
 
-nb::list replaced_columns(nb::dict batch, nb::dict given, std::optional<nb::set> known) {
-  nb::list names;
-  for (auto [name, column] : batch) {
-    const bool is_given = PyDict_GetItem(given.ptr(), name.ptr()) == column.ptr();
-    if (!is_given || (known && !known->contains(name))) names.append(name);
-  }
-  return names;
-}
-
 }  // namespace
 
 NB_MODULE(rows, m) {
@@ -288,7 +280,6 @@ NB_MODULE(rows, m) {
   nb::class_<RowFiles>(m, "RowFiles").def(nb::init<Places, Places>()).def("of", &RowFiles::of);
   m.def("count_files", count_files, nb::arg(), nb::arg(), nb::arg().noconvert());
   m.def("fill_floats", fill_floats);
-  m.def("replaced_columns", replaced_columns, nb::arg(), nb::arg(), nb::arg("known") = nb::none());
   m.def("permutation", permutation);
   m.def("pack_documents", pack);
   m.def("count_whole_rows", count_rows);
@@ -296,4 +287,5 @@ NB_MODULE(rows, m) {
   m.def("writable", writable);
   m.def("join_ranges", join_ranges);
   bind_strings(m);
+  steps::bind(m);
 }

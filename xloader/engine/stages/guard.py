@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from xloader._native.rows import own_dicts
 from xloader.columns.values import Batch
-from xloader.engine.stages.kept_arrays import MapCall, Owner, own_dicts
+from xloader.engine.recipe import Map
+from xloader.engine.stages.kept_arrays import MapCall, Owner
 from xloader.engine.stages.snapshot import Snapshot
 from xloader.errors import UsageError
 from xloader.runtime.blocking import own_stop
@@ -37,11 +39,11 @@ class _Trial:
     given shows neither.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_thread_safe: bool) -> None:
         self.is_passed = self.is_failed = False
         self.state: Snapshot | None = None
         self.changed: set[Hashable] = set()
-        self._calls = self._unchanged_calls = 0
+        self._calls, self._unchanged_calls = 0, _UNCHANGED_CALLS if is_thread_safe else 0
         self._has_made_arrays = self._is_stateful = False
         self.held: list[NDArray[Any]] = []
 
@@ -52,9 +54,10 @@ class _Trial:
     def note_state(self, before: Snapshot, after: Snapshot) -> None:
         self.state = after
         self.changed |= (changes := after.changes_since(before))
+        self.changed |= after.suspects
         self._unchanged_calls += not changes
         # The first call may load or compile what the others only read.
-        if changes if self._calls else changes & after.arrays:
+        if after.suspects or (changes if self._calls else changes & after.arrays):
             self._is_stateful = self.is_failed = True
 
     def note_result(self, call: MapCall) -> None:
@@ -75,15 +78,16 @@ class _Trial:
 
 
 class MapGuard:
-    """Has the calls of `function` take turns until it passes a trial.
+    """Has the calls of a map take turns until it passes a trial.
 
     If a later result may be memory that it keeps, that result is dropped, and a new trial begins.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self._name, self._turn = function, name, turn_of(function)
+    def __init__(self, step: Map) -> None:
+        self._function, self._name, self._turn = step.function, step.name, turn_of(step.function)
+        self._is_thread_safe = step.is_thread_safe
         self.is_in_loop = False  # If not, as for `Dataset.rows`, it makes one call, which needs no trial.
-        self._trial, self._trials = _Trial(), 1
+        self._trial, self._trials = _Trial(step.is_thread_safe), 1
         self._numbers: set[str] = set()
         self._kept: list[Owner] = []
         self._has_returned_foreign = self._expects_foreign = False
@@ -91,6 +95,7 @@ class MapGuard:
         self._contested: list[tuple[NDArray[Any], bytes]] = []
 
     def call(self, apply: _Apply, batch: Batch) -> Batch:
+        """The function gets dicts that nothing else holds, or what it stores in them would seem kept."""
         call, turn, trial = MapCall(self._name, self._numbers), self._turn, self._trial
         try:
             turn.overlapping[call] = own_stop()
@@ -142,7 +147,7 @@ class MapGuard:
             result = apply(call, own_dicts(batch))
             if self._note_kept(call) or (call.foreign and self._is_foreign_in_doubt(call, trial)):
                 if self._trial is trial:
-                    self._trial, self._trials = _Trial(), self._trials + 1
+                    self._trial, self._trials = _Trial(self._is_thread_safe), self._trials + 1
                 raise StepInDoubt
         finally:
             self._under_way.pop(call, None)

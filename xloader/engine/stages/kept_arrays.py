@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from xloader._native.rows import replaced_columns
+from xloader._native.rows import own_dicts, replaced_columns
 from xloader.columns.user_values import as_batch, from_user, is_ready
 from xloader.columns.values import Batch, Ragged, leaves
 from xloader.engine.stages.holders import ListRef, is_unshared, lists_within
@@ -69,13 +69,6 @@ class MapCall:
         else:
             self.foreign.append(array)
         return array.copy()
-
-
-def own_dicts(batch: Batch) -> Batch:
-    """A function gets dicts of its own, or what it stores in them would seem kept."""
-    if dict not in map(type, batch.values()):
-        return batch.copy()
-    return {name: own_dicts(value) if type(value) is dict else value for name, value in batch.items()}
 
 
 def _arrays(value: "NDArray[Any] | Ragged") -> list[NDArray[Any]]:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from xloader._native.rows import replaced_columns
+from xloader._native.rows import own_dicts, replaced_columns
 from xloader.columns.batches import size_of, spec_of
 from xloader.columns.forms import conform, has_items, ragged_rank
 from xloader.columns.values import Batch, DenseSpec
 from xloader.engine.recipe import VALID, Map
 from xloader.engine.stages.guard import MapGuard
-from xloader.engine.stages.kept_arrays import MapCall, own_dicts
+from xloader.engine.stages.kept_arrays import MapCall
 from xloader.engine.stages.mask import map_with_mask
 from xloader.errors import SchemaError
 from xloader.plan.keys import key_for
@@ -61,7 +61,7 @@ class Mapper:
     """
 
     def __init__(self, maps: Sequence[Map], seed: tuple[Any, ...]) -> None:
-        self._guards = [MapGuard(step.function, step.name) for step in maps]
+        self._guards = [MapGuard(step) for step in maps]
         self._functions: list[Callable[[Batch, int | None], Batch]] = [
             ProcessPool(partial(_apply_in_process, step, step.name, set()), step.processes, step.name)
             if step.processes

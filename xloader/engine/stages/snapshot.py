@@ -28,42 +28,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xloader.columns.values import Ragged
+from xloader.engine.stages.origins import (
+    LIBRARIES,
+    OPAQUE_PACKAGES,
+    Holder,
+    bases_of,
+    globals_of,
+    holder_within,
+    members_of,
+    package,
+    package_of_class,
+)
+from xloader.engine.stages.suspects import hides_state, is_blank, reseeds
 
 # A function may hold a large model or table, of which only samples are read.
 _MAX_READ, _MAX_FOUND, _MAX_ITEMS, _MAX_BYTES = 4000, 20_000, 100_000, 16 << 20
 _MAX_CHILDREN, _MAX_CONTAINER_ITEMS, _MAX_ARRAY_BYTES, _SAMPLE_ITEMS = 256, 50_000, 4 << 20, 2048
 _MAX_SAMPLE_BYTES = 64 << 10
 
-# The standard library's other objects are thread-safe, or no scratch: locks, queues, loggers, files.
-_CONTAINER_PACKAGES = {"argparse", "builtins", "collections", "functools", "itertools", "types"}
-# Their objects are thread-safe clients, or change with the training loop.
-_OPAQUE_PACKAGES = (sys.stdlib_module_names - _CONTAINER_PACKAGES) | {
-    *("accelerate", "lightning", "lightning_fabric", "pytorch_lightning", "tensorflow", "tqdm", "wandb", "xloader"),
-    *("boto3", "botocore", "fsspec", "httpx", "requests", "urllib3"),
-}
-# Their objects and closures are read, but not their globals and classes.
-_LIBRARIES = (_OPAQUE_PACKAGES | _CONTAINER_PACKAGES) | {
-    *("PIL", "cv2", "numba", "numpy", "pandas", "polars", "pyarrow", "scipy", "skimage", "sklearn"),
-    *("datasets", "jax", "jaxlib", "keras", "tokenizers", "torch", "torchaudio", "torchvision", "transformers"),
-}
-_COMMON_NAMES = {"datasets", "tokenizers"}  # Projects have packages of their own by these names.
 _OPAQUE_TYPES = (threading.local, random.Random, CodeType, FrameType, np.generic, np.dtype)
 _BUFFERS = (np.ndarray, io.BytesIO, bytearray, memoryview, array.array, mmap.mmap)
 _SCALARS = {id(kind) for kind in (int, float, bool, complex, str, bytes, type(None))}
 _LRU_CACHE = type(cache(int))
 _WRITEABLE = 0x400  # `flags.writeable` warns for broadcast arrays.
-
-_members_of, _package_name_of = vars(type)["__dict__"].__get__, vars(type)["__module__"].__get__
-_bases_of, _globals_of = vars(type)["__bases__"].__get__, vars(ModuleType)["__dict__"].__get__
+_GLOBAL_GENERATORS = "the global generators"
 
 
 class Snapshot:
-    """The checksums of what `function` reaches through closures, globals, defaults, attributes and containers."""
+    """The checksums of what `function` reaches through closures, globals, defaults, attributes and containers.
+
+    `suspects` has the state that may be scratch even if its checksum stays the same.
+    """
 
     def __init__(self, function: object, reads_memory: bool = True) -> None:
         """Unless it `reads_memory`, arrays are only listed, so another thread may be resizing them."""
         self.checksums: dict[Hashable, Hashable] = {}
         self.arrays: set[Hashable] = set()
+        self.suspects: set[Hashable] = set()
+        self._holder = Holder.USER  # Of the object that is being read.
+        self._hiding: dict[int, bool] = {}  # By type.
         self._reads_memory = reads_memory
         self._ranges: list[tuple[int, int]] = []
         self._items_left, self._bytes_left = _MAX_ITEMS, _MAX_BYTES
@@ -78,7 +81,7 @@ class Snapshot:
     @property
     def reached(self) -> set[Hashable]:
         """The state that a call might write to."""
-        return self.checksums.keys() - self._idle
+        return (self.checksums.keys() - self._idle) | self.suspects
 
     def changes_since(self, earlier: "Snapshot") -> set[Hashable]:
         """An object that has come or gone shows in the checksum of its holder."""
@@ -94,16 +97,33 @@ class Snapshot:
 
     def _walk(self, function: object) -> None:
         """The children of an object split its share of the effort, so that a table does not crowd out its siblings."""
-        found, queue = {id(function): function}, [(1, 0, function)]
+        found, queue = {id(function): function}, [(1, 0, function, self._holder)]
         for _ in range(_MAX_READ):
             if not queue or len(found) > _MAX_FOUND or self._children > _MAX_ITEMS:
                 break
-            one_in, _, value = heappop(queue)
+            one_in, _, value, self._holder = heappop(queue)
             # Another thread may change a container, and some tensors have no memory to read.
             with suppress(Exception):
+                holder = holder_within(value, self._holder)
+                self._note_if_suspect(value, holder)
                 new = {id(each): each for each in self._read(value) if id(type(each)) not in _SCALARS}
                 for key in (keys := [key for key in new if key not in found]):
-                    heappush(queue, (one_in * len(keys), len(found), found.setdefault(key, new[key])))
+                    heappush(queue, (one_in * len(keys), len(found), found.setdefault(key, new[key]), holder))
+
+    def _note_if_suspect(self, value: Any, within: Holder) -> None:
+        kind = type(value)
+        if kind is FunctionType:
+            self.suspects |= {_GLOBAL_GENERATORS} if within is Holder.USER and reseeds(value.__code__) else set()
+        elif kind is list:
+            self.suspects |= {id(value)} if self._holder is Holder.USER and not value else set()
+        elif self._holder is not Holder.THREAD_SAFE and not issubclass(kind, type | ModuleType):
+            if id(kind) not in self._hiding:
+                self._hiding[id(kind)] = hides_state(kind)
+            self.suspects |= {id(value)} if self._hiding[id(kind)] else set()
+
+    def _note_if_blank(self, key: int, sample: bytes, item_bytes: int) -> None:
+        if self._holder is Holder.USER and is_blank(sample, item_bytes):
+            self.suspects.add(key)
 
     def _read(self, value: Any) -> Iterable[object]:
         """Notes the checksum of `value`, and returns the objects that it holds."""
@@ -111,17 +131,19 @@ class Snapshot:
         if kind is FunctionType:
             return self._read_function(value)
         if issubclass(kind, ModuleType):
-            members = _globals_of(value)
-            return [] if _package(members.get("__name__")) in _LIBRARIES else self._read_names(members, list(members))
+            members = globals_of(value)
+            return [] if package(members.get("__name__")) in LIBRARIES else self._read_names(members, list(members))
         if issubclass(kind, type):
-            if _package_of_class(value) in _LIBRARIES:
+            if package_of_class(value) in LIBRARIES:
                 return []
-            return self._note(value, [*_members_of(value).values(), *_bases_of(value)])
+            # Python keeps empty lists of its own there: on an enum, and on the class of an object that was copied.
+            own = [each for name, each in members_of(value).items() if not (type(each) is list and name.endswith("_"))]
+            return self._note(value, [*own, *bases_of(value)])
         if issubclass(kind, (*_BUFFERS, getattr(sys.modules.get("torch"), "Tensor", ()))):
             self.arrays.add(id(value))
             self.checksums[id(value)] = None
             return self._read_memory(value) if self._reads_memory else []
-        if issubclass(kind, _OPAQUE_TYPES) or (_package_of_class(kind) in _OPAQUE_PACKAGES and kind is not Ragged):
+        if issubclass(kind, _OPAQUE_TYPES) or (package_of_class(kind) in OPAQUE_PACKAGES and kind is not Ragged):
             return []
         if kind is _LRU_CACHE:  # It is thread-safe, but what it has cached may be scratch.
             held = gc.get_referents(value)[-_MAX_CHILDREN:]
@@ -141,7 +163,7 @@ class Snapshot:
     def _read_function(self, function: FunctionType) -> list[object]:
         own: list[object] = [function.__defaults__, function.__kwdefaults__, vars(function)]
         cells: tuple[CellType, ...] = function.__closure__ or ()
-        if _package(function.__globals__.get("__name__")) in _LIBRARIES:
+        if package(function.__globals__.get("__name__")) in LIBRARIES:
             return [*own, *cells]
         names = list(dict.fromkeys(_names_in(function.__code__)))
         imported = [sys.modules.get(name) for name in names if name not in function.__globals__]
@@ -184,7 +206,8 @@ class Snapshot:
         if is_read_only:
             return []
         cuts = self._cuts(id(value), shape[0], size)
-        parts = (_at_once(value, view, itemgetter(cut), memoryview.tobytes) for cut in cuts)
+        parts = [_at_once(value, view, itemgetter(cut), memoryview.tobytes) for cut in cuts]
+        self._note_if_blank(id(value), parts[0], max(1, size // max(1, shape[0])))
         self.checksums[id(value)] = shape, *map(zlib.crc32, parts)
         place = _at_once(value, view, partial(np.frombuffer, dtype=np.uint8), attrgetter("__array_interface__"))
         self._ranges.append((place["data"][0], place["data"][0] + place["shape"][0]))
@@ -207,8 +230,9 @@ class Snapshot:
         whole = values.base if type(values.base) is np.ndarray else values
         self._ranges.append((whole.ctypes.data, whole.ctypes.data + whole.nbytes))
         cuts = self._cuts(key, values.size, values.nbytes)
-        parts = [values.flat[cut] for cut in cuts] if key in self._sampled else [values]
-        self.checksums[key] = values.shape, *(zlib.crc32(part.tobytes()) for part in parts)
+        parts = [values.flat[cut].tobytes() for cut in cuts] if key in self._sampled else [values.tobytes()]
+        self.checksums[key] = values.shape, *map(zlib.crc32, parts)
+        self._note_if_blank(key, b"".join(parts), values.itemsize)
         return values.flat[:_MAX_CHILDREN].tolist() if values.dtype.kind == "O" else []
 
     def _read_tensor(self, torch: Any, tensor: Any) -> list[object]:
@@ -224,6 +248,8 @@ class Snapshot:
                 content = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
                 sample = torch.cat([content[cut] for cut in _samples(len(content))]).numpy()
                 self.checksums[id(tensor)] = version, start, zlib.crc32(sample)
+                first = sample[: min(len(content), _SAMPLE_ITEMS)].tobytes()
+                self._note_if_blank(id(tensor), first, base.element_size(tensor))
         return []
 
 
@@ -254,17 +280,3 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if type(constant) is CodeType:
             yield from _names_in(constant)
-
-
-def _package_of_class(kind: type) -> str:
-    try:
-        return _package(_package_name_of(kind))
-    except AttributeError:
-        return ""
-
-
-def _package(module_name: object) -> str:
-    name = module_name.partition(".")[0] if type(module_name) is str else ""
-    if name in _COMMON_NAMES and issubclass(type(module := sys.modules.get(name)), ModuleType):
-        return name if "-packages" in (_globals_of(module).get("__file__") or "") else ""
-    return name

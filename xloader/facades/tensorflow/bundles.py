@@ -1,13 +1,13 @@
 """How a bundle crosses into TensorFlow in one call, and is split into its batches there without a copy."""
 
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from xloader._native.rows import are_alike
 from xloader.columns import buffers
 from xloader.columns.batches import PaddedSteps, Stepwise, split_value
 from xloader.columns.values import Batch, RaggedSpec, Spec, leaves
@@ -113,15 +113,19 @@ def _in_place(column: Any, steps: int, parts: list[_Part]) -> list[NDArray[Any]]
     else:
         return None
     # A map can reshape a view in place.
-    if given and (given[0].dtype != block.dtype or list(map(attrgetter("shape"), given)) != shapes):
+    if given and (given[0].dtype != block.dtype or _shapes_of(given) != shapes):
         return None
     return [block, np.array(shapes, np.int64)] if parts[0].varies else [block]
+
+
+def _shapes_of(arrays: Sequence[NDArray[Any]]) -> list[tuple[int, ...]]:
+    return [arrays[0].shape] * len(arrays) if are_alike(arrays) else [array.shape for array in arrays]
 
 
 def _stacked(arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]] | None:
     if len(arrays) == 1:
         return [arrays[0][np.newaxis]]
-    if len(set(map(attrgetter("shape"), arrays))) > 1:
+    if len(set(_shapes_of(arrays))) > 1:
         return None
     out = _empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
     for step, array in enumerate(arrays):

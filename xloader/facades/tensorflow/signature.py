@@ -1,14 +1,14 @@
 """The types and shapes of batches, which tf.data must know before the first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from xloader._native.rows import are_alike
 from xloader.columns import batches
 from xloader.columns.batches import Stepwise
 from xloader.columns.forms import conform
@@ -56,7 +56,7 @@ class Signature:
         for name, column in columns.items():
             if not isinstance(column, Stepwise):
                 columns[name] = self._checked(name, column)
-            elif _are_alike(column.values) and self._checked(name, column.values[0]) is column.values[0]:
+            elif are_alike(column.values) and self._checked(name, column.values[0]) is column.values[0]:
                 continue
             else:
                 columns[name] = Stepwise([self._checked(name, value) for value in column.values], column.whole)
@@ -79,13 +79,6 @@ class Signature:
     def nest(self, tensors: Iterator[tf.Tensor]) -> dict[str, Any]:
         """As `restore`, for a signature that `is_regular`, and with the tensors' own shapes."""
         return map_leaves(lambda _: next(tensors), self.specs)
-
-
-def _are_alike(values: Sequence[Any]) -> bool:
-    """Whether all are arrays of one type and shape."""
-    return set(map(type, values)) == {np.ndarray} and all(
-        (found := list(map(attrgetter(name), values))).count(found[0]) == len(found) for name in ("dtype", "shape")
-    )
 
 
 def declared_specs(spec: dict[str, Any]) -> dict[str, Spec]:

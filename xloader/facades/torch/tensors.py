@@ -3,14 +3,14 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xloader.columns.batches import Stepwise, split_value
+from xloader._native.rows import are_alike
+from xloader.columns.batches import Stepwise, split_value, zip_steps
 from xloader.columns.bfloat16 import is_bfloat16
 from xloader.columns.values import Batch, Ragged, Value
 
@@ -30,7 +30,7 @@ def step_tensors(columns: Batch, steps: int) -> Iterator[dict[str, Any]]:
     """The batches of a bundle, as tensors."""
     if steps == 1 or not columns:
         return iter([to_torch(columns) for _ in range(steps)])
-    return _batches(columns, [_split_column(value, steps) for value in columns.values()])
+    return zip_steps({name: _split_column(value, steps) for name, value in columns.items()}, steps)
 
 
 def placed_step_tensors(columns: Batch, steps: int, place: Place) -> Iterator[dict[str, Any]]:
@@ -40,11 +40,7 @@ def placed_step_tensors(columns: Batch, steps: int, place: Place) -> Iterator[di
     """
     if steps == 1 or not columns:
         return iter([to_torch(columns, place) for _ in range(steps)])
-    return _batches(columns, [_place_column(value, steps, place) for value in columns.values()])
-
-
-def _batches(names: Iterable[str], columns: list[Iterable[Any]]) -> Iterator[dict[str, Any]]:
-    return (dict(zip(names, step, strict=True)) for step in zip(*columns, strict=True))
+    return zip_steps({name: _place_column(value, steps, place) for name, value in columns.items()}, steps)
 
 
 def _split_column(value: "Value | Stepwise", steps: int) -> Iterable[Any]:
@@ -68,9 +64,7 @@ def _place_column(value: "Value | Stepwise", steps: int, place: Place) -> Iterab
 def _joined(column: Stepwise) -> NDArray[Any] | None:
     """The steps end to end, if they are numbers of one form. A map may have reshaped the views of `whole` in place."""
     parts, whole = column.values, column.whole
-    if set(map(type, parts)) != {np.ndarray} or len(set(map(attrgetter("dtype", "shape"), parts))) > 1:
-        return None
-    if not (first := parts[0]).ndim or first.dtype == object:
+    if not are_alike(parts) or not (first := parts[0]).ndim or first.dtype == object:
         return None
     if isinstance(whole, np.ndarray) and (whole.dtype, whole.shape[1:]) == (first.dtype, first.shape[1:]):
         return whole

@@ -1,0 +1,218 @@
+"""State that looks the same after each call, or cannot be read at all, must not be shared by overlapping calls."""
+
+import io
+import itertools
+import mmap
+import pickle
+import random
+import sqlite3
+import subprocess
+import sys
+import tarfile
+import threading
+import types
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+
+import xloader as xl
+from xloader.engine import prefetch
+
+ROWS, BATCH = 480, 8
+STORED = np.arange(ROWS).tobytes()
+
+
+@pytest.fixture
+def dataset(monkeypatch):
+    monkeypatch.setattr(prefetch, "_TASK_SECONDS", 0)
+    return xl.open(pa.table({"id": range(ROWS)})).batch(BATCH).options(threads=4)
+
+
+@pytest.fixture
+def closed():
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+def in_two_steps(begin, end):
+    """A map that gets its ids back from `end`. Once it waits after `begin`, for any other call to get that far."""
+    calls, has_come = itertools.count(), threading.Event()
+
+    def apply(batch):
+        begin(batch["id"])
+        if (call := next(calls)) == 20:
+            has_come.wait(0.2)
+        elif call > 20:
+            has_come.set()
+        return batch | {"again": np.array(end(batch["id"]))}
+
+    return apply
+
+
+def assert_right(batches):
+    assert [batch["again"].tolist() for batch in batches] == np.arange(ROWS).reshape(-1, BATCH).tolist()
+
+
+def reading(file):
+    return in_two_steps(lambda ids: file.seek(8 * int(ids[0])), lambda _: np.frombuffer(file.read(8 * BATCH), np.int64))
+
+
+FILES = {
+    "a file": lambda path: path.open("rb"),
+    "Arrow's file": lambda path: pa.OSFile(str(path)),
+    "bytes in memory": lambda path: io.BytesIO(path.read_bytes()),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_shared_file_is_read_where_each_call_has_put_it(dataset, tmp_path, closed, name):
+    (path := tmp_path / "ids").write_bytes(STORED)
+    assert_right(dataset.map(reading(closed(FILES[name](path)))))
+
+
+def test_a_mapped_file_too(dataset, tmp_path, closed):
+    (path := tmp_path / "ids").write_bytes(STORED)
+    assert_right(dataset.map(reading(closed(mmap.mmap(closed(path.open("rb")).fileno(), 0, access=mmap.ACCESS_READ)))))
+
+
+def test_a_shared_archive_gives_each_row_its_own_member(dataset, tmp_path, closed):
+    with tarfile.open(tmp_path / "rows.tar", "w") as archive:
+        for row in range(ROWS):
+            member = tarfile.TarInfo(str(row))
+            member.size = 80_000
+            archive.addfile(member, io.BytesIO(np.full(10_000, row).tobytes()))
+    archive = closed(tarfile.open(tmp_path / "rows.tar"))  # noqa: SIM115
+
+    def load(batch):
+        return {"again": [np.frombuffer(archive.extractfile(str(row)).read(), np.int64)[0] for row in batch["id"]]}
+
+    assert_right(dataset.map(load))
+
+
+def test_a_shared_cursor_answers_each_calls_own_query(dataset, closed):
+    cursor = closed(closing(sqlite3.connect(":memory:", check_same_thread=False))).cursor()
+    query = f"select {', '.join('?' * BATCH)}"
+    assert_right(
+        dataset.map(in_two_steps(lambda ids: cursor.execute(query, ids.tolist()), lambda _: cursor.fetchone()))
+    )
+
+
+def test_a_shared_process_answers_each_call(dataset, closed):
+    echo = "import sys\nfor line in sys.stdin: print(line, end='', flush=True)"
+    process = closed(subprocess.Popen([sys.executable, "-c", echo], stdin=-1, stdout=-1, text=True))
+    ask = in_two_steps(
+        lambda ids: print(*ids, file=process.stdin, flush=True),
+        lambda _: list(map(int, process.stdout.readline().split())),
+    )
+    assert_right(dataset.map(ask))
+
+
+def test_a_tokenizer_that_is_called_with_two_lengths_keeps_each():
+    tokenizers, transformers = pytest.importorskip("tokenizers"), pytest.importorskip("transformers")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "a": 1}, "?"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="?")
+
+    def tokenize(batch):
+        texts, lengths = list(batch["text"]), {"source": 16, "target": 4}
+        return {name: tokenizer(texts, max_length=most, truncation=True).input_ids for name, most in lengths.items()}
+
+    batches = xl.open(pa.table({"text": ["a " * 30] * 8000})).batch(16).map(tokenize).options(threads=4)
+    assert {(*batch["source"].lengths, *batch["target"].lengths) for batch in batches} == {(16,) * 16 + (4,) * 16}
+
+
+def marking(marks):
+    def end(ids):
+        found = np.flatnonzero(np.array(list(marks)) == 1)
+        for row in ids:
+            marks[row] = 0
+        return found
+
+    return in_two_steps(lambda ids: [marks.__setitem__(row, 1) for row in ids], end)
+
+
+def collecting(held):
+    return in_two_steps(held.extend, lambda _: (held.copy(), held.clear())[0])
+
+
+def filling_late(scratch):
+    def begin(ids):
+        if ids[0] > 10 * BATCH:
+            scratch[:] = ids
+
+    return in_two_steps(begin, lambda ids: scratch if ids[0] > 10 * BATCH else ids)
+
+
+UNCHANGED = {
+    "an array that is reset": lambda: marking(np.zeros(ROWS)),
+    "a tensor that is reset": lambda: marking(torch.zeros(ROWS)),
+    "bytes that are reset": lambda: marking(bytearray(ROWS)),
+    "a list that is emptied": lambda: collecting([]),
+    "an array that is first used late": lambda: filling_late(np.full(BATCH, -1)),
+}
+
+
+@pytest.mark.parametrize("name", UNCHANGED)
+def test_scratch_that_the_first_calls_leave_as_it_was_spoils_no_batch(dataset, name):
+    assert_right(dataset.map(UNCHANGED[name]()))
+
+
+RESEEDING = {
+    "Python": (lambda ids: random.seed(int(ids[0])), random.random, lambda seed: random.Random(seed).random()),
+    "NumPy": (lambda ids: np.random.seed(ids[0]), np.random.rand, lambda seed: np.random.RandomState(seed).rand()),
+    "torch": (
+        lambda ids: torch.manual_seed(int(ids[0])),
+        lambda: torch.rand(1).item(),
+        lambda seed: torch.rand(1, generator=torch.Generator().manual_seed(seed)).item(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RESEEDING)
+def test_a_call_that_seeds_a_global_generator_draws_from_its_own_seed(dataset, name):
+    reseed, draw, expected = RESEEDING[name]
+    drawn = [batch["again"][0] for batch in dataset.map(in_two_steps(reseed, lambda _: [draw()]))]
+    assert drawn == [expected(seed) for seed in range(0, ROWS, BATCH)]
+
+
+def test_a_file_that_an_installed_project_holds_counts_too(dataset, monkeypatch):
+    project = types.ModuleType("project")
+    project.__file__, project.file = "site-packages/project.py", io.BytesIO(STORED)
+    monkeypatch.setitem(sys.modules, "project", project)
+    read = in_two_steps(
+        lambda ids: project.file.seek(8 * int(ids[0])), lambda _: np.frombuffer(project.file.read(8 * BATCH), np.int64)
+    )
+    assert_right(dataset.map(read))
+
+
+def test_two_functions_with_one_file_take_turns():
+    read = reading(io.BytesIO(STORED))
+    rows = xl.open(pa.table({"id": np.repeat(range(0, ROWS, BATCH), 64)}))
+    sources = [rows.shuffle(seed).map(lambda batch: read(batch)) for seed in range(2)]
+    for batch in xl.mix(sources, seed=0).batch(1).map(lambda batch: batch).take(60).options(threads=4):
+        assert batch["again"][0] == batch["id"][0]
+
+
+def test_a_map_that_is_declared_thread_safe_runs_on_several_threads_whatever_it_holds(dataset):
+    log, file, together = [], io.BytesIO(STORED), threading.Barrier(2, timeout=20)
+
+    def meet(batch):
+        log.append(file.tell())
+        if batch["id"][0] in (40 * BATCH, 41 * BATCH):
+            together.wait()
+        return {"again": batch["id"] + 0}
+
+    assert_right(dataset.map(meet, thread_safe=True))
+
+
+def test_a_buffer_that_a_thread_safe_map_returns_is_still_copied(dataset):
+    buffer = np.empty(BATCH, np.int64)
+    assert_right(list(dataset.map(lambda batch: {"again": np.add(batch["id"], 0, out=buffer)}, thread_safe=True)))
+
+
+def test_the_declaration_survives_a_pickle(dataset):
+    (source,) = pickle.loads(pickle.dumps(dataset.map(lambda batch: batch, thread_safe=True)))._recipe.sources
+    assert source.maps[0].is_thread_safe
