@@ -7,8 +7,6 @@
 namespace xloader {
 namespace {
 
-// A group of records is parsed column by column, so it should stay in the fastest caches.
-constexpr size_t kGroupBytes = 64 << 10;
 // Arrow's offsets have 32 bits, and a chunk has a little in it before its last record.
 constexpr uint64_t kMaxRecordBytes = INT32_MAX - (64 << 20);
 // A longer way to a range is gone in steps, so that the read can be stopped between them.
@@ -85,18 +83,22 @@ void Framer::consume(const Span* payloads, size_t count) {
   row_ += count;
 }
 
-size_t Framer::peek(Span* payloads, size_t max_count) {
+size_t Framer::peek(Span* payloads, size_t max_count, size_t group_bytes) {
   if (!reach_wanted()) return 0;
   max_count = static_cast<size_t>(std::min<uint64_t>(max_count, ranges_[range_].stop - row_));
   if (!at_header()) return 0;
   uint64_t length = load<uint64_t>(input_->data());
   if (length > record_limit_ || !input_->fill(static_cast<size_t>(length) + kFrameBytes)) return 0;
+  // Not in a stream, where damage ahead would cost the records before it.
+  if (seekable_ && group_bytes > kGroupBytes) {
+    input_->fill(static_cast<size_t>(std::min<uint64_t>(group_bytes, max_count * (length + kFrameBytes))));
+  }
   const uint8_t* start = input_->data();
   size_t size = input_->size(), count = 0, used = 0;
   while (true) {
     payloads[count++] = {start + used + kHeaderBytes, static_cast<size_t>(length)};
     used += static_cast<size_t>(length) + kFrameBytes;
-    if (count == max_count || used > kGroupBytes || size - used < kFrameBytes) return count;
+    if (count == max_count || used > group_bytes || size - used < kFrameBytes) return count;
     length = load<uint64_t>(start + used);
     if (length > std::min<uint64_t>(size - used - kFrameBytes, record_limit_) || !is_header(start + used)) return count;
   }

@@ -12,6 +12,8 @@ namespace xloader {
 constexpr size_t kHeaderBytes = 12;
 constexpr size_t kFrameBytes = 16;
 constexpr size_t kMaxGroupRows = 48;
+// A group of records is parsed column by column, so it should stay in the fastest caches.
+constexpr size_t kGroupBytes = 64 << 10;
 
 bool is_header(const uint8_t* bytes);
 // By their lengths alone. -1 unless the last ends where `content` does.
@@ -46,7 +48,8 @@ class Framer {
   bool is_skipping() const { return row_ <= ranges_[range_].start; }
 
   // Finds the next wanted payloads, and leaves them unread. None means the end, or that `skip_record` is due.
-  size_t peek(Span* payloads, size_t max_count);
+  // They take about `group_bytes` at most. For more than the usual, a file is read as far ahead.
+  size_t peek(Span* payloads, size_t max_count, size_t group_bytes = kGroupBytes);
   // Moves past the first `count` that `peek` found.
   void consume(const Span* payloads, size_t count);
   uint64_t offset_of(Span payload) const {

@@ -49,7 +49,7 @@ class KeyOrder {
   }
 
  private:
-  static constexpr size_t kMaxGuesses = 4096, kMaxWords = 8, kMinRunEntries = 8, kNoRun = SIZE_MAX;
+  static constexpr size_t kMaxGuesses = 1 << 16, kMaxWords = 8, kMinRunEntries = 8, kNoRun = SIZE_MAX;
   static constexpr size_t kAroundKey = 5;
   using Words = uint64_t[kMaxWords];
   static_assert(sizeof(Words) < kPadding);

@@ -15,7 +15,7 @@ class Parser::BatchBuilder {
       : parser_(parser),
         nesting_(nesting),
         feature_(nesting),
-        group_rows_(std::clamp<size_t>(2048 / (parser.columns_.size() + 1), 3, kMaxGroupRows) / 3 * 3),
+        group_rows_(std::clamp<size_t>(2048 / (parser.columns_.size() + 1), 12, kMaxGroupRows) / 3 * 3),
         entries_((parser.columns_.size() + 1) * group_rows_) {
     builders_.reserve(parser.columns_.size());
     for (const ColumnSpec& spec : parser.columns_) builders_.emplace_back(spec);
@@ -129,12 +129,14 @@ Parser::Parser(std::vector<ColumnSpec> columns, bool whole_payloads)
 Chunk Parser::read(Framer& framer, size_t rows, size_t chunk_bytes, bool verify, size_t nesting) const {
   // Stored bytes are not held, but a chunk of a few columns from wide records should still come soon.
   const size_t max_stored = 4 * chunk_bytes;
+  // Each group visits every column, so even the records of thousands of columns must come several at a time.
+  const size_t group_bytes = std::max(kGroupBytes, 256 * columns_.size());
   const NonTemporalWriter publishes_long_values;
   Chunk chunk;
   BatchBuilder batch(*this, nesting);
   Span payloads[kMaxGroupRows];
   while (batch.rows() < rows && chunk.decoded_bytes < chunk_bytes + chunk_bytes / 4 && !chunk.fault.reason) {
-    size_t found = framer.peek(payloads, std::min(batch.group_rows(), rows - batch.rows()));
+    size_t found = framer.peek(payloads, std::min(batch.group_rows(), rows - batch.rows()), group_bytes);
     if (found == 0) {
       if (!framer.at_end()) chunk.fault = framer.skip_record();
       break;

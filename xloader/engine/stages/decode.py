@@ -59,7 +59,7 @@ class Decoder:
         self.specs: dict[str, Spec] = {}
         self.decoded_specs: dict[str, Spec] = {}
         self.varying: set[str] = set()  # The columns whose shape, such as the longest row's, belongs to one batch.
-        self._outputs = {name: [name] for name in self._names}
+        self._outputs: dict[str, list[str]] = {}  # Of the columns that have a codec.
         selected = set(source.columns)
         for field in self._fields:
             if field.name in self._codecs:
@@ -95,7 +95,7 @@ class Decoder:
         keys, finished, columns = self._keys(gathered), gathered.finished, iter(self._columns(gathered.batch))
         for name, field in zip(self._names, self._fields, strict=True):
             if name in finished:
-                for output in self._outputs[name]:
+                for output in self._outputs.get(name) or (name,):
                     out[output] = finished[output]
                 continue
             column = next(columns)

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_ENTRY_BYTES = 400  # A key, its place in the table, and the objects around the value.
+ENTRY_BYTES = 400  # A key, its place in the table, and the objects around the value.
 
 
 class SizedCache(Generic[T]):
@@ -33,13 +33,15 @@ class SizedCache(Generic[T]):
             return entry[0]
 
     def put(self, key: Hashable, value: T) -> T:
-        weight = _ENTRY_BYTES + self._weigh(value)
+        """Returns the value that is kept, which is another if that came first."""
+        weight = ENTRY_BYTES + self._weigh(value)
         with self._lock:
             if key not in self._entries:
                 self._entries[key] = value, weight
                 self.weight += weight
+            kept = self._entries[key][0]
             self._evict()
-        return value
+        return kept
 
     def grow(self, key: Hashable, more: T) -> None:
         """Counts what has been added to a value."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xloader._native import footer as native_footer
 from xloader._native import pages as native
-from xloader.formats.parquet.cache import SizedCache
+from xloader.formats.parquet.cache import ENTRY_BYTES, SizedCache
 from xloader.formats.parquet.errors import ARROW_ERRORS, is_damage
 from xloader.formats.parquet.metadata.column_chunk import ByteRange, ColumnChunk
 from xloader.formats.parquet.metadata.footer import Footer
@@ -70,11 +70,8 @@ class OffsetIndex:
         return PageSelection(dictionary, byte_ranges, first, end, list(map(bool, inside)), any(inside) or any(cut))
 
 
-_INDEX_BYTES = 400  # The objects around a table.
-
-
 def _weight(indexes: Mapping[int, OffsetIndex | None]) -> int:
-    return sum(_INDEX_BYTES + (index.table.nbytes if index else 0) for index in indexes.values())
+    return sum(ENTRY_BYTES + (index.table.nbytes if index else 0) for index in indexes.values())
 
 
 # For a row group, the leaves that have been looked at.
