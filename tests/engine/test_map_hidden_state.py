@@ -10,8 +10,11 @@ import subprocess
 import sys
 import tarfile
 import threading
+import time
 import types
+from collections import deque
 from contextlib import ExitStack, closing
+from random import seed
 
 import numpy as np
 import pyarrow as pa
@@ -78,16 +81,24 @@ def test_a_mapped_file_too(dataset, tmp_path, closed):
     assert_right(dataset.map(reading(closed(mmap.mmap(closed(path.open("rb")).fileno(), 0, access=mmap.ACCESS_READ)))))
 
 
-def test_a_shared_archive_gives_each_row_its_own_member(dataset, tmp_path, closed):
+@pytest.mark.parametrize("through_fsspec", [False, True])
+def test_a_shared_archive_gives_each_row_its_own_member(dataset, tmp_path, closed, through_fsspec):
     with tarfile.open(tmp_path / "rows.tar", "w") as archive:
         for row in range(ROWS):
             member = tarfile.TarInfo(str(row))
             member.size = 80_000
             archive.addfile(member, io.BytesIO(np.full(10_000, row).tobytes()))
-    archive = closed(tarfile.open(tmp_path / "rows.tar"))  # noqa: SIM115
+    if through_fsspec:
+        files = pytest.importorskip("fsspec").filesystem("tar", fo=closed((tmp_path / "rows.tar").open("rb")))
+        read = files.cat_file
+    else:
+        archive = closed(tarfile.open(tmp_path / "rows.tar"))  # noqa: SIM115
+
+        def read(name):
+            return archive.extractfile(name).read()
 
     def load(batch):
-        return {"again": [np.frombuffer(archive.extractfile(str(row)).read(), np.int64)[0] for row in batch["id"]]}
+        return {"again": [np.frombuffer(read(str(row)), np.int64)[0] for row in batch["id"]]}
 
     assert_right(dataset.map(load))
 
@@ -134,23 +145,26 @@ def marking(marks):
     return in_two_steps(lambda ids: [marks.__setitem__(row, 1) for row in ids], end)
 
 
-def collecting(held):
-    return in_two_steps(held.extend, lambda _: (held.copy(), held.clear())[0])
+def collecting_in(held, add):
+    return in_two_steps(lambda ids: add(held, ids), lambda _: (sorted(held), held.clear())[0])
 
 
-def filling_late(scratch):
+def filling_late(scratch, convert=np.asarray):
     def begin(ids):
         if ids[0] > 10 * BATCH:
-            scratch[:] = ids
+            scratch[:] = convert(ids)
 
-    return in_two_steps(begin, lambda ids: scratch if ids[0] > 10 * BATCH else ids)
+    return in_two_steps(begin, lambda ids: scratch.tolist() if ids[0] > 10 * BATCH else ids)
 
 
 UNCHANGED = {
     "an array that is reset": lambda: marking(np.zeros(ROWS)),
-    "a tensor that is reset": lambda: marking(torch.zeros(ROWS)),
+    "a tensor that is first used late": lambda: filling_late(torch.zeros(BATCH, dtype=torch.int64), torch.from_numpy),
     "bytes that are reset": lambda: marking(bytearray(ROWS)),
-    "a list that is emptied": lambda: collecting([]),
+    "a list that is emptied": lambda: collecting_in([], list.extend),
+    "a set that is cleared": lambda: collecting_in(set(), set.update),
+    "a dict that is cleared": lambda: collecting_in({}, lambda held, ids: held.update(dict.fromkeys(ids))),
+    "a deque that is cleared": lambda: collecting_in(deque(), deque.extend),
     "an array that is first used late": lambda: filling_late(np.full(BATCH, -1)),
 }
 
@@ -160,22 +174,39 @@ def test_scratch_that_the_first_calls_leave_as_it_was_spoils_no_batch(dataset, n
     assert_right(dataset.map(UNCHANGED[name]()))
 
 
+SHARED = np.random.RandomState()
 RESEEDING = {
-    "Python": (lambda ids: random.seed(int(ids[0])), random.random, lambda seed: random.Random(seed).random()),
-    "NumPy": (lambda ids: np.random.seed(ids[0]), np.random.rand, lambda seed: np.random.RandomState(seed).rand()),
+    "Python": (lambda ids: random.seed(int(ids[0])), random.random, lambda first: random.Random(first).random()),
+    "by name": (lambda ids: seed(int(ids[0])), random.random, lambda first: random.Random(first).random()),
+    "NumPy": (lambda ids: np.random.seed(ids[0]), np.random.rand, lambda first: np.random.RandomState(first).rand()),
+    "shared": (lambda ids: SHARED.seed(ids[0]), SHARED.rand, lambda first: np.random.RandomState(first).rand()),
     "torch": (
         lambda ids: torch.manual_seed(int(ids[0])),
         lambda: torch.rand(1).item(),
-        lambda seed: torch.rand(1, generator=torch.Generator().manual_seed(seed)).item(),
+        lambda first: torch.rand(1, generator=torch.Generator().manual_seed(first)).item(),
     ),
 }
 
 
 @pytest.mark.parametrize("name", RESEEDING)
-def test_a_call_that_seeds_a_global_generator_draws_from_its_own_seed(dataset, name):
+def test_a_call_that_seeds_a_generator_draws_from_its_own_seed(dataset, name):
     reseed, draw, expected = RESEEDING[name]
     drawn = [batch["again"][0] for batch in dataset.map(in_two_steps(reseed, lambda _: [draw()]))]
-    assert drawn == [expected(seed) for seed in range(0, ROWS, BATCH)]
+    assert drawn == list(map(expected, range(0, ROWS, BATCH)))
+
+
+def test_no_other_map_draws_between_a_calls_seed_and_its_draw(dataset):
+    def seeded(batch):
+        np.random.seed(batch["id"][0])
+        time.sleep(0.002)
+        return batch | {"drawn": np.random.rand(BATCH)}
+
+    def noisy(batch):
+        time.sleep(0.001)
+        return batch | {"noise": np.random.rand(BATCH)}
+
+    drawn = [batch["drawn"][0] for batch in dataset.map(seeded).map(noisy)]
+    assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
 
 
 def test_a_file_that_an_installed_project_holds_counts_too(dataset, monkeypatch):
@@ -191,8 +222,8 @@ def test_a_file_that_an_installed_project_holds_counts_too(dataset, monkeypatch)
 def test_two_functions_with_one_file_take_turns():
     read = reading(io.BytesIO(STORED))
     rows = xl.open(pa.table({"id": np.repeat(range(0, ROWS, BATCH), 64)}))
-    sources = [rows.shuffle(seed).map(lambda batch: read(batch)) for seed in range(2)]
-    for batch in xl.mix(sources, seed=0).batch(1).map(lambda batch: batch).take(60).options(threads=4):
+    sources = [rows.shuffle(key).map(lambda batch: read(batch)) for key in range(2)]
+    for batch in xl.mix(sources, seed=0).batch(1).take(60).options(threads=4):
         assert batch["again"][0] == batch["id"][0]
 
 
@@ -211,6 +242,18 @@ def test_a_map_that_is_declared_thread_safe_runs_on_several_threads_whatever_it_
 def test_a_buffer_that_a_thread_safe_map_returns_is_still_copied(dataset):
     buffer = np.empty(BATCH, np.int64)
     assert_right(list(dataset.map(lambda batch: {"again": np.add(batch["id"], 0, out=buffer)}, thread_safe=True)))
+
+
+def test_a_thread_safe_map_that_returns_parts_of_a_tensor_it_keeps_takes_turns(dataset):
+    ring, calls, alone = torch.empty(12, BATCH, dtype=torch.int64), itertools.count(), threading.Lock()
+
+    def fill(batch):
+        assert alone.acquire(blocking=False)
+        time.sleep(0.002)
+        alone.release()
+        return {"again": ring[next(calls) % len(ring)].copy_(torch.from_numpy(batch["id"]))}
+
+    assert_right(list(dataset.map(fill, thread_safe=True)))
 
 
 def test_the_declaration_survives_a_pickle(dataset):

@@ -228,6 +228,11 @@ def with_an_interpolator():
     return pytest.importorskip("scipy.interpolate").CubicSpline([0, 1, 2], [0, 1, 4])
 
 
+def helper_module():
+    exec("from __future__ import annotations\ndef double(ids): return 2 * ids", vars(module := types.ModuleType("own")))
+    return module
+
+
 class Mode(enum.Enum):
     TRAIN = 1
 
@@ -277,6 +282,9 @@ READERS = {
     "a model": with_a_model,
     "a Keras model": with_a_keras_model,
     "a model of the user's class": Scorer,
+    "a table with a padding row": using(lambda: torch.arange(9.0).outer(torch.ones(768)), lambda table, _: table[1]),
+    "a helper module": using(helper_module, lambda helpers, ids: helpers.double(ids)),
+    "an installed module": using(lambda: pytest.importorskip("zstandard"), lambda zstd, ids: zstd.compress(ids.data)),
     "an interpolator": with_an_interpolator,
     "settings that were copied": lambda: copy.deepcopy(Settings()).draw,
     "library functions by name": lambda: (

@@ -374,7 +374,8 @@ class Dataset:
                 resumes with the same ranks and batch size draws the same numbers.
             processes: Runs `fn` in this many other processes, which last until the loader is closed or dropped. It is
                 sent by cloudpickle, and the script needs no `__main__` guard.
-            thread_safe: Promises that calls may overlap, whatever state `fn` has. That state is then not watched.
+            thread_safe: Promises that calls may overlap, whatever state `fn` holds or writes to. They still take turns
+                if it returns memory that it keeps.
         """
         if not callable(fn):
             raise UsageError(f"map takes a function from a batch to a batch, not {type(fn).__name__}.")

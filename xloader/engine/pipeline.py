@@ -21,7 +21,7 @@ from xloader.engine.stages import Stages
 from xloader.engine.stages.bucket import Bucketer, Drawn
 from xloader.engine.stages.collect import Bundle, Portion, Step, collect
 from xloader.engine.stages.gather import Gathered, has_lost_rows, slices_within
-from xloader.engine.stages.guard import StepInDoubt
+from xloader.engine.stages.guard import MapGuard, StepInDoubt
 from xloader.engine.stages.merge import Merger
 from xloader.plan.epoch_shuffles import EpochShuffles
 from xloader.plan.mix import SourceDraw, SourceSampler
@@ -68,8 +68,7 @@ class Pipeline:
         recipe = stages.recipe
         self._stages, self._sharder, self._mix = stages, sharder, recipe.mix
         self._mapper = stages.mix_mapper if recipe.mix else stages.sources[0].mapper
-        for mapper in stages.mappers:
-            mapper.expect_loop()
+        MapGuard.expect_loop([guard for mapper in stages.mappers for guard in mapper.guards])
         self._maps_before_merge = bool(recipe.mix) and any(source.maps for source in recipe.sources)
         self._merger = Merger(recipe.sources)
         self.pool = ThreadPool(threads, stages.processes + (NETWORK_WAITERS if recipe.is_remote else 0))

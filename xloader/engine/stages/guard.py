@@ -11,7 +11,7 @@ from xloader._native.rows import own_dicts
 from xloader.columns.values import Batch
 from xloader.engine.recipe import Map
 from xloader.engine.stages.kept_arrays import MapCall, Owner
-from xloader.engine.stages.snapshot import Snapshot
+from xloader.engine.stages.snapshot import GENERATORS, Snapshot
 from xloader.errors import UsageError
 from xloader.runtime.blocking import own_stop
 from xloader.runtime.turns import claiming, has_claims, turn_of
@@ -86,13 +86,26 @@ class MapGuard:
     def __init__(self, step: Map) -> None:
         self._function, self._name, self._turn = step.function, step.name, turn_of(step.function)
         self._is_thread_safe = step.is_thread_safe
-        self.is_in_loop = False  # If not, as for `Dataset.rows`, it makes one call, which needs no trial.
+        self._is_in_loop = False  # If not, as for `Dataset.rows`, it makes one call, which needs no trial.
         self._trial, self._trials = _Trial(step.is_thread_safe), 1
         self._numbers: set[str] = set()
         self._kept: list[Owner] = []
         self._has_returned_foreign = self._expects_foreign = False
         self._under_way: dict[MapCall, deque[_Arrays]] = {}  # With what others have returned meanwhile.
         self._contested: list[tuple[NDArray[Any], bytes]] = []
+
+    @staticmethod
+    def expect_loop(guards: Sequence["MapGuard"]) -> None:
+        """For all the maps of a loader. If one seeds a generator, no other may run meanwhile, since it might draw."""
+        if all(guard._is_in_loop for guard in guards):
+            return
+        watched = [guard._function for guard in guards if len(guards) > 1 and not guard._is_thread_safe]
+        reseeds = any(GENERATORS in Snapshot(function, reads_memory=False).suspects for function in watched)
+        for guard in guards:
+            guard._is_in_loop = True
+            if reseeds:
+                guard._trial.is_failed = True
+                guard._trial.changed.add(GENERATORS)
 
     def call(self, apply: _Apply, batch: Batch) -> Batch:
         """The function gets dicts that nothing else holds, or what it stores in them would seem kept."""
@@ -120,20 +133,22 @@ class MapGuard:
         return trial.is_passed
 
     def _call_alone(self, call: MapCall, apply: _Apply, batch: Batch, overtakes: bool) -> Batch:
-        if not self.is_in_loop:
+        if not self._is_in_loop:
             state = Snapshot(self._function, reads_memory=False).reached if has_claims() else None
             with claiming(state, overtakes):
                 return apply(call, own_dicts(batch))
         trial = self._trial
         if trial.watches_state:
             trial.state = trial.state or Snapshot(self._function, reads_memory=False)
-            with claiming(trial.state.reached, overtakes):
+            with claiming(trial.state.reached | trial.changed, overtakes):
                 before = Snapshot(self._function)
                 result = apply(call, own_dicts(batch))
                 trial.note_state(before, Snapshot(self._function))
         else:
             with claiming(trial.changed, overtakes):
                 result = apply(call, own_dicts(batch))
+        if call.foreign and trial.state is None:  # A thread-safe function may keep a buffer too.
+            trial.state = Snapshot(self._function)
         self._note_kept(call)
         trial.note_result(call)
         self._has_returned_foreign |= bool(call.foreign)

@@ -61,19 +61,16 @@ class Mapper:
     """
 
     def __init__(self, maps: Sequence[Map], seed: tuple[Any, ...]) -> None:
-        self._guards = [MapGuard(step) for step in maps]
+        guards = [MapGuard(step) for step in maps]
+        self.guards = [guard for step, guard in zip(maps, guards, strict=True) if not step.processes]
         self._functions: list[Callable[[Batch, int | None], Batch]] = [
             ProcessPool(partial(_apply_in_process, step, step.name, set()), step.processes, step.name)
             if step.processes
             else partial(_apply, step, step.name, guard)
-            for step, guard in zip(maps, self._guards, strict=True)
+            for step, guard in zip(maps, guards, strict=True)
         ]
         self._maps, self._seed, self._forms = maps, seed, [_Forms(step.name) for step in maps]
         self.input_bytes = 0  # The most that any of the functions was given, of the latest batch that was measured.
-
-    def expect_loop(self) -> None:
-        for guard in self._guards:
-            guard.is_in_loop = True
 
     def apply(self, batch: Batch, moment: tuple[int, ...], measures: bool) -> Batch:
         """`moment` names the step and the rank, so that a resumed run draws the same numbers."""

@@ -19,7 +19,7 @@ THREAD_SAFE_PACKAGES = (CONTAINER_PACKAGES - {"builtins"}) | {
     *_CLIENT_PACKAGES,
     *("abc", "concurrent", "contextlib", "contextvars", "dataclasses", "datetime", "decimal", "enum", "fractions"),
     *("inspect", "json", "logging", "multiprocessing", "operator", "os", "pathlib", "queue", "random", "re", "string"),
-    *("struct", "thread", "threading", "typing", "uuid", "weakref", "zoneinfo"),
+    *("__future__", "array", "struct", "thread", "threading", "typing", "uuid", "weakref", "zoneinfo"),
     *("jax", "jaxlib", "keras", "numba", "numpy", "pandas", "polars", "pyarrow", "scipy", "skimage", "sklearn"),
     *("cython", "onnxruntime", "pydantic_core", "regex", "sentencepiece", "tiktoken", "torch", "torchaudio"),
     "torchvision",
@@ -34,15 +34,15 @@ _CYTHON_FUNCTIONS = {"cython_function_or_method", "fused_cython_function"}  # Th
 
 members_of, bases_of = vars(type)["__dict__"].__get__, vars(type)["__bases__"].__get__
 globals_of = vars(ModuleType)["__dict__"].__get__
-_name_of, _module_name_of = vars(type)["__name__"].__get__, vars(type)["__module__"].__get__
+name_of, _module_name_of = vars(type)["__name__"].__get__, vars(type)["__module__"].__get__
 
 
 class Holder(Enum):
     """What holds an object, apart from containers."""
 
     USER = auto()
-    THIRD_PARTY = auto()  # An installed package.
-    THREAD_SAFE = auto()  # An object of one of the `THREAD_SAFE_PACKAGES`.
+    THIRD_PARTY = auto()  # An object or a function of an installed package.
+    TRUSTED = auto()  # An installed module or class, or an object of one of the `THREAD_SAFE_PACKAGES`.
 
 
 def holder_within(value: Any, outer: Holder) -> Holder:
@@ -57,16 +57,20 @@ def holder_within(value: Any, outer: Holder) -> Holder:
     elif (name := package_of_class(kind)) in CONTAINER_PACKAGES:
         return outer
     elif name in THREAD_SAFE_PACKAGES:
-        return Holder.THREAD_SAFE
+        return Holder.TRUSTED
     else:
         home = _home_of(kind)
     if not _is_installed(home):
         return Holder.USER
-    return outer if outer is Holder.THREAD_SAFE else Holder.THIRD_PARTY
+    return Holder.TRUSTED if outer is Holder.TRUSTED or issubclass(kind, type | ModuleType) else Holder.THIRD_PARTY
+
+
+def is_library(value: Any) -> bool:
+    return issubclass(type(value), ModuleType) and package(globals_of(value).get("__name__")) in LIBRARIES
 
 
 def package_of_class(kind: type) -> str:
-    return "cython" if _name_of(kind) in _CYTHON_FUNCTIONS else package(_module_name(kind))
+    return "cython" if name_of(kind) in _CYTHON_FUNCTIONS else package(_module_name(kind))
 
 
 def package(module_name: object) -> str:

@@ -35,11 +35,12 @@ from xloader.engine.stages.origins import (
     bases_of,
     globals_of,
     holder_within,
+    is_library,
     members_of,
     package,
     package_of_class,
 )
-from xloader.engine.stages.suspects import hides_state, is_blank, reseeds
+from xloader.engine.stages.suspects import hides_state, is_blank, is_unsafe, reseeds
 
 # A function may hold a large model or table, of which only samples are read.
 _MAX_READ, _MAX_FOUND, _MAX_ITEMS, _MAX_BYTES = 4000, 20_000, 100_000, 16 << 20
@@ -51,7 +52,9 @@ _BUFFERS = (np.ndarray, io.BytesIO, bytearray, memoryview, array.array, mmap.mma
 _SCALARS = {id(kind) for kind in (int, float, bool, complex, str, bytes, type(None))}
 _LRU_CACHE = type(cache(int))
 _WRITEABLE = 0x400  # `flags.writeable` warns for broadcast arrays.
-_GLOBAL_GENERATORS = "the global generators"
+_SCRATCH_CONTAINERS = (list, dict, set, deque, bytearray)
+
+GENERATORS = "the random generators"  # A suspect, if a function seeds any.
 
 
 class Snapshot:
@@ -66,7 +69,9 @@ class Snapshot:
         self.arrays: set[Hashable] = set()
         self.suspects: set[Hashable] = set()
         self._holder = Holder.USER  # Of the object that is being read.
-        self._hiding: dict[int, bool] = {}  # By type.
+        self._suspect_kinds: dict[tuple[int, bool], bool] = {}
+        self._empty: set[Hashable] = set()  # Most are options and hooks, so they count only if some code clears one.
+        self._clears = False
         self._reads_memory = reads_memory
         self._ranges: list[tuple[int, int]] = []
         self._items_left, self._bytes_left = _MAX_ITEMS, _MAX_BYTES
@@ -74,6 +79,7 @@ class Snapshot:
         self._sampled: set[Hashable] = set()
         self._idle: set[Hashable] = set()  # The names of imports, and those that are not bound.
         self._walk(function)
+        self.suspects |= self._empty if self._clears else set()
         self._ranges.sort()
         self._starts = [start for start, _ in self._ranges]
         self._stops = list(accumulate((stop for _, stop in self._ranges), max))
@@ -105,21 +111,20 @@ class Snapshot:
             # Another thread may change a container, and some tensors have no memory to read.
             with suppress(Exception):
                 holder = holder_within(value, self._holder)
-                self._note_if_suspect(value, holder)
+                self._note_if_suspect(value)
                 new = {id(each): each for each in self._read(value) if id(type(each)) not in _SCALARS}
                 for key in (keys := [key for key in new if key not in found]):
                     heappush(queue, (one_in * len(keys), len(found), found.setdefault(key, new[key]), holder))
 
-    def _note_if_suspect(self, value: Any, within: Holder) -> None:
-        kind = type(value)
-        if kind is FunctionType:
-            self.suspects |= {_GLOBAL_GENERATORS} if within is Holder.USER and reseeds(value.__code__) else set()
-        elif kind is list:
-            self.suspects |= {id(value)} if self._holder is Holder.USER and not value else set()
-        elif self._holder is not Holder.THREAD_SAFE and not issubclass(kind, type | ModuleType):
-            if id(kind) not in self._hiding:
-                self._hiding[id(kind)] = hides_state(kind)
-            self.suspects |= {id(value)} if self._hiding[id(kind)] else set()
+    def _note_if_suspect(self, value: Any) -> None:
+        kind, is_trusted = type(value), self._holder is Holder.TRUSTED
+        if any(kind is each for each in _SCRATCH_CONTAINERS):
+            if self._holder is Holder.USER and not value:
+                (self.suspects if kind is list else self._empty).add(id(value))
+        elif not issubclass(kind, type | ModuleType):
+            if (key := (id(kind), is_trusted)) not in self._suspect_kinds:
+                self._suspect_kinds[key] = is_unsafe(kind) or (not is_trusted and hides_state(kind))
+            self.suspects |= {id(value)} if self._suspect_kinds[key] else set()
 
     def _note_if_blank(self, key: int, sample: bytes, item_bytes: int) -> None:
         if self._holder is Holder.USER and is_blank(sample, item_bytes):
@@ -132,7 +137,7 @@ class Snapshot:
             return self._read_function(value)
         if issubclass(kind, ModuleType):
             members = globals_of(value)
-            return [] if package(members.get("__name__")) in LIBRARIES else self._read_names(members, list(members))
+            return [] if is_library(value) else self._read_names(members, list(members))
         if issubclass(kind, type):
             if package_of_class(value) in LIBRARIES:
                 return []
@@ -166,6 +171,9 @@ class Snapshot:
         if package(function.__globals__.get("__name__")) in LIBRARIES:
             return [*own, *cells]
         names = list(dict.fromkeys(_names_in(function.__code__)))
+        if holder_within(function, self._holder) is not Holder.TRUSTED:
+            self._clears |= "clear" in names
+            self.suspects |= {GENERATORS} if reseeds(function.__code__, function.__globals__) else set()
         imported = [sys.modules.get(name) for name in names if name not in function.__globals__]
         return [*own, *cells, *self._read_names(function.__globals__, names), *imported]
 
@@ -249,7 +257,8 @@ class Snapshot:
                 sample = torch.cat([content[cut] for cut in _samples(len(content))]).numpy()
                 self.checksums[id(tensor)] = version, start, zlib.crc32(sample)
                 first = sample[: min(len(content), _SAMPLE_ITEMS)].tobytes()
-                self._note_if_blank(id(tensor), first, base.element_size(tensor))
+                if set(sample.tobytes()) == set(first):
+                    self._note_if_blank(id(tensor), first, base.element_size(tensor))
         return []
 
 

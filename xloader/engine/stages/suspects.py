@@ -1,17 +1,22 @@
 """Knows the state that a call may use as scratch though no checksum shows it. It runs none of the user's code."""
 
 import dis
+from collections.abc import Mapping
 from itertools import pairwise
 from types import BuiltinFunctionType, CodeType, MethodDescriptorType, WrapperDescriptorType
 
-from xloader.engine.stages.origins import OPAQUE_PACKAGES, THREAD_SAFE_PACKAGES, members_of, package_of_class
+from xloader.engine.stages.origins import (
+    OPAQUE_PACKAGES,
+    THREAD_SAFE_PACKAGES,
+    is_library,
+    members_of,
+    name_of,
+    package_of_class,
+)
 
-# One call sets what the next one uses: a file's position, or the input of a TensorFlow Lite model.
-_SETTERS = ("seek", "set_tensor")
-_RESEEDING = {
-    *(("random", name) for name in ("seed", "set_seed", "set_state", "setstate", "manual_seed", "set_rng_state")),
-    *(("torch", name) for name in ("manual_seed", "set_rng_state")),
-}
+# One call sets what the next one uses: a file's position, a TensorFlow Lite model's input, a tokenizer's padding.
+_SETTERS = ("seek", "set_tensor", "enable_padding")
+_RESEEDERS = {"manual_seed", "seed_everything", "set_random_seed", "set_rng_state", "set_seed", "set_state", "setstate"}
 _VALUES = {id(kind) for kind in (object, int, float, complex, str, bytes, bytearray, range, CodeType, type(...))}
 _IS_HEAP_TYPE, _SHOWS_REFERENTS = 1 << 9, 1 << 14
 _MAX_CONSTANT_ITEMS = 4  # Such as a deviation of 0.5 for each channel.
@@ -19,14 +24,19 @@ _MAX_CONSTANT_ITEMS = 4  # Such as a deviation of 0.5 for each channel.
 _ancestors_of, _flags_of = vars(type)["__mro__"].__get__, vars(type)["__flags__"].__get__
 
 
+def is_unsafe(kind: type) -> bool:
+    """Whether its objects are known to give wrong results when threads share them."""
+    return any(
+        name_of(base) == "AbstractArchiveFileSystem" or any(name in members_of(base) for name in _SETTERS)
+        for base in _ancestors_of(kind)
+    )
+
+
 def hides_state(kind: type) -> bool:
     """Whether its objects have state that cannot be read, and that is not known to be thread-safe."""
-    ancestors = _ancestors_of(kind)
-    if any(name in members_of(base) for base in ancestors for name in _SETTERS):
-        return True
     if package_of_class(kind) in THREAD_SAFE_PACKAGES:
         return False
-    return package_of_class(kind) in OPAQUE_PACKAGES or any(map(_is_unknown_native, ancestors))
+    return package_of_class(kind) in OPAQUE_PACKAGES or any(map(_is_unknown_native, _ancestors_of(kind)))
 
 
 def is_blank(content: bytes, item_bytes: int) -> bool:
@@ -34,15 +44,24 @@ def is_blank(content: bytes, item_bytes: int) -> bool:
     return len(content) > _MAX_CONSTANT_ITEMS * item_bytes and content[item_bytes:] == content[:-item_bytes]
 
 
-def reseeds(code: CodeType) -> bool:
-    """Whether it sets a global generator, as to crop an image and its mask alike."""
+def reseeds(code: CodeType, module_globals: Mapping[str, object]) -> bool:
+    """Whether it sets the state of a generator, as to crop an image and its mask alike."""
     if code.co_name == "__init__":
         return False
-    if any(name in code.co_names for _, name in _RESEEDING):
-        names = [each.argval for each in dis.get_instructions(code) if type(each.argval) is str]
-        if not _RESEEDING.isdisjoint(pairwise(names)):
-            return True
-    return any(reseeds(constant) for constant in code.co_consts if type(constant) is CodeType)
+    if not _RESEEDERS.isdisjoint(code.co_names) or ("seed" in code.co_names and _calls_seed(code, module_globals)):
+        return True
+    return any(reseeds(constant, module_globals) for constant in code.co_consts if type(constant) is CodeType)
+
+
+def _calls_seed(code: CodeType, module_globals: Mapping[str, object]) -> bool:
+    """A `seed` is more often a number. From Python 3.12 on, a method is loaded as an attribute with a NULL."""
+    return callable(module_globals.get("seed")) or any(
+        load.opname in ("LOAD_METHOD", "IMPORT_FROM")
+        or "NULL" in load.argrepr
+        or (before.opname == "LOAD_GLOBAL" and is_library(module_globals.get(before.argval)))
+        for before, load in pairwise(dis.get_instructions(code))
+        if load.opcode in dis.hasname and load.argval == "seed"
+    )
 
 
 def _is_unknown_native(kind: type) -> bool:
