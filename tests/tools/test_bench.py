@@ -98,9 +98,17 @@ def test_contenders_take_turns_with_their_best_settings_until_they_fail():
         return {"rate": int(setting) * len(calls)}
 
     results = run_rounds({"a": ["2", "!", "0"], "b": ["1"], "c": ["!"]}, run, 3, best_by="rate")
-    assert calls == ["a2", "a!", "a0", "b1", "c!", "a2", "b1", "a2"]
+    assert calls == ["a2", "a!", "a0", "b1", "c!", "a2", "a0", "b1", "a2"]
     assert (results["a"].setting, list(results["a"].tried), results["a"].median("rate")) == ("2", ["2", "0"], 12)
     assert [runs.failure for runs in results.values()] == [None, "b broke", "c broke"]
+
+
+def test_a_setting_that_met_a_slow_moment_gets_a_second_try():
+    rates = {"slow": iter([5, 5]), "fast": iter([1, 9, 8])}
+    (runs,) = run_rounds(
+        {"a": list(rates)}, lambda _, setting: {"rate": next(rates[setting])}, 3, best_by="rate"
+    ).values()
+    assert (runs.setting, runs.median("rate")) == ("fast", 8)
 
 
 def test_a_fresh_process_gives_its_result_or_says_why_not(tmp_path, monkeypatch):

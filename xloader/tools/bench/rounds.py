@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -36,21 +37,35 @@ def run_rounds(
     best_by: str,
     go_on: Callable[[dict[Key, ContenderRuns]], Iterable[Key]] = list,
 ) -> dict[Key, ContenderRuns]:
-    """The first round tries each of a contender's `settings`, and the others repeat that with the highest `best_by`.
+    """Two rounds try each of a contender's `settings`, and the others repeat that which had the highest `best_by`.
 
     `run` measures one contender with one setting, or raises `ProcessError`. `go_on` gets the first round's runs, and
     names the contenders of the other rounds.
     """
     results = {key: _first_round(key, own, run, best_by) for key, own in settings.items()}
     remaining = {key: results[key] for key in go_on(results)}
-    for _ in range(rounds - 1):
+    for number in range(1, rounds):
         for key, runs in remaining.items():
             if runs.failure is None:
                 try:
                     runs.rounds.append(run(key, runs.setting))
+                    if number == 1:
+                        _try_others_again(key, runs, run, best_by)
                 except ProcessError as error:
                     runs.failure = str(error)
     return results
+
+
+def _try_others_again(key: Key, runs: ContenderRuns, run: Callable[[Key, str], Figures], best_by: str) -> None:
+    """One slow moment of the machine must not leave a contender with a poor setting."""
+
+    def best(rounds: list[Figures]) -> float:
+        return max(figures.get(best_by, 0) for figures in rounds)
+
+    for setting in [other for other in runs.tried if other != runs.setting]:
+        with suppress(ProcessError):
+            if best(both := [runs.tried[setting], run(key, setting)]) > best(runs.rounds):
+                runs.setting, runs.rounds = setting, both
 
 
 def _first_round(key: Key, settings: Sequence[str], run: Callable[[Key, str], Figures], best_by: str) -> ContenderRuns:
