@@ -167,7 +167,7 @@ def test_a_buffer_that_comes_late_or_seldom_is_copied(dataset, make, first, buff
 
 
 def meeting(function):
-    """Its first two calls are under way together."""
+    """Its first two calls are under way together. With a blank buffer, that takes `thread_safe=True`."""
     barrier, calls = threading.Barrier(2), itertools.count()
 
     def meet(batch):
@@ -183,7 +183,7 @@ def meeting(function):
 def test_a_late_buffer_that_two_threads_fill_at_once_spoils_no_batch(dataset, name):
     ones, double = np.ones(BATCH), MAPS[name]()
     late = from_call(30, meeting(lambda batch: {"weight": ones} | double(batch)))
-    loader = dataset.batch(BATCH).map(late).to_numpy()
+    loader = dataset.batch(BATCH).map(late, thread_safe=True).to_numpy()
     assert_doubled(loader)
     loader.set_epoch(5)
     assert_doubled(loader)
@@ -214,7 +214,7 @@ def test_a_buffer_that_only_two_calls_use_spoils_no_batch_of_a_map_that_writes_t
         batch["id"] -= 1
         return twice(batch)
 
-    mapped = dataset.map(lambda batch: {"id": np.add(batch["id"], 1, out=batch["id"])}).map(shift)
+    mapped = dataset.map(lambda batch: {"id": np.add(batch["id"], 1, out=batch["id"])}).map(shift, thread_safe=True)
     if shape == "a mix":
         batches = list(xl.mix([mapped, mapped], seed=0).batch(BATCH).take(100).options(threads=4))
         assert [batch["double"].tolist() for batch in batches] == [(2 * batch["id"]).tolist() for batch in batches]
@@ -225,7 +225,7 @@ def test_a_buffer_that_only_two_calls_use_spoils_no_batch_of_a_map_that_writes_t
 def test_a_late_buffer_that_looks_like_the_earlier_results_is_an_error(dataset):
     double = filling(functools.partial(made_once, [], threading.Lock()))
     late = from_call(30, meeting(double), lambda batch: batch | {"double": torch.from_numpy(2.0 * batch["id"])})
-    loader = dataset.batch(BATCH).map(late).to_numpy()
+    loader = dataset.batch(BATCH).map(late, thread_safe=True).to_numpy()
     with pytest.raises(xl.UsageError, match="two threads used it at once"):
         list(loader)
     loader.set_epoch(5)
@@ -235,7 +235,8 @@ def test_a_late_buffer_that_looks_like_the_earlier_results_is_an_error(dataset):
 @pytest.mark.parametrize("ones", [np.ones(BATCH), torch.ones(BATCH), [1.0] * BATCH])
 def test_a_late_constant_that_two_threads_return_at_once_is_fine(dataset, ones):
     late = from_call(30, meeting(lambda batch: {"weight": ones}), lambda batch: {"weight": np.ones(BATCH)})
-    assert [batch["weight"].tolist() for batch in dataset.batch(BATCH).map(late)] == [[1] * BATCH] * 126
+    batches = dataset.batch(BATCH).map(late, thread_safe=True)
+    assert [batch["weight"].tolist() for batch in batches] == [[1] * BATCH] * 126
 
 
 @pytest.mark.parametrize("in_place", [False, True])

@@ -18,7 +18,7 @@ class ContenderRuns:
 
     setting: str
     rounds: list[Figures]
-    tried: dict[str, Figures]  # The first round of each setting that worked.
+    tried: dict[str, Figures]  # The better of the tries of each setting that worked.
     failure: str | None = None
 
     def median(self, name: str) -> float:
@@ -59,12 +59,15 @@ def run_rounds(
 def _try_others_again(key: Key, runs: ContenderRuns, run: Callable[[Key, str], Figures], best_by: str) -> None:
     """One slow moment of the machine must not leave a contender with a poor setting."""
 
-    def best(rounds: list[Figures]) -> float:
-        return max(figures.get(best_by, 0) for figures in rounds)
+    def rate(figures: Figures) -> float:
+        return figures.get(best_by, 0)
 
+    runs.tried[runs.setting] = max(runs.rounds, key=rate)
     for setting in [other for other in runs.tried if other != runs.setting]:
         with suppress(ProcessError):
-            if best(both := [runs.tried[setting], run(key, setting)]) > best(runs.rounds):
+            both = [runs.tried[setting], run(key, setting)]
+            runs.tried[setting] = max(both, key=rate)
+            if rate(runs.tried[setting]) > rate(runs.tried[runs.setting]):
                 runs.setting, runs.rounds = setting, both
 
 
