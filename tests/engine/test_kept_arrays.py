@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import xloader as xl
-from xloader.engine.stages.kept_arrays import MapCall
+from xloader.engine.guard.kept_arrays import MapCall
 from xloader.runtime import threads
 
 ROWS, BATCH = 1003, 8
@@ -167,7 +167,7 @@ def test_a_buffer_that_comes_late_or_seldom_is_copied(dataset, make, first, buff
 
 
 def meeting(function):
-    """Its first two calls are under way together. With a blank buffer, that takes `thread_safe=True`."""
+    """Its first two calls are under way together, which takes `thread_safe=True`."""
     barrier, calls = threading.Barrier(2), itertools.count()
 
     def meet(batch):
@@ -219,10 +219,26 @@ def test_a_buffer_that_only_two_calls_use_spoils_no_batch_of_a_map_that_writes_t
         batches = list(xl.mix([mapped, mapped], seed=0).batch(BATCH).take(100).options(threads=4))
         assert [batch["double"].tolist() for batch in batches] == [(2 * batch["id"]).tolist() for batch in batches]
     else:
-        assert_doubled(mapped.batch(BATCH).options(**({"prefetch": 4} if shape == "single steps" else {})))
+        assert_doubled(mapped.batch(BATCH).options(**({"prefetch": 9} if shape == "single steps" else {})))
 
 
-def test_a_late_buffer_that_looks_like_the_earlier_results_is_an_error(dataset):
+@pytest.mark.parametrize("name", LATE_BUFFERS)
+def test_a_late_buffer_is_never_filled_by_two_calls_at_once_by_default(dataset, name):
+    (make, wrap), alone = LATE_BUFFERS[name], threading.Lock()
+    double = filling(make())
+
+    def slowly(batch):
+        assert alone.acquire(blocking=False)
+        time.sleep(0.001)
+        result = double(batch)
+        alone.release()
+        return result
+
+    late = from_call(30, slowly, lambda batch: batch | {"double": wrap(2.0 * batch["id"])})
+    assert_doubled(dataset.batch(BATCH).map(late))
+
+
+def test_a_late_buffer_that_a_map_declared_thread_safe_fills_twice_at_once_is_an_error(dataset):
     double = filling(functools.partial(made_once, [], threading.Lock()))
     late = from_call(30, meeting(double), lambda batch: batch | {"double": torch.from_numpy(2.0 * batch["id"])})
     loader = dataset.batch(BATCH).map(late, thread_safe=True).to_numpy()
@@ -368,14 +384,14 @@ def test_writing_to_a_constant_column_changes_no_other_batch(dataset):
 )
 @pytest.mark.parametrize("remainder", ["drop", "pad"])
 def test_a_map_that_keeps_nothing_runs_on_several_threads(dataset, make, remainder):
-    running, overlapped = set(), threading.Event()
+    alone, overlapped = threading.Lock(), threading.Event()
 
     def meet(batch):
-        running.add(threading.get_ident())
-        if len(running) > 1:
+        if alone.acquire(blocking=False):
+            overlapped.wait(0.05)
+            alone.release()
+        else:
             overlapped.set()
-        overlapped.wait(0.05)
-        running.remove(threading.get_ident())
         batch |= make(batch["id"])
         return batch
 

@@ -209,6 +209,27 @@ def test_no_other_map_draws_between_a_calls_seed_and_its_draw(dataset):
     assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
 
 
+@pytest.mark.parametrize("facade", ["to_numpy", "to_torch", "to_tf"])
+@pytest.mark.parametrize("growth", [0, 1 << 20])
+def test_the_training_loop_never_draws_between_a_calls_seed_and_its_draw(dataset, monkeypatch, facade, growth):
+    """Batches that grow cut their task short."""
+    monkeypatch.setattr(prefetch, "_TASK_SECONDS", 1)
+
+    def seeded(batch):
+        np.random.seed(batch["id"][0])
+        time.sleep(0.001)
+        rest = np.zeros((BATCH, 1 + growth * (batch["id"][0] > 200)), np.uint8)
+        return {"drawn": np.random.rand(BATCH), "rest": xl.Ragged(rest.ravel(), np.arange(BATCH + 1) * rest.shape[1])}
+
+    drawn = []
+    for batch in getattr(dataset.map(seeded), facade)():
+        drawn.append(float(batch["drawn"][0]))
+        for _ in range(4):
+            time.sleep(0.0005)
+            np.random.rand()
+    assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
+
+
 def test_a_file_that_an_installed_project_holds_counts_too(dataset, monkeypatch):
     project = types.ModuleType("project")
     project.__file__, project.file = "site-packages/project.py", io.BytesIO(STORED)

@@ -29,8 +29,8 @@ import torch
 
 import xloader as xl
 from xloader.engine import prefetch
+from xloader.engine.guard import snapshot
 from xloader.engine.pipeline import Pipeline
-from xloader.engine.stages import snapshot
 from xloader.runtime import threads, turns
 
 ROWS, BATCH = 480, 8
@@ -267,8 +267,15 @@ def with_a_scaler():
 
 
 def loading_once():
-    held = {}
-    return lambda ids: held.setdefault("table", np.arange(ROWS))[ids]
+    table = None
+
+    def look_up(ids):
+        nonlocal table
+        if table is None:
+            table = np.arange(ROWS)
+        return table[ids]
+
+    return look_up
 
 
 def using(make, use):

@@ -134,6 +134,7 @@ class Pass(Generic[Item]):
         self._pool.helpers = self._config.threads - 1
         self._to_submit = self._plan(start)
         self._pending: deque[tuple[Task[ReadyBatches[Item]], int]] = deque()  # With the steps of each.
+        self._rest: tuple[Callable[[], ReadyBatches[Item]], int] | None = None
         self._first_batch: Task[Portion] | None = None
 
     def next(self) -> ReadyBatches[Item] | None:
@@ -142,12 +143,14 @@ class Pass(Generic[Item]):
         release_claim()
         assert pipeline
         submit = self._submit_copies if self._synthetic else self._submit
+        self._submit_rest()
         while self._has_room() and (planned := next(self._to_submit, None)):
             self._pending.append((submit(pipeline, *planned), planned[1].size))
         self._pool.helpers = threads - 1 if len(self._pending) < threads else 0
         ready = self._pool.result(self._pending.popleft()[0]) if self._pending else None
-        if ready and ready.rest:
-            self._pending.appendleft((self._pool.submit(ready.rest[0], urgent=True), ready.rest[1]))
+        self._rest = ready.rest if ready else None
+        if self._config.tasks > 1:
+            self._submit_rest()
         return ready
 
     def finish(self) -> NextPassReads | None:
@@ -164,8 +167,13 @@ class Pass(Generic[Item]):
         if pipeline := self._pipeline:
             pipeline.close()
         # An error's traceback may keep this object for long; the windows and open files need not stay with it.
-        self._pipeline, self._to_submit = None, iter(())
+        self._pipeline, self._to_submit, self._rest = None, iter(()), None
         self._pending.clear()
+
+    def _submit_rest(self) -> None:
+        if self._rest:
+            self._pending.appendleft((self._pool.submit(self._rest[0], urgent=True), self._rest[1]))
+        self._rest = None
 
     def _has_room(self) -> bool:
         if len(self._pending) >= self._config.tasks:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from xloader._native.rows import replaced_columns
 from xloader.columns.batches import each_step
 from xloader.columns.values import Batch, map_leaves
+from xloader.engine.guard.map_guard import StepInDoubt
 from xloader.engine.planning import pools_for
 from xloader.engine.read.reader import WindowReader
 from xloader.engine.recipe import Recipe
@@ -21,7 +22,6 @@ from xloader.engine.stages import Stages
 from xloader.engine.stages.bucket import Bucketer, Drawn
 from xloader.engine.stages.collect import Bundle, Portion, Step, collect
 from xloader.engine.stages.gather import Gathered, has_lost_rows, slices_within
-from xloader.engine.stages.guard import MapGuard, StepInDoubt
 from xloader.engine.stages.merge import Merger
 from xloader.plan.epoch_shuffles import EpochShuffles
 from xloader.plan.mix import SourceDraw, SourceSampler
@@ -68,7 +68,7 @@ class Pipeline:
         recipe = stages.recipe
         self._stages, self._sharder, self._mix = stages, sharder, recipe.mix
         self._mapper = stages.mix_mapper if recipe.mix else stages.sources[0].mapper
-        MapGuard.expect_loop([guard for mapper in stages.mappers for guard in mapper.guards])
+        stages.expect_loop()
         self._maps_before_merge = bool(recipe.mix) and any(source.maps for source in recipe.sources)
         self._merger = Merger(recipe.sources)
         self.pool = ThreadPool(threads, stages.processes + (NETWORK_WAITERS if recipe.is_remote else 0))

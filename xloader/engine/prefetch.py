@@ -56,6 +56,8 @@ def prefetch_config(stages: Stages) -> PrefetchConfig:
                 fitting = min(fitting, rows * sum(recipe.mix.shares) // (share * (recipe.batch or 1)))
     bundle = max(1, min(_MAX_BUNDLED, fitting)) if may_bundle else 1
     step_bytes = row_bytes * (recipe.batch or 1)
+    if stages.reseeds:  # With one task, the maps run only while the loop waits, and so draws nothing.
+        return PrefetchConfig(threads, bundle if recipe.prefetch is None else 1, 1, step_bytes)
     if recipe.prefetch is None:
         busy = max(threads, stages.processes)
         tasks = busy + 1 if step_bytes > _LARGE_BATCH_BYTES else 2 * busy + 1

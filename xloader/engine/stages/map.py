@@ -10,9 +10,9 @@ from xloader._native.rows import own_dicts, replaced_columns
 from xloader.columns.batches import size_of, spec_of
 from xloader.columns.forms import conform, has_items, ragged_rank
 from xloader.columns.values import Batch, DenseSpec
+from xloader.engine.guard.kept_arrays import MapCall
+from xloader.engine.guard.map_guard import MapGuard
 from xloader.engine.recipe import VALID, Map
-from xloader.engine.stages.guard import MapGuard
-from xloader.engine.stages.kept_arrays import MapCall
 from xloader.engine.stages.mask import map_with_mask
 from xloader.errors import SchemaError
 from xloader.plan.keys import key_for
@@ -61,14 +61,15 @@ class Mapper:
     """
 
     def __init__(self, maps: Sequence[Map], seed: tuple[Any, ...]) -> None:
-        guards = [MapGuard(step) for step in maps]
-        self.guards = [guard for step, guard in zip(maps, guards, strict=True) if not step.processes]
-        self._functions: list[Callable[[Batch, int | None], Batch]] = [
-            ProcessPool(partial(_apply_in_process, step, step.name, set()), step.processes, step.name)
-            if step.processes
-            else partial(_apply, step, step.name, guard)
-            for step, guard in zip(maps, guards, strict=True)
-        ]
+        self.guards: list[MapGuard] = []
+        self._functions: list[Callable[[Batch, int | None], Batch]] = []
+        for step in maps:
+            if step.processes:
+                apply = partial(_apply_in_process, step, step.name, set())
+                self._functions.append(ProcessPool(apply, step.processes, step.name))
+            else:
+                self.guards.append(guard := MapGuard(step))
+                self._functions.append(partial(_apply, step, step.name, guard))
         self._maps, self._seed, self._forms = maps, seed, [_Forms(step.name) for step in maps]
         self.input_bytes = 0  # The most that any of the functions was given, of the latest batch that was measured.
 

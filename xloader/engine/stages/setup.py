@@ -1,6 +1,7 @@
 """Sets up the stages of a recipe, once for each loader, and refuses at once what they could not do."""
 
 import os
+from functools import cached_property
 
 import numpy as np
 
@@ -48,6 +49,15 @@ class Stages:
         """The form of a batch before any map."""
         mask: dict[str, Spec] = {VALID: DenseSpec(np.dtype(np.bool_))} if self.recipe.marks_valid else {}
         return self.sources[0].decoder.specs | mask
+
+    @cached_property
+    def reseeds(self) -> bool:
+        """Whether a map on our threads seeds a generator, from which other maps and the training loop may draw."""
+        return any(guard.reseeds() for mapper in self.mappers for guard in mapper.guards)
+
+    def expect_loop(self) -> None:
+        for guard in (guard for mapper in self.mappers for guard in mapper.guards):
+            guard.expect_loop(self.reseeds)
 
     def decodes_together(self, gathered: Gathered) -> bool:
         """Whether the steps in `gathered` can be decoded as one. The gather may have padded each of them already."""

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from xloader._native.rows import own_dicts
 from xloader.columns.values import Batch
+from xloader.engine.guard.kept_arrays import MapCall, Owner
+from xloader.engine.guard.snapshot import GENERATORS, Snapshot
 from xloader.engine.recipe import Map
-from xloader.engine.stages.kept_arrays import MapCall, Owner
-from xloader.engine.stages.snapshot import GENERATORS, Snapshot
 from xloader.errors import UsageError
 from xloader.runtime.blocking import own_stop
 from xloader.runtime.turns import claiming, has_claims, turn_of
@@ -43,13 +43,17 @@ class _Trial:
         self.is_passed = self.is_failed = False
         self.state: Snapshot | None = None
         self.changed: set[Hashable] = set()
-        self._calls, self._unchanged_calls = 0, _UNCHANGED_CALLS if is_thread_safe else 0
-        self._has_made_arrays = self._is_stateful = False
+        self._calls = self._unchanged_calls = 0
+        self._has_made_arrays, self._is_state_known = False, is_thread_safe
         self.held: list[NDArray[Any]] = []
 
     @property
     def watches_state(self) -> bool:
-        return not self._is_stateful and self._unchanged_calls < _UNCHANGED_CALLS
+        return not self._is_state_known and self._unchanged_calls < _UNCHANGED_CALLS
+
+    def first_state(self, function: object) -> Snapshot:
+        self.state = self.state or Snapshot(function, reads_memory=False)
+        return self.state
 
     def note_state(self, before: Snapshot, after: Snapshot) -> None:
         self.state = after
@@ -58,7 +62,7 @@ class _Trial:
         self._unchanged_calls += not changes
         # The first call may load or compile what the others only read.
         if after.suspects or (changes if self._calls else changes & after.arrays):
-            self._is_stateful = self.is_failed = True
+            self._is_state_known = self.is_failed = True
 
     def note_result(self, call: MapCall) -> None:
         self.is_failed |= self.is_reachable(call.foreign) or bool(_shared(call.foreign, self.held))
@@ -94,18 +98,15 @@ class MapGuard:
         self._under_way: dict[MapCall, deque[_Arrays]] = {}  # With what others have returned meanwhile.
         self._contested: list[tuple[NDArray[Any], bytes]] = []
 
-    @staticmethod
-    def expect_loop(guards: Sequence["MapGuard"]) -> None:
-        """For all the maps of a loader. If one seeds a generator, no other may run meanwhile, since it might draw."""
-        if all(guard._is_in_loop for guard in guards):
-            return
-        watched = [guard._function for guard in guards if len(guards) > 1 and not guard._is_thread_safe]
-        reseeds = any(GENERATORS in Snapshot(function, reads_memory=False).suspects for function in watched)
-        for guard in guards:
-            guard._is_in_loop = True
-            if reseeds:
-                guard._trial.is_failed = True
-                guard._trial.changed.add(GENERATORS)
+    def reseeds(self) -> bool:
+        return not self._is_thread_safe and GENERATORS in self._trial.first_state(self._function).suspects
+
+    def expect_loop(self, any_map_reseeds: bool) -> None:
+        """While a map has seeded a generator, no other may run, since it might draw."""
+        self._is_in_loop = True
+        if any_map_reseeds:
+            self._trial.is_failed = True
+            self._trial.changed.add(GENERATORS)
 
     def call(self, apply: _Apply, batch: Batch) -> Batch:
         """The function gets dicts that nothing else holds, or what it stores in them would seem kept."""
@@ -139,11 +140,10 @@ class MapGuard:
                 return apply(call, own_dicts(batch))
         trial = self._trial
         if trial.watches_state:
-            trial.state = trial.state or Snapshot(self._function, reads_memory=False)
-            with claiming(trial.state.reached | trial.changed, overtakes):
+            with claiming(trial.first_state(self._function).reached | trial.changed, overtakes):
                 before = Snapshot(self._function)
                 result = apply(call, own_dicts(batch))
-                trial.note_state(before, Snapshot(self._function))
+                trial.note_state(before, Snapshot(self._function, reads_code=True))
         else:
             with claiming(trial.changed, overtakes):
                 result = apply(call, own_dicts(batch))

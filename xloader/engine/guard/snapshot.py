@@ -8,51 +8,55 @@ import array
 import gc
 import io
 import mmap
-import random
 import sys
-import threading
 import weakref
 import zlib
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from heapq import heappop, heappush
 from itertools import accumulate, islice
 from operator import attrgetter, itemgetter
-from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xloader.columns.values import Ragged
-from xloader.engine.stages.origins import (
+from xloader.engine.guard.aliases import Reach
+from xloader.engine.guard.origins import (
     LIBRARIES,
-    OPAQUE_PACKAGES,
-    Holder,
-    bases_of,
+    LRU_CACHE,
+    ancestors_of,
     globals_of,
-    holder_within,
     is_library,
+    is_opaque,
+    is_own_function,
     members_of,
-    package,
     package_of_class,
+    qualified_name_of,
 )
-from xloader.engine.stages.suspects import hides_state, is_blank, is_unsafe, reseeds
+from xloader.engine.guard.scopes import codes_within
+from xloader.engine.guard.suspects import hides_state, is_unsafe
+from xloader.engine.guard.writes import may_write, reseeds
 
 # A function may hold a large model or table, of which only samples are read.
 _MAX_READ, _MAX_FOUND, _MAX_ITEMS, _MAX_BYTES = 4000, 20_000, 100_000, 16 << 20
 _MAX_CHILDREN, _MAX_CONTAINER_ITEMS, _MAX_ARRAY_BYTES, _SAMPLE_ITEMS = 256, 50_000, 4 << 20, 2048
 _MAX_SAMPLE_BYTES = 64 << 10
 
-_OPAQUE_TYPES = (threading.local, random.Random, CodeType, FrameType, np.generic, np.dtype)
 _BUFFERS = (np.ndarray, io.BytesIO, bytearray, memoryview, array.array, mmap.mmap)
 _SCALARS = {id(kind) for kind in (int, float, bool, complex, str, bytes, type(None))}
-_LRU_CACHE = type(cache(int))
 _WRITEABLE = 0x400  # `flags.writeable` warns for broadcast arrays.
-_SCRATCH_CONTAINERS = (list, dict, set, deque, bytearray)
+# The methods that run though no code names them. Libraries call the last ones.
+_IMPLIED = {
+    *("__call__", "__contains__", "__enter__", "__exit__", "__get__", "__getattr__", "__getitem__", "__iter__"),
+    *("__len__", "__missing__", "__next__", "__setitem__", "call", "forward", "predict", "transform"),
+}
+_CONSTRUCTORS = ("__init__", "__post_init__")
 
 GENERATORS = "the random generators"  # A suspect, if a function seeds any.
 
@@ -60,26 +64,28 @@ GENERATORS = "the random generators"  # A suspect, if a function seeds any.
 class Snapshot:
     """The checksums of what `function` reaches through closures, globals, defaults, attributes and containers.
 
-    `suspects` has the state that may be scratch even if its checksum stays the same.
+    Of the user's classes and modules, it reaches the members that some code names. `suspects` has the state that may
+    be scratch even if its checksum stays the same.
     """
 
-    def __init__(self, function: object, reads_memory: bool = True) -> None:
+    def __init__(self, function: object, reads_memory: bool = True, reads_code: bool = False) -> None:
         """Unless it `reads_memory`, arrays are only listed, so another thread may be resizing them."""
         self.checksums: dict[Hashable, Hashable] = {}
         self.arrays: set[Hashable] = set()
         self.suspects: set[Hashable] = set()
-        self._holder = Holder.USER  # Of the object that is being read.
-        self._suspect_kinds: dict[tuple[int, bool], bool] = {}
-        self._empty: set[Hashable] = set()  # Most are options and hooks, so they count only if some code clears one.
-        self._clears = False
         self._reads_memory = reads_memory
         self._ranges: list[tuple[int, int]] = []
         self._items_left, self._bytes_left = _MAX_ITEMS, _MAX_BYTES
         self._children = 0
         self._sampled: set[Hashable] = set()
         self._idle: set[Hashable] = set()  # The names of imports, and those that are not bound.
+        self._names, self._suspect_kinds = set(_IMPLIED), dict[int, bool]()
+        self._reach, self._namespaces = Reach(), dict[int, Mapping[str, Any]]()
         self._walk(function)
-        self.suspects |= self._empty if self._clears else set()
+        self.suspects |= {GENERATORS} if reseeds(self._reach) else set()
+        if reads_code and not self.suspects and may_write(self._reach):
+            self.suspects = self.reached | {id(function)}
+        del self._reach, self._namespaces
         self._ranges.sort()
         self._starts = [start for start, _ in self._ranges]
         self._stops = list(accumulate((stop for _, stop in self._ranges), max))
@@ -103,32 +109,32 @@ class Snapshot:
 
     def _walk(self, function: object) -> None:
         """The children of an object split its share of the effort, so that a table does not crowd out its siblings."""
-        found, queue = {id(function): function}, [(1, 0, function, self._holder)]
+        found, queue = {id(function): function}, [(1, 0, function)]
         for _ in range(_MAX_READ):
             if not queue or len(found) > _MAX_FOUND or self._children > _MAX_ITEMS:
                 break
-            one_in, _, value, self._holder = heappop(queue)
+            one_in, _, value = heappop(queue)
+            self._reach.objects.append(value)
             # Another thread may change a container, and some tensors have no memory to read.
             with suppress(Exception):
-                holder = holder_within(value, self._holder)
-                self._note_if_suspect(value)
-                new = {id(each): each for each in self._read(value) if id(type(each)) not in _SCALARS}
+                children = [*self._read_kind(value), *self._read(value)]
+                new = {id(each): each for each in children if id(type(each)) not in _SCALARS}
+                # Code is read before data, of which there may be no end.
                 for key in (keys := [key for key in new if key not in found]):
-                    heappush(queue, (one_in * len(keys), len(found), found.setdefault(key, new[key]), holder))
+                    share = 1 if is_own_function(new[key]) else one_in * len(keys)
+                    heappush(queue, (share, len(found), found.setdefault(key, new[key])))
 
-    def _note_if_suspect(self, value: Any) -> None:
-        kind, is_trusted = type(value), self._holder is Holder.TRUSTED
-        if any(kind is each for each in _SCRATCH_CONTAINERS):
-            if self._holder is Holder.USER and not value:
-                (self.suspects if kind is list else self._empty).add(id(value))
-        elif not issubclass(kind, type | ModuleType):
-            if (key := (id(kind), is_trusted)) not in self._suspect_kinds:
-                self._suspect_kinds[key] = is_unsafe(kind) or (not is_trusted and hides_state(kind))
-            self.suspects |= {id(value)} if self._suspect_kinds[key] else set()
-
-    def _note_if_blank(self, key: int, sample: bytes, item_bytes: int) -> None:
-        if self._holder is Holder.USER and is_blank(sample, item_bytes):
-            self.suspects.add(key)
+    def _read_kind(self, value: Any) -> list[object]:
+        """Notes what the class of `value` tells, and returns its members."""
+        kind, members = type(value), []
+        if issubclass(kind, type | ModuleType):
+            return []
+        if id(kind) not in self._suspect_kinds:
+            self._suspect_kinds[id(kind)] = is_unsafe(kind) or hides_state(kind)
+            self._reach.classes_with_objects |= set(map(qualified_name_of, ancestors_of(kind)))
+            members = self._read_class(kind)
+        self.suspects |= {id(value)} if self._suspect_kinds[id(kind)] else set()
+        return members
 
     def _read(self, value: Any) -> Iterable[object]:
         """Notes the checksum of `value`, and returns the objects that it holds."""
@@ -136,27 +142,60 @@ class Snapshot:
         if kind is FunctionType:
             return self._read_function(value)
         if issubclass(kind, ModuleType):
-            members = globals_of(value)
-            return [] if is_library(value) else self._read_names(members, list(members))
+            return [] if is_library(value) else self._read_namespace(id(members := globals_of(value)), members)
         if issubclass(kind, type):
-            if package_of_class(value) in LIBRARIES:
-                return []
-            # Python keeps empty lists of its own there: on an enum, and on the class of an object that was copied.
-            own = [each for name, each in members_of(value).items() if not (type(each) is list and name.endswith("_"))]
-            return self._note(value, [*own, *bases_of(value)])
+            own = [base for base in ancestors_of(value) if package_of_class(base) not in LIBRARIES]
+            self._reach.named_classes |= set(map(qualified_name_of, own))
+            return [*self._read_class(value), *(members_of(base).get(name) for base in own for name in _CONSTRUCTORS)]
         if issubclass(kind, (*_BUFFERS, getattr(sys.modules.get("torch"), "Tensor", ()))):
             self.arrays.add(id(value))
             self.checksums[id(value)] = None
             return self._read_memory(value) if self._reads_memory else []
-        if issubclass(kind, _OPAQUE_TYPES) or (package_of_class(kind) in OPAQUE_PACKAGES and kind is not Ragged):
+        if kind is CodeType or kind is FrameType or (is_opaque(value) and kind is not Ragged):
             return []
-        if kind is _LRU_CACHE:  # It is thread-safe, but what it has cached may be scratch.
+        if kind is property:
+            return [value.fget]
+        if kind is LRU_CACHE:  # It is thread-safe, but what it has cached may be scratch.
             held = gc.get_referents(value)[-_MAX_CHILDREN:]
             return [item for each in held for item in (_first_values(each) if type(each) is dict else [each])]
         for base in (dict, list, tuple, set, frozenset, deque):
             if issubclass(kind, base) and base.__len__(value) > _MAX_CHILDREN:
                 return self._read_large(value, base)
-        return self._note(value, gc.get_referents(value), dict.keys(value) if issubclass(kind, dict) else ())
+        attributes = _attributes(value)
+        self._note_attributes(attributes | attributes.get("_modules", {}))  # Where torch keeps a module's layers.
+        children = [each for each in gc.get_referents(value) if each is not kind]
+        return self._note(value, children, dict.keys(value) if issubclass(kind, dict) else ())
+
+    def _read_class(self, kind: type) -> list[object]:
+        """A library may call any method that overrides one of its own."""
+        own = [base for base in ancestors_of(kind) if package_of_class(base) not in LIBRARIES]
+        inherited = [members_of(base) for base in ancestors_of(kind) if package_of_class(base) in LIBRARIES]
+        members: list[object] = []
+        for base in own:
+            members += self._read_namespace(id(base), members_of(base))
+            overriding = [name for name in members_of(base) if any(name in each for each in inherited)]
+            members += self._read_members(id(base), members_of(base), filter(_is_hook, overriding))
+        return members
+
+    def _read_namespace(self, key: int, members: Mapping[str, Any]) -> list[object]:
+        if key in self._namespaces:
+            return []
+        self._namespaces[key] = members
+        return self._read_named(key, members, self._names)
+
+    def _read_named(self, key: int, members: Mapping[str, Any], names: set[str]) -> list[object]:
+        """`getattr` may name any member."""
+        named = (name for name in list(members) if name in names or ("getattr" in names and _is_hook(name)))
+        return self._read_members(key, members, (name for name in named if name not in _CONSTRUCTORS))
+
+    def _read_members(self, key: int, members: Mapping[str, Any], names: Iterable[str]) -> list[object]:
+        values = self._read_names(key, members, names)
+        self._note_attributes(values)
+        return list(values.values())
+
+    def _note_attributes(self, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            self._reach.attributes.setdefault(name, []).append(value.__func__ if type(value) is staticmethod else value)
 
     def _note(self, holder: object, children: list[Any], keys: Iterable[object] = ()) -> list[Any]:
         self._children += len(children)
@@ -167,23 +206,27 @@ class Snapshot:
 
     def _read_function(self, function: FunctionType) -> list[object]:
         own: list[object] = [function.__defaults__, function.__kwdefaults__, vars(function)]
-        cells: tuple[CellType, ...] = function.__closure__ or ()
-        if package(function.__globals__.get("__name__")) in LIBRARIES:
-            return [*own, *cells]
-        names = list(dict.fromkeys(_names_in(function.__code__)))
-        if holder_within(function, self._holder) is not Holder.TRUSTED:
-            self._clears |= "clear" in names
-            self.suspects |= {GENERATORS} if reseeds(function.__code__, function.__globals__) else set()
-        imported = [sys.modules.get(name) for name in names if name not in function.__globals__]
-        return [*own, *cells, *self._read_names(function.__globals__, names), *imported]
+        if not is_own_function(function):
+            return [*own, *(function.__closure__ or ())]
+        # The cell of `super()` would make it seem that the class is called.
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        own += [cell for name, cell in cells if name != "__class__"]
+        names = list(dict.fromkeys(name for code in codes_within(function.__code__) for name in code.co_names))
+        home, folder = function.__globals__, function.__globals__.get("__package__")
+        own += self._read_names(id(home), home, (name for name in names if not name.startswith("__"))).values()
+        own += [sys.modules.get(each) for name in names if name not in home for each in (name, f"{folder}.{name}")]
+        new, self._names = set(names) - self._names, self._names.union(names)
+        for key, members in self._namespaces.items() if new else ():
+            own += self._read_named(key, members, new)
+        return own
 
-    def _read_names(self, members: dict[str, Any], names: list[str]) -> list[object]:
-        """Each global counts by itself, since a function uses few of its module's."""
-        values = {name: members.get(name) for name in names if not name.startswith("__")}
-        self.checksums |= {(id(members), name): _identity(value) for name, value in values.items()}
+    def _read_names(self, key: int, members: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        """Each member counts by itself, since a function uses few of its module's."""
+        values = {name: members.get(name) for name in names}
+        self.checksums |= {(key, name): _identity(value) for name, value in values.items()}
         idle = (name for name, value in values.items() if name not in members or type(value) is ModuleType)
-        self._idle |= {(id(members), name) for name in idle}
-        return list(values.values())
+        self._idle |= {(key, name) for name in idle}
+        return values
 
     def _read_large(self, container: Any, base: Any) -> list[object]:
         count = _MAX_CONTAINER_ITEMS
@@ -215,7 +258,6 @@ class Snapshot:
             return []
         cuts = self._cuts(id(value), shape[0], size)
         parts = [_at_once(value, view, itemgetter(cut), memoryview.tobytes) for cut in cuts]
-        self._note_if_blank(id(value), parts[0], max(1, size // max(1, shape[0])))
         self.checksums[id(value)] = shape, *map(zlib.crc32, parts)
         place = _at_once(value, view, partial(np.frombuffer, dtype=np.uint8), attrgetter("__array_interface__"))
         self._ranges.append((place["data"][0], place["data"][0] + place["shape"][0]))
@@ -240,7 +282,6 @@ class Snapshot:
         cuts = self._cuts(key, values.size, values.nbytes)
         parts = [values.flat[cut].tobytes() for cut in cuts] if key in self._sampled else [values.tobytes()]
         self.checksums[key] = values.shape, *map(zlib.crc32, parts)
-        self._note_if_blank(key, b"".join(parts), values.itemsize)
         return values.flat[:_MAX_CHILDREN].tolist() if values.dtype.kind == "O" else []
 
     def _read_tensor(self, torch: Any, tensor: Any) -> list[object]:
@@ -256,9 +297,6 @@ class Snapshot:
                 content = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
                 sample = torch.cat([content[cut] for cut in _samples(len(content))]).numpy()
                 self.checksums[id(tensor)] = version, start, zlib.crc32(sample)
-                first = sample[: min(len(content), _SAMPLE_ITEMS)].tobytes()
-                if set(sample.tobytes()) == set(first):
-                    self._note_if_blank(id(tensor), first, base.element_size(tensor))
         return []
 
 
@@ -284,8 +322,13 @@ def _first_values(members: dict[Any, Any]) -> list[object]:
     return list(islice(members.values(), _MAX_CHILDREN))
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _names_in(constant)
+def _attributes(value: object) -> dict[str, Any]:
+    for base in ancestors_of(type(value)):
+        if type(getter := members_of(base).get("__dict__")) in (GetSetDescriptorType, MemberDescriptorType):
+            return dict(getter.__get__(value))
+    return {}
+
+
+def _is_hook(name: str) -> bool:
+    """Keras's `build` runs once."""
+    return not name.startswith("__") and name != "build"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xloader._native.rows import own_dicts, replaced_columns
 from xloader.columns.user_values import as_batch, from_user, is_ready
 from xloader.columns.values import Batch, Ragged, leaves
-from xloader.engine.stages.holders import ListRef, is_unshared, lists_within
+from xloader.engine.guard.holders import ListRef, is_unshared, lists_within
 
 Owner: TypeAlias = Callable[[], object]  # A weak reference, which gives `None` once only we could reach its target.
 

@@ -1,0 +1,347 @@
+"""A write that the first calls of a map do not make, or undo, is found in its code. Code that only reads is not."""
+
+import functools
+import heapq
+import importlib
+import io
+import itertools
+import logging
+import sys
+import threading
+import types
+
+import numpy as np
+import PIL.Image
+import pyarrow as pa
+import pytest
+import torch
+
+import xloader as xl
+from xloader.engine import prefetch
+
+ROWS, BATCH = 160, 4
+FIRST_LATE_ROW = 60
+TABLE = np.arange(ROWS, dtype=np.float64)
+WORDS = {"a": 1, "b": 2}
+latest = None
+
+
+@pytest.fixture
+def dataset(monkeypatch):
+    monkeypatch.setattr(prefetch, "_TASK_SECONDS", 0)
+    return xl.open(pa.table({"id": range(ROWS)})).batch(BATCH).options(threads=4)
+
+
+def overlaps(dataset, use, first_row=0, patience=0.1):
+    """Whether another call comes while one waits. `use` gets the batches from `first_row` on."""
+    alone, has_overlapped = threading.Lock(), threading.Event()
+
+    def apply(batch):
+        if alone.acquire(blocking=False):
+            has_overlapped.wait(patience if batch["id"][0] == 25 * BATCH else 0)
+            alone.release()
+        else:
+            has_overlapped.set()
+        used = use(batch) if batch["id"][0] >= first_row else None
+        return {"id": batch["id"] + (used is None)}
+
+    assert len(list(dataset.map(apply))) == ROWS // BATCH
+    return has_overlapped.is_set()
+
+
+def holding(make):
+    """Gives a function of state and a batch some state of its own, which is not blank."""
+    return lambda function: lambda: functools.partial(function, make())
+
+
+def noise():
+    return np.random.default_rng(0).random(BATCH)
+
+
+def fill(target, values):
+    target[:] = values
+
+
+def through_a_view(scratch, batch):
+    part = scratch.reshape(2, -1)[0]
+    part += 1
+
+
+def through_containers(scratch, batch):
+    parts = []
+    parts.append({"first": scratch})
+    for _, part in enumerate(parts):
+        part["first"][0] = 1
+
+
+def through_a_column(scratch, batch):
+    batch["scratch"] = scratch
+    batch["scratch"][0] = 1
+
+
+def through_a_nested_function(scratch, batch):
+    def write(*targets):
+        targets[0][0] = 1
+
+    write(scratch)
+
+
+def growing_a_vocabulary(words, batch):
+    for word in batch["id"].tolist():
+        if word not in words:
+            words[word] = len(words)
+
+
+def rebinding_a_global(batch):
+    global latest
+    latest = batch["id"]
+
+
+def in_a_stream(stream, batch):
+    print(batch, file=stream)
+
+
+class Resizer:
+    """Sets an attribute for the time of a call."""
+
+    def __init__(self):
+        self.size = 1
+
+    def __call__(self, batch):
+        return self.resized(len(batch["id"]))
+
+    def resized(self, size):
+        before, self.size = self.size, size
+        result = np.zeros(self.size)
+        self.size = before
+        return result
+
+
+class LateBuffer:
+    buffer = None
+
+    def __call__(self, batch):
+        if self.buffer is None:
+            self.buffer = torch.empty(BATCH)
+        return self.buffer.copy_(torch.from_numpy(batch["id"])).numpy()
+
+
+class Pool:
+    def __init__(self):
+        self._scratch = noise()
+
+    @property
+    def scratch(self):
+        return self._scratch
+
+    def borrow(self):
+        return self._scratch[:2]
+
+
+class ByName:
+    def __init__(self):
+        self.scratch, self.mode = noise(), "write"
+
+    def __call__(self, batch):
+        return getattr(self, self.mode)()
+
+    def write(self):
+        self.scratch[0] = 1
+
+
+class Layer(torch.nn.Module):
+    def forward(self, batch):
+        self.latest = batch
+
+
+def without_source():
+    exec("def write(batch): scratch[0] = 1", namespace := {"scratch": noise()})
+    return namespace["write"]
+
+
+def in_a_huge_table():
+    rows = [[0.5] for _ in range(100_000)]
+    return lambda batch: rows[-1].append(1)
+
+
+WRITERS = {
+    "a slice": holding(noise)(lambda scratch, batch: fill(scratch, batch["id"])),
+    "by keyword": holding(noise)(lambda scratch, batch: fill(values=batch["id"], target=scratch)),
+    "a view": holding(noise)(through_a_view),
+    "containers": holding(noise)(through_containers),
+    "a column": holding(noise)(through_a_column),
+    "a nested function": holding(noise)(through_a_nested_function),
+    "a callback": holding(lambda: [noise()])(lambda rows, batch: list(map(fill, rows, [1]))),
+    "out=": holding(noise)(lambda scratch, batch: np.sqrt(batch["id"], out=scratch)),
+    "a ufunc's output": holding(noise)(lambda scratch, batch: np.add(batch["id"], 1, scratch)),
+    "copyto": holding(noise)(lambda scratch, batch: np.copyto(scratch, batch["id"])),
+    "a heap": holding(lambda: [1])(lambda heap, batch: heapq.heappush(heap, 2)),
+    "a tensor's method": holding(lambda: torch.rand(BATCH))(lambda scratch, batch: scratch.mul_(2)),
+    "a vocabulary": holding(lambda: {"a": 0})(growing_a_vocabulary),
+    "a stream": holding(io.StringIO)(in_a_stream),
+    "a property": holding(Pool)(lambda pool, batch: fill(pool.scratch, 1)),
+    "what a method returns": holding(Pool)(lambda pool, batch: fill(pool.borrow(), 1)),
+    "a cache": holding(lambda: functools.cache(np.ones))(lambda cached, batch: fill(cached(BATCH), 2)),
+    "a ring": holding(lambda: itertools.cycle([noise()]))(lambda ring, batch: fill(next(ring), 2)),
+    "a bound method": lambda: [1].append,
+    "a global": lambda: rebinding_a_global,
+    "an attribute that is put back": Resizer,
+    "a buffer that is made late": LateBuffer,
+    "a method by its name": ByName,
+    "a layer in a library's model": lambda: torch.nn.Sequential(Layer()),
+    "code without source": without_source,
+    "the end of a huge table": in_a_huge_table,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_map_that_writes_only_in_later_calls_takes_turns(dataset, name):
+    assert not overlaps(dataset, WRITERS[name](), FIRST_LATE_ROW)
+
+
+PROJECT = """
+import ctypes, numpy as np
+scratch, native = np.arange(4.0), ctypes.c_int()
+def writes(batch): scratch[0] = 1
+def holds_a_native_object(batch): return native.value
+def seeds(batch): np.random.seed(0)
+def reads(batch): return scratch + 1
+"""
+
+
+@pytest.mark.parametrize("name", ["writes", "holds_a_native_object", "seeds", "reads"])
+def test_an_installed_project_is_read_like_any_other(dataset, tmp_path, monkeypatch, name):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "project.py").write_text(PROJECT)
+    monkeypatch.syspath_prepend(folder)
+    project = importlib.import_module("project")
+    monkeypatch.setitem(sys.modules, "project", sys.modules.pop("project"))
+    use = {
+        "writes": lambda batch: project.writes(batch),
+        "holds_a_native_object": lambda batch: project.holds_a_native_object(batch),
+        "seeds": lambda batch: project.seeds(batch),
+        "reads": lambda batch: project.reads(batch),
+    }[name]
+    assert overlaps(dataset, use, FIRST_LATE_ROW, 20 if name == "reads" else 0.1) == (name == "reads")
+
+
+def normalizing(batch):
+    values = batch["id"].astype(np.float64)
+    values -= TABLE[3]
+    values[values < 0] = 0
+    batch["weight"] = TABLE[batch["id"]]
+    ids = batch["id"]
+    ids += 1
+    del batch["weight"]
+    return values
+
+
+def encoding(batch):
+    rows = [[] for _ in batch["id"]]
+    padded = np.zeros((len(rows), len(WORDS)))
+    for at, row in enumerate(rows):
+        row.extend(WORDS.get(word, 0) for word in "ab")
+        padded[at, : len(row)] = row
+    counts = dict(WORDS)
+    counts["a"] += 1
+    return padded
+
+
+def with_own_generator(batch):
+    generator = torch.Generator()
+    generator.manual_seed(0)
+    return torch.rand(1, generator=generator) + torch.rand(1, generator=torch.Generator().manual_seed(1))
+
+
+class Cutout:
+    def __init__(self, size):
+        self.size, self.fill, self.unused = size, np.zeros(8), []
+
+    def __call__(self, image):
+        image[: self.size] = self.fill
+        return image
+
+
+class Augment:
+    """Only the loop calls the methods that write."""
+
+    def __init__(self):
+        self.steps, self.rng, self.log = [Cutout(2), np.fliplr], np.random.default_rng(), logging.getLogger("augment")
+        self.load()
+
+    def load(self):
+        self.mean = noise()
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def check(self, images):
+        assert len(images) <= len(self.mean)
+
+    def __call__(self, batch):
+        images = []
+        for _ in batch["id"]:
+            image = np.array(PIL.Image.new("L", (8, 8)))
+            for step in self.steps:
+                image = step(image)
+            images.append(image)
+        self.check(images)
+        self.rng.shuffle(images)
+        self.log.debug("%s", self.mean)
+        batch["image"] = np.stack(images) - self.mean[0]
+        batch["image"] /= 255
+        return batch
+
+
+class Residual(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(BATCH, BATCH)
+
+    @torch.no_grad()
+    def forward(self, batch):
+        given = torch.from_numpy(batch["id"]).float()
+        hidden = self.linear(given)
+        hidden += given
+        return hidden.relu_()
+
+
+class LoadsOnce:
+    def __call__(self, batch):
+        if not hasattr(self, "table"):
+            self.table, self.words = TABLE.copy(), dict(WORDS)
+        return self.table[batch["id"]]
+
+
+class Parser:
+    def __init__(self, ids):
+        self.ids = ids
+        self.at = 0
+
+    def advance(self):
+        self.at += 1
+        return self.ids[self.at]
+
+
+def beside_a_function_that_writes():
+    helpers = types.ModuleType("helpers")
+    helpers.normalizing, helpers.rebinding_a_global = normalizing, rebinding_a_global
+    return lambda batch: helpers.normalizing(batch)
+
+
+READERS = {
+    "arrays of its own": lambda: normalizing,
+    "containers of its own": lambda: encoding,
+    "a generator of its own": lambda: with_own_generator,
+    "an object of its own": lambda: lambda batch: Parser(batch["id"]).advance(),
+    "a helper that fills what it is given": lambda: lambda batch: fill(np.empty(BATCH), TABLE[:BATCH]),
+    "a chain of transforms": Augment,
+    "a model that works in place": Residual,
+    "a table that the first call loads": LoadsOnce,
+    "one function of a module": beside_a_function_that_writes,
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_map_that_writes_only_to_what_it_has_made_runs_on_several_threads(dataset, name):
+    assert overlaps(dataset, READERS[name](), patience=20)

@@ -1,0 +1,276 @@
+"""Works out which expressions in a map's code may stand for state that its calls share.
+
+Each has a *distance*: how many times one must index into its value to get to shared state. So a global list is at 0,
+and a new list of its items at 1. A variable has the least distance of all that is ever assigned to it, and a call of
+something unknown may be a call of any function. Both err towards shared.
+"""
+
+import ast
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from xloader.engine.guard.origins import (
+    ancestors_of,
+    globals_of,
+    is_library,
+    is_own_function,
+    is_stateless,
+    may_return_kept,
+    members_of,
+)
+from xloader.engine.guard.scopes import DEFINITIONS, Scope, last_name
+
+SHARED, OWN = 0, 4
+ANY = "*"  # For a function, a parameter or a key that is not known.
+
+_SCALAR_ATTRIBUTES = {"device", "dtype", "ndim", "shape", "size"}
+_NEW_VALUES = {
+    *("arange", "array", "astype", "cat", "clip", "clone", "concatenate", "deepcopy", "empty", "empty_like", "exp"),
+    *("float64", "full", "full_like", "index", "int", "isin", "join", "len", "linspace", "log", "mean", "new_zeros"),
+    *("ones", "ones_like", "pad", "range", "repeat", "round", "searchsorted", "sqrt", "stack", "str", "sum", "take"),
+    *("tensor", "tile", "tolist", "where", "zeros", "zeros_like"),
+}
+_NEW_CONTAINERS = {"copy", "dict", "list", "set", "sorted", "tuple"}
+_GETTERS = {"choice", "get", "getattr", "next", "pop", "popleft", "setdefault"}
+_COMBINERS = {"chain", "dict", "filter", "get", "map", "partial", "setdefault", "zip"}  # They keep any argument.
+_ADDERS = {"add", "append", "appendleft", "insert", "setdefault"}
+
+
+@dataclass
+class Reach:
+    """What a map can get at: `objects`, of which it is the first, and the values of their `attributes` by name."""
+
+    objects: list[Any] = field(default_factory=list)
+    attributes: dict[str, list[Any]] = field(default_factory=dict)
+    named_classes: set[str] = field(default_factory=set)
+    classes_with_objects: set[str] = field(default_factory=set)
+
+
+class Aliases:
+    """Call `follow` for each scope until `has_changed` stays false."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._reach, self.has_changed = reach, True
+        self._distances: dict[Hashable, int] = {}
+        self._given: set[str] = set()  # The functions that are passed something shared.
+        self._is_stateless: dict[str, bool] = {}
+        self._entry, self._partly_applied = _function_of(reach.objects[0]), set[str]()
+        for each in reach.objects:
+            if type(each) is partial:
+                name = function.__code__.co_name if (function := _function_of(each)) else ANY
+                self._partly_applied |= {name} if each.args else set()
+                for slot, value in [*enumerate(each.args), *each.keywords.items()]:
+                    self._pass([name], slot, _distance_of(value))
+            elif may_return_kept(each):
+                self._lower(("result", ANY), SHARED)
+
+    def is_exposed(self, scope: Scope) -> bool:
+        """Whether anything shared can get into the function."""
+        function = scope.function
+        held = [*scope.outer.values(), *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        is_given = not self._given.isdisjoint({scope.name, ANY}) or bool({"self", "cls"} & {*_parameters(function)})
+        return is_given or not all(map(is_stateless, held))
+
+    def follow(self, scope: Scope) -> None:
+        distance, assign = partial(self.distance, scope), partial(self._assign, scope)
+        function = scope.function
+        defaults = zip(reversed(_parameters(function)), reversed(function.__defaults__ or ()), strict=False)
+        for name, value in [*defaults, *(function.__kwdefaults__ or {}).items()]:
+            self._lower((scope, name), _distance_of(value))
+        for node in scope.nodes:
+            if isinstance(node, DEFINITIONS):
+                self._take_arguments(scope, node)
+            if isinstance(node, ast.Assign):
+                for target in node.targets:
+                    self._assign_value(scope, target, node.value)
+            elif isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value:
+                assign(node.target, distance(node.value))
+            elif isinstance(node, ast.For | ast.comprehension):
+                assign(node.target, _inner(distance(node.iter)))
+            elif isinstance(node, ast.withitem) and node.optional_vars:
+                assign(node.optional_vars, distance(node.context_expr))
+            elif isinstance(node, ast.Call):
+                self._follow_call(scope, node)
+            elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom | ast.Lambda):
+                value = node.body if isinstance(node, ast.Lambda) else node.value
+                for name in (scope.name, ANY):
+                    self._lower(("result", name), distance(value))
+
+    def distance(self, scope: Scope, node: ast.AST | None) -> int:
+        distance = partial(self.distance, scope)
+        match node:
+            case ast.Name(id=name):
+                return min(self._variable(scope, name), _outer(self._get((scope, name, ANY))))
+            case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str(key))):  # A batch's column.
+                return min(_inner(self._variable(scope, name)), self._get((scope, name, key)))
+            case ast.Subscript(value=value, slice=index):
+                return distance(value) if isinstance(index, ast.Slice) else _inner(distance(value))
+            case ast.Attribute(value=value, attr=name):
+                return OWN if name in _SCALAR_ATTRIBUTES or self._holds_no_state(name) else _inner(distance(value))
+            case ast.Starred(value=value):
+                return _inner(distance(value))
+            case ast.NamedExpr(value=value):
+                return distance(value)
+            case ast.IfExp(body=one, orelse=other):
+                return min(distance(one), distance(other))
+            case ast.BoolOp(values=values):
+                return min(map(distance, values))
+            case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Dict(values=items):
+                return _outer(min(map(distance, items), default=OWN))
+            case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item) | ast.DictComp(value=item):
+                return _outer(distance(item))
+            case ast.Call():
+                return self._result(scope, node)
+        return OWN
+
+    def values(self, scope: Scope, node: ast.expr) -> list[Any]:
+        """The objects that `node` may stand for now, if they are known."""
+        if isinstance(node, ast.Name):
+            return [scope.outer[node.id]] if node.id in scope.outer else []
+        if not isinstance(node, ast.Attribute):
+            return []
+        if modules := [each for each in self.values(scope, node.value) if is_library(each)]:
+            return [globals_of(module).get(node.attr, module) for module in modules]
+        return self._reach.attributes.get(node.attr, [])
+
+    def receiver(self, scope: Scope, call: ast.Call) -> ast.expr | None:
+        """The object whose method is called. `None` for a function, also of a library's module."""
+        if not isinstance(call.func, ast.Attribute) or any(map(is_library, self.values(scope, call.func.value))):
+            return None
+        return call.func.value
+
+    def callees(self, scope: Scope, call: ast.Call) -> set[str]:
+        """The names of the user's functions that `call` may run. None for a library's function or method."""
+        if isinstance(call.func, ast.Attribute) and not self.receiver(scope, call):
+            return set()
+        known = self.values(scope, call.func)
+        if not known and not isinstance(call.func, ast.Attribute):
+            return {ANY}
+        return {each.__code__.co_name if is_own_function(each) else ANY for each in known if not is_stateless(each)}
+
+    def _result(self, scope: Scope, call: ast.Call) -> int:
+        name, callees, receiver = last_name(call.func), self.callees(scope, call), self.receiver(scope, call)
+        returned = min((self._get(("result", callee)) for callee in callees), default=OWN)
+        if name in _NEW_VALUES or (callees and ANY not in callees):
+            return returned
+        # A library gives views only of its first argument.
+        sources = [receiver] if receiver and not callees else call.args[:1]
+        source = min((self.distance(scope, each) for each in sources), default=OWN)
+        source = _inner(source) if name in _GETTERS else source
+        if name in _COMBINERS:
+            others = [each for each in _arguments(call) if each not in sources]
+            source = min([source, *(self.distance(scope, each) for each in others)])
+        return min(returned, max(source, 1) if name in _NEW_CONTAINERS else source)
+
+    def _follow_call(self, scope: Scope, call: ast.Call) -> None:
+        name, callees = last_name(call.func), self.callees(scope, call)
+        distances = [self.distance(scope, each) for each in _arguments(call)]
+        if min(distances, default=OWN) == OWN:
+            return
+        slots = [ANY if isinstance(each, ast.Starred) else at for at, each in enumerate(call.args)]
+        for slot, distance in zip([*slots, *(each.arg or ANY for each in call.keywords)], distances, strict=True):
+            self._pass(callees, slot, distance)
+        functions = [each for node in _arguments(call) for each in self.values(scope, node) if is_own_function(each)]
+        if functions or any(isinstance(each, ast.Lambda) for each in _arguments(call)):  # As in `map(fill, rows)`.
+            data = [self.distance(scope, each) for each in _arguments(call) if not self._is_function(scope, each)]
+            called_back = {each.__code__.co_name for each in functions} | {"<lambda>"}
+            self._pass(called_back, ANY, _inner(min(data, default=OWN)))
+        if (receiver := self.receiver(scope, call)) and name in {*_ADDERS, "extend", "update"}:
+            self._assign(scope, receiver, _outer(distances[-1]) if name in _ADDERS else max(min(distances), 1))
+
+    def _is_function(self, scope: Scope, node: ast.expr) -> bool:
+        return any(map(is_own_function, self.values(scope, node)))
+
+    def _take_arguments(self, scope: Scope, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> None:
+        function, given = "<lambda>" if isinstance(node, ast.Lambda) else node.name, node.args
+        names = [each.arg for each in [*given.posonlyargs, *given.args]]
+        if names[:1] in (["self"], ["cls"]):
+            owner = scope.function.__qualname__.rpartition(".")[0]
+            is_new = owner in self._reach.named_classes and owner not in self._reach.classes_with_objects
+            self._lower((scope, names[0]), 1 if is_new and names[0] == "self" else SHARED)
+            del names[0]
+        # Only the loader calls the map itself.
+        callers = [function] if scope.function is self._entry and function == scope.name else [function, ANY]
+        is_shifted = not self._partly_applied.isdisjoint(callers)
+        for at, name in enumerate([*names, *(each.arg for each in given.kwonlyargs)]):
+            passed = [self._get(("argument", each, slot)) for each in callers for slot in (at, name, ANY)]
+            passed += [self._get(("arguments", ANY))] if is_shifted and ANY in callers else []
+            self._lower((scope, name), min(passed))
+        for rest in filter(None, [given.vararg, given.kwarg]):
+            self._lower((scope, rest.arg), _outer(min(self._get(("arguments", each)) for each in callers)))
+
+    def _pass(self, callees: Iterable[str], slot: Hashable, distance: int) -> None:
+        for callee in callees if distance < OWN else ():
+            self._given.add(callee)
+            self._lower(("argument", callee, slot), distance)
+            self._lower(("arguments", callee), distance)
+
+    def _assign_value(self, scope: Scope, target: ast.expr, value: ast.expr) -> None:
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+            for pair in zip(target.elts, value.elts, strict=True):
+                self._assign_value(scope, *pair)
+        else:
+            self._assign(scope, target, self.distance(scope, value))
+
+    def _assign(self, scope: Scope, target: ast.expr, distance: int) -> None:
+        match target:
+            case ast.Name(id=name):
+                self._lower((scope, name), distance)
+            case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str(key))):
+                self._lower((scope, name, key), distance)
+                self._lower((scope, name, ANY), distance)
+            case ast.Subscript(value=holder) | ast.Attribute(value=holder):
+                self._assign(scope, holder, _outer(distance))
+            case ast.Tuple(elts=items) | ast.List(elts=items):
+                for item in items:
+                    self._assign(scope, item, _inner(distance))
+
+    def _variable(self, scope: Scope, name: str) -> int:
+        return _distance_of(scope.outer[name]) if name in scope.outer else self._get((scope, name))
+
+    def _holds_no_state(self, attribute: str) -> bool:
+        if attribute not in self._is_stateless:
+            self._is_stateless[attribute] = all(map(is_stateless, self._reach.attributes.get(attribute, [None])))
+        return self._is_stateless[attribute]
+
+    def _get(self, key: Hashable) -> int:
+        return self._distances.get(key, OWN)
+
+    def _lower(self, key: Hashable, distance: int) -> None:
+        if distance < self._get(key):
+            self._distances[key], self.has_changed = distance, True
+
+
+def _function_of(value: Any) -> FunctionType | None:
+    """The user's function that a call of `value` runs, if that is plain."""
+    if type(value) is partial:
+        return _function_of(value.func)
+    if type(value) is MethodType:
+        return _function_of(value.__func__)
+    if type(value) is not FunctionType:
+        methods = (members_of(base).get("__call__") for base in ancestors_of(type(value)))
+        value = next((each for each in methods if each is not None), None)
+    return value if is_own_function(value) else None
+
+
+def _arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(each.value for each in call.keywords)]
+
+
+def _parameters(function: FunctionType) -> tuple[str, ...]:
+    return function.__code__.co_varnames[: function.__code__.co_argcount]
+
+
+def _distance_of(value: object) -> int:
+    return OWN if is_stateless(value) else SHARED
+
+
+def _inner(distance: int) -> int:
+    return distance if distance == OWN else max(distance - 1, SHARED)
+
+
+def _outer(distance: int) -> int:
+    return distance if distance == OWN else min(distance + 1, OWN - 1)

@@ -1,0 +1,85 @@
+"""A function as its text: its syntax, and the objects that its outer names stand for. None of it is run."""
+
+import ast
+import builtins
+import dis
+import linecache
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from types import CodeType, FunctionType
+
+from xloader.engine.guard.origins import LIBRARIES, package
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class Scope:
+    """The functions that are nested in `function` count as part of it."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function, self.name = function, function.__code__.co_name
+        self.outer: dict[str, object] = {}
+        self._namespace = function.__globals__
+        for code in codes_within(function.__code__):
+            for name in _globals_loaded(code):
+                self.outer[name] = self._namespace.get(name, vars(builtins).get(name))
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            self.outer[name] = None
+            with suppress(ValueError):  # It is not bound yet.
+                self.outer[name] = cell.cell_contents
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        """Empty if there is no source. Lambdas on one line cannot be told apart, so each has the nodes of all."""
+        code = self.function.__code__
+        definitions = _definitions("".join(linecache.getlines(code.co_filename)))
+        nodes = [node for each in definitions.get((code.co_firstlineno, self.name), ()) for node in ast.walk(each)]
+        for node in nodes:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                self._note_import(node)
+        return nodes
+
+    @cached_property
+    def rebound(self) -> set[str]:
+        """The names whose assignment outlasts a call."""
+        declared = (name for node in self.nodes if isinstance(node, ast.Global) for name in node.names)
+        return {*declared, *self.function.__code__.co_freevars}
+
+    def _note_import(self, node: ast.Import | ast.ImportFrom) -> None:
+        """Any library stands for another. `None` stands for anything."""
+        for alias in node.names:
+            module = alias.name if isinstance(node, ast.Import) else None if node.level else node.module
+            self.outer[alias.asname or alias.name.partition(".")[0]] = sys if package(module) in LIBRARIES else None
+
+
+def codes_within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from codes_within(constant)
+
+
+def last_name(node: ast.expr) -> str:
+    """`c` for `a.b.c`."""
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+@lru_cache(4096)
+def _globals_loaded(code: CodeType) -> set[str]:
+    return {each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")}
+
+
+@lru_cache(32)
+def _definitions(source: str) -> dict[tuple[int, str], list[ast.AST]]:
+    """By the first line and the name that their code has."""
+    found: dict[tuple[int, str], list[ast.AST]] = defaultdict(list)
+    with suppress(Exception):  # A notebook's cell need not be Python.
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Lambda):
+                found[node.lineno, "<lambda>"].append(node)
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                found[min(each.lineno for each in [node, *node.decorator_list]), node.name].append(node)
+    return found
