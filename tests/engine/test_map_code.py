@@ -1,5 +1,7 @@
 """A write that the first calls of a map do not make, or undo, is found in its code. Code that only reads is not."""
 
+import collections
+import dataclasses
 import functools
 import heapq
 import importlib
@@ -23,6 +25,7 @@ ROWS, BATCH = 160, 4
 FIRST_LATE_ROW = 60
 TABLE = np.arange(ROWS, dtype=np.float64)
 WORDS = {"a": 1, "b": 2}
+HEADS = [np.arange(4.0)]
 latest = None
 
 
@@ -154,6 +157,43 @@ class Layer(torch.nn.Module):
         self.latest = batch
 
 
+class Vocabulary:
+    def get(self, word):
+        return len(word)
+
+    def fill(self, scratch):
+        scratch[0] = 1
+
+
+class Chain:
+    def __init__(self, *steps):
+        self._modules = list(steps)
+
+    def __call__(self, batch):
+        return [step(batch) for step in self._modules]
+
+
+@dataclasses.dataclass
+class Box:
+    left: object
+    right: object
+
+
+def beside_a_method_of_the_same_name():
+    vocabulary, buffers = Vocabulary(), {"x": noise()}
+    return lambda batch: fill(buffers.get("x"), vocabulary.get("word"))
+
+
+def putting_a_generator_back(rng, batch):
+    state = rng.bit_generator.state
+    rng.bit_generator.state = state
+
+
+def seeding_what_a_call_returns(rng, batch):
+    same = (lambda: rng)()
+    same.seed(0)
+
+
 def without_source():
     exec("def write(batch): scratch[0] = 1", namespace := {"scratch": noise()})
     return namespace["write"]
@@ -189,13 +229,26 @@ WRITERS = {
     "a buffer that is made late": LateBuffer,
     "a method by its name": ByName,
     "a layer in a library's model": lambda: torch.nn.Sequential(Layer()),
+    "a method that has a dict's name": beside_a_method_of_the_same_name,
+    "a list of modules": lambda: Chain(Resizer()),
+    "a cast without a copy": holding(noise)(lambda scratch, batch: fill(scratch.astype("f8", copy=False), 1)),
+    "a ufunc's at": holding(noise)(lambda scratch, batch: np.add.at(scratch, 0, 1)),
+    "joined lists": lambda: lambda batch: fill((HEADS + HEADS)[0], 1),
+    "a new dataclass": holding(noise)(lambda scratch, batch: fill(Box(0, scratch).right, 1)),
+    "a defaultdict": holding(lambda: collections.defaultdict(int))(lambda counts, batch: counts[batch["id"][0]]),
+    "a generator that is put back": holding(np.random.default_rng)(putting_a_generator_back),
+    "a generator that a call returns": holding(np.random.RandomState)(seeding_what_a_call_returns),
+    "seeding by another name": lambda: (lambda restart: lambda batch: restart(0))(np.random.seed),
+    "an unbound method": holding(noise)(lambda scratch, batch: Vocabulary.fill(None, scratch)),
+    "one file": lambda: lambda batch: np.save("batch.npy", batch["id"]),
     "code without source": without_source,
     "the end of a huge table": in_a_huge_table,
 }
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_map_that_writes_only_in_later_calls_takes_turns(dataset, name):
+def test_a_map_that_writes_only_in_later_calls_takes_turns(dataset, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert not overlaps(dataset, WRITERS[name](), FIRST_LATE_ROW)
 
 
@@ -313,6 +366,42 @@ class LoadsOnce:
         return self.table[batch["id"]]
 
 
+class LoadsInAMethod:
+    model = None
+
+    def load(self):
+        self.model = torch.nn.Linear(1, 1)
+        self.model.eval()
+
+    def __call__(self, batch):
+        if self.model is None:
+            self.load()
+        return self.model(torch.ones(1))
+
+
+def decorated(function):
+    @functools.wraps(function)
+    def wrapper(*arguments):
+        return function(*arguments)
+
+    return wrapper
+
+
+@decorated
+def scaled(values, table):
+    return values / table[1]
+
+
+@decorated
+def scaling(batch):
+    batch["scaled"] = scaled(batch["id"], TABLE)
+    number = WORDS["a"]
+    number += 1
+    table = TABLE.copy()
+    table[:2][0] = number
+    return Box(batch, number)
+
+
 class Parser:
     def __init__(self, ids):
         self.ids = ids
@@ -338,6 +427,8 @@ READERS = {
     "a chain of transforms": Augment,
     "a model that works in place": Residual,
     "a table that the first call loads": LoadsOnce,
+    "a model that a method loads": LoadsInAMethod,
+    "decorators, constants and a dataclass": lambda: scaling,
     "one function of a module": beside_a_function_that_writes,
 }
 

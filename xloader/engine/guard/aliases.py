@@ -6,15 +6,19 @@ something unknown may be a call of any function. Both err towards shared.
 """
 
 import ast
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from xloader.engine.guard.origins import (
     ancestors_of,
     globals_of,
+    holds_only_values,
     is_library,
     is_own_function,
     is_stateless,
@@ -24,6 +28,7 @@ from xloader.engine.guard.origins import (
 from xloader.engine.guard.scopes import DEFINITIONS, Scope, last_name
 
 SHARED, OWN = 0, 4
+CONSTRUCTORS = ("__init__", "__post_init__")
 ANY = "*"  # For a function, a parameter or a key that is not known.
 
 _SCALAR_ATTRIBUTES = {"device", "dtype", "ndim", "shape", "size"}
@@ -32,10 +37,12 @@ _NEW_VALUES = {
     *("float64", "full", "full_like", "index", "int", "isin", "join", "len", "linspace", "log", "mean", "new_zeros"),
     *("ones", "ones_like", "pad", "range", "repeat", "round", "searchsorted", "sqrt", "stack", "str", "sum", "take"),
     *("tensor", "tile", "tolist", "where", "zeros", "zeros_like"),
+    *("dot", "einsum", "matmul", "merge", "normal", "reset_index", "uniform"),
 }
 _NEW_CONTAINERS = {"copy", "dict", "list", "set", "sorted", "tuple"}
 _GETTERS = {"choice", "get", "getattr", "next", "pop", "popleft", "setdefault"}
 _COMBINERS = {"chain", "dict", "filter", "get", "map", "partial", "setdefault", "zip"}  # They keep any argument.
+_BUILT_IN_METHODS = {"numpy", *(name for kind in (dict, list, set, deque, np.ndarray) for name in dir(kind))}
 _ADDERS = {"add", "append", "appendleft", "insert", "setdefault"}
 
 
@@ -57,10 +64,11 @@ class Aliases:
         self._distances: dict[Hashable, int] = {}
         self._given: set[str] = set()  # The functions that are passed something shared.
         self._is_stateless: dict[str, bool] = {}
-        self._entry, self._partly_applied = _function_of(reach.objects[0]), set[str]()
+        self._has_defaultdict = any(issubclass(type(each), defaultdict) for each in reach.objects)
+        self._entry, self._partly_applied = _functions_of(reach.objects[0]), set[str]()
         for each in reach.objects:
             if type(each) is partial:
-                name = function.__code__.co_name if (function := _function_of(each)) else ANY
+                name = functions[-1].__code__.co_name if (functions := _functions_of(each)) else ANY
                 self._partly_applied |= {name} if each.args else set()
                 for slot, value in [*enumerate(each.args), *each.keywords.items()]:
                     self._pass([name], slot, _distance_of(value))
@@ -89,7 +97,7 @@ class Aliases:
             elif isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value:
                 assign(node.target, distance(node.value))
             elif isinstance(node, ast.For | ast.comprehension):
-                assign(node.target, _inner(distance(node.iter)))
+                assign(node.target, self._item(scope, node.iter))
             elif isinstance(node, ast.withitem) and node.optional_vars:
                 assign(node.optional_vars, distance(node.context_expr))
             elif isinstance(node, ast.Call):
@@ -105,9 +113,10 @@ class Aliases:
             case ast.Name(id=name):
                 return min(self._variable(scope, name), _outer(self._get((scope, name, ANY))))
             case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str(key))):  # A batch's column.
-                return min(_inner(self._variable(scope, name)), self._get((scope, name, key)))
+                item = self._item(scope, node.value) if name in scope.outer else _inner(self._get((scope, name)))
+                return min(item, self._get((scope, name, key)))
             case ast.Subscript(value=value, slice=index):
-                return distance(value) if isinstance(index, ast.Slice) else _inner(distance(value))
+                return distance(value) if isinstance(index, ast.Slice) else self._item(scope, value)
             case ast.Attribute(value=value, attr=name):
                 return OWN if name in _SCALAR_ATTRIBUTES or self._holds_no_state(name) else _inner(distance(value))
             case ast.Starred(value=value):
@@ -122,6 +131,9 @@ class Aliases:
                 return _outer(min(map(distance, items), default=OWN))
             case ast.ListComp(elt=item) | ast.GeneratorExp(elt=item) | ast.DictComp(value=item):
                 return _outer(distance(item))
+            case ast.BinOp(left=left, right=right):
+                joined = [each for each in (left, right) if self._is_container(scope, each)]
+                return max(1, min(map(distance, joined), default=OWN))
             case ast.Call():
                 return self._result(scope, node)
         return OWN
@@ -143,42 +155,75 @@ class Aliases:
         return call.func.value
 
     def callees(self, scope: Scope, call: ast.Call) -> set[str]:
-        """The names of the user's functions that `call` may run. None for a library's function or method."""
+        """The names of the user's functions that `call` may run. Decorators are taken to hand their arguments on."""
         if isinstance(call.func, ast.Attribute) and not self.receiver(scope, call):
             return set()
         known = self.values(scope, call.func)
         if not known and not isinstance(call.func, ast.Attribute):
             return {ANY}
-        return {each.__code__.co_name if is_own_function(each) else ANY for each in known if not is_stateless(each)}
+        return {
+            _functions_of(each)[-1].__code__.co_name if is_own_function(each) else ANY
+            for each in known
+            if not is_stateless(each)
+        }
+
+    def may_be_built_in(self, scope: Scope, call: ast.Call) -> bool:
+        """Whether it may call a method that is not the user's. Methods are known only by their names."""
+        if not (receiver := self.receiver(scope, call)):
+            return False
+        is_ambiguous = last_name(call.func) in _BUILT_IN_METHODS and last_name(receiver) != "self"
+        return is_ambiguous or not self.callees(scope, call)
+
+    def may_be_defaultdict(self, scope: Scope, node: ast.expr) -> bool:
+        known = self.values(scope, node)
+        return any(issubclass(type(each), defaultdict) for each in known) if known else self._has_defaultdict
 
     def _result(self, scope: Scope, call: ast.Call) -> int:
-        name, callees, receiver = last_name(call.func), self.callees(scope, call), self.receiver(scope, call)
-        returned = min((self._get(("result", callee)) for callee in callees), default=OWN)
-        if name in _NEW_VALUES or (callees and ANY not in callees):
+        name, callees, known = last_name(call.func), self.callees(scope, call), self.values(scope, call.func)
+        wrappers = (each.__code__.co_name for each in known if is_own_function(each))
+        returned = min((self._get(("result", callee)) for callee in [*callees, *wrappers]), default=OWN)
+        if callees and any(issubclass(type(each), type) for each in known):
+            return _outer(min((self.distance(scope, each) for each in _arguments(call)), default=OWN))
+        receiver = self.receiver(scope, call) if self.may_be_built_in(scope, call) else None
+        is_new = name in _NEW_VALUES and all(each.arg != "copy" for each in call.keywords)
+        if is_new or (callees and ANY not in callees and not receiver):
             return returned
         # A library gives views only of its first argument.
-        sources = [receiver] if receiver and not callees else call.args[:1]
-        source = min((self.distance(scope, each) for each in sources), default=OWN)
-        source = _inner(source) if name in _GETTERS else source
-        if name in _COMBINERS:
-            others = [each for each in _arguments(call) if each not in sources]
-            source = min([source, *(self.distance(scope, each) for each in others)])
+        sources = [receiver] if receiver else [*call.args[:1], *(k.value for k in call.keywords if k.arg == "buffer")]
+        if name == "copy" and {type(value) for each in sources for value in self.values(scope, each)} == {np.ndarray}:
+            return returned
+        distances = [(self._item if name in _GETTERS else self.distance)(scope, each) for each in sources]
+        if name in _COMBINERS and not (name == "map" and receiver):
+            distances += [self.distance(scope, each) for each in _arguments(call) if each not in sources]
+        source = min(distances, default=OWN)
         return min(returned, max(source, 1) if name in _NEW_CONTAINERS else source)
+
+    def _item(self, scope: Scope, container: ast.expr) -> int:
+        known = self.values(scope, container)
+        return OWN if known and all(map(holds_only_values, known)) else _inner(self.distance(scope, container))
+
+    def _is_container(self, scope: Scope, node: ast.expr) -> bool:
+        is_known = any(issubclass(type(each), list | tuple | dict) for each in self.values(scope, node))
+        return is_known or isinstance(node, ast.List | ast.Tuple | ast.Dict | ast.BinOp)
 
     def _follow_call(self, scope: Scope, call: ast.Call) -> None:
         name, callees = last_name(call.func), self.callees(scope, call)
         distances = [self.distance(scope, each) for each in _arguments(call)]
         if min(distances, default=OWN) == OWN:
             return
+        receiver = self.receiver(scope, call)
+        is_unbound = receiver and any(issubclass(type(each), type) for each in self.values(scope, receiver))
         slots = [ANY if isinstance(each, ast.Starred) else at for at, each in enumerate(call.args)]
         for slot, distance in zip([*slots, *(each.arg or ANY for each in call.keywords)], distances, strict=True):
             self._pass(callees, slot, distance)
+            if is_unbound and type(slot) is int:
+                self._pass(callees, slot - 1, distance)
         functions = [each for node in _arguments(call) for each in self.values(scope, node) if is_own_function(each)]
         if functions or any(isinstance(each, ast.Lambda) for each in _arguments(call)):  # As in `map(fill, rows)`.
             data = [self.distance(scope, each) for each in _arguments(call) if not self._is_function(scope, each)]
             called_back = {each.__code__.co_name for each in functions} | {"<lambda>"}
             self._pass(called_back, ANY, _inner(min(data, default=OWN)))
-        if (receiver := self.receiver(scope, call)) and name in {*_ADDERS, "extend", "update"}:
+        if receiver and name in {*_ADDERS, "extend", "update"}:
             self._assign(scope, receiver, _outer(distances[-1]) if name in _ADDERS else max(min(distances), 1))
 
     def _is_function(self, scope: Scope, node: ast.expr) -> bool:
@@ -190,10 +235,11 @@ class Aliases:
         if names[:1] in (["self"], ["cls"]):
             owner = scope.function.__qualname__.rpartition(".")[0]
             is_new = owner in self._reach.named_classes and owner not in self._reach.classes_with_objects
+            is_new |= function in CONSTRUCTORS
             self._lower((scope, names[0]), 1 if is_new and names[0] == "self" else SHARED)
             del names[0]
         # Only the loader calls the map itself.
-        callers = [function] if scope.function is self._entry and function == scope.name else [function, ANY]
+        callers = [function] if scope.function in self._entry and function == scope.name else [function, ANY]
         is_shifted = not self._partly_applied.isdisjoint(callers)
         for at, name in enumerate([*names, *(each.arg for each in given.kwonlyargs)]):
             passed = [self._get(("argument", each, slot)) for each in callers for slot in (at, name, ANY)]
@@ -212,6 +258,9 @@ class Aliases:
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
             for pair in zip(target.elts, value.elts, strict=True):
                 self._assign_value(scope, *pair)
+        elif isinstance(target, ast.Tuple):
+            for item in target.elts:
+                self._assign(scope, item, self._item(scope, value))
         else:
             self._assign(scope, target, self.distance(scope, value))
 
@@ -244,16 +293,20 @@ class Aliases:
             self._distances[key], self.has_changed = distance, True
 
 
-def _function_of(value: Any) -> FunctionType | None:
-    """The user's function that a call of `value` runs, if that is plain."""
+def _functions_of(value: Any) -> list[FunctionType]:
+    """The user's function that a call of `value` runs, if that is plain, and then those that it decorates."""
     if type(value) is partial:
-        return _function_of(value.func)
+        return _functions_of(value.func)
     if type(value) is MethodType:
-        return _function_of(value.__func__)
+        return _functions_of(value.__func__)
     if type(value) is not FunctionType:
         methods = (members_of(base).get("__call__") for base in ancestors_of(type(value)))
         value = next((each for each in methods if each is not None), None)
-    return value if is_own_function(value) else None
+    functions: list[FunctionType] = []
+    while type(value) is FunctionType and value not in functions:
+        functions.append(value)
+        value = vars(value).get("__wrapped__")
+    return list(filter(is_own_function, functions))
 
 
 def _arguments(call: ast.Call) -> list[ast.expr]:

@@ -43,7 +43,7 @@ class _Trial:
         self.is_passed = self.is_failed = False
         self.state: Snapshot | None = None
         self.changed: set[Hashable] = set()
-        self._calls = self._unchanged_calls = 0
+        self.calls = self._unchanged_calls = 0
         self._has_made_arrays, self._is_state_known = False, is_thread_safe
         self.held: list[NDArray[Any]] = []
 
@@ -61,24 +61,24 @@ class _Trial:
         self.changed |= after.suspects
         self._unchanged_calls += not changes
         # The first call may load or compile what the others only read.
-        if after.suspects or (changes if self._calls else changes & after.arrays):
+        if after.suspects or (changes if self.calls else changes & after.buffers.checksums.keys()):
             self._is_state_known = self.is_failed = True
 
     def note_result(self, call: MapCall) -> None:
         self.is_failed |= self.is_reachable(call.foreign) or bool(_shared(call.foreign, self.held))
         self.held += [] if self._is_over() else call.foreign
-        self._calls += 1
+        self.calls += 1
         self._has_made_arrays |= call.has_made_arrays
 
     def is_reachable(self, arrays: _Arrays) -> bool:
-        return self.state is not None and self.state.holds_any(arrays)
+        return self.state is not None and self.state.buffers.hold_any(arrays)
 
     def has_seen_enough(self) -> bool:
         return not self.watches_state and ((self._has_made_arrays and not self.held) or self._is_over())
 
     def _is_over(self) -> bool:
         is_large = sum(array.nbytes for array in self.held) > _MAX_HELD_BYTES
-        return self._calls >= (2 if is_large else _MAX_TRIAL_CALLS)
+        return self.calls >= (2 if is_large else _MAX_TRIAL_CALLS)
 
 
 class MapGuard:
@@ -143,7 +143,7 @@ class MapGuard:
             with claiming(trial.first_state(self._function).reached | trial.changed, overtakes):
                 before = Snapshot(self._function)
                 result = apply(call, own_dicts(batch))
-                trial.note_state(before, Snapshot(self._function, reads_code=True))
+                trial.note_state(before, Snapshot(self._function, reads_code=not trial.calls))
         else:
             with claiming(trial.changed, overtakes):
                 result = apply(call, own_dicts(batch))

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
+from itertools import islice
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -39,6 +40,7 @@ THREAD_SAFE_PACKAGES = (CONTAINER_PACKAGES - {"builtins"}) | {
 LIBRARIES = {
     *(OPAQUE_PACKAGES | CONTAINER_PACKAGES | THREAD_SAFE_PACKAGES),
     *("PIL", "av", "cv2", "datasets", "einops", "h5py", "imageio", "librosa", "lz4", "msgpack", "nibabel", "orjson"),
+    *("dateutil", "jinja2", "joblib", "pydantic", "sympy"),
     "_pytest",  # It rewrites the `assert` in a map that is under test.
     *("pydicom", "rasterio", "simplejpeg", "soundfile", "tifffile", "tokenizers", "transformers", "yaml", "zstandard"),
 }
@@ -48,7 +50,7 @@ _CYTHON_FUNCTIONS = {"cython_function_or_method", "fused_cython_function"}  # Th
 _VALUES = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
 _SAFE_TO_SHARE = (random.Random, np.random.Generator, np.random.RandomState, threading.local, np.ufunc)
 _DISPATCHER = type(np.sort)
-_MAX_TUPLE_ITEMS = 256
+_MAX_ITEMS = 256
 
 LRU_CACHE = type(cache(int))
 
@@ -67,7 +69,7 @@ def is_stateless(value: Any) -> bool:
     """Whether threads may do anything with `value`. `None` may be replaced by something else."""
     kind = type(value)
     if kind is tuple:
-        return len(value) <= _MAX_TUPLE_ITEMS and all(each is None or is_stateless(each) for each in value)
+        return len(value) <= _MAX_ITEMS and all(each is None or is_stateless(each) for each in value)
     if kind is FunctionType:
         return not (is_own_function(value) or value.__closure__)
     if kind is BuiltinFunctionType or kind is MethodWrapperType or kind is MethodType:
@@ -84,6 +86,22 @@ def is_opaque(value: Any) -> bool:
     if kind is _DISPATCHER or name_of(kind) in _CYTHON_FUNCTIONS:
         return package(value.__module__) in LIBRARIES
     return issubclass(kind, _VALUES + _SAFE_TO_SHARE) or package_of_class(kind) in OPAQUE_PACKAGES
+
+
+def holds_only_values(value: Any) -> bool:
+    """Whether it is a list or a dict of numbers, text and the like. Of a large one, the first items tell."""
+    if type(value) is not list and type(value) is not dict:
+        return False
+    items = list(islice(value.values() if type(value) is dict else value, _MAX_ITEMS))
+    return bool(items) and all(map(is_stateless, items))
+
+
+def routine_name(value: Any) -> str:
+    """The name that a function or a method has where it is defined."""
+    value = value.__func__ if type(value) is MethodType else value
+    kind = type(value)
+    is_routine = kind is FunctionType or kind is BuiltinFunctionType or name_of(kind) in _CYTHON_FUNCTIONS
+    return value.__name__ if is_routine else ""
 
 
 def is_bound_to_state(value: Any) -> bool:

@@ -35,7 +35,7 @@ class Scope:
     def nodes(self) -> list[ast.AST]:
         """Empty if there is no source. Lambdas on one line cannot be told apart, so each has the nodes of all."""
         code = self.function.__code__
-        definitions = _definitions("".join(linecache.getlines(code.co_filename)))
+        definitions = _definitions("".join(linecache.getlines(code.co_filename)), code.co_filename)
         nodes = [node for each in definitions.get((code.co_firstlineno, self.name), ()) for node in ast.walk(each)]
         for node in nodes:
             if isinstance(node, ast.Import | ast.ImportFrom):
@@ -62,7 +62,7 @@ def codes_within(code: CodeType) -> Iterator[CodeType]:
             yield from codes_within(constant)
 
 
-def last_name(node: ast.expr) -> str:
+def last_name(node: ast.AST) -> str:
     """`c` for `a.b.c`."""
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
@@ -73,11 +73,11 @@ def _globals_loaded(code: CodeType) -> set[str]:
 
 
 @lru_cache(32)
-def _definitions(source: str) -> dict[tuple[int, str], list[ast.AST]]:
+def _definitions(source: str, file: str) -> dict[tuple[int, str], list[ast.AST]]:
     """By the first line and the name that their code has."""
     found: dict[tuple[int, str], list[ast.AST]] = defaultdict(list)
     with suppress(Exception):  # A notebook's cell need not be Python.
-        for node in ast.walk(ast.parse(source)):
+        for node in ast.walk(ast.parse(source, file)):
             if isinstance(node, ast.Lambda):
                 found[node.lineno, "<lambda>"].append(node)
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):

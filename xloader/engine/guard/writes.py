@@ -1,7 +1,9 @@
 """Reads a map's code for writes to shared state, which its first calls may not make, or may undo."""
 
 import ast
+from collections.abc import Iterator
 from functools import partial
+from pathlib import PurePath
 
 import numpy as np
 
@@ -14,81 +16,89 @@ _WRITING_METHODS = {
     *("add", "append", "appendleft", "clear", "discard", "extend", "fill", "fit", "fit_transform", "insert"),
     *("partial_fit", "pop", "popitem", "popleft", "put", "remove", "setdefault", "update"),
 }
-_WRITING_FUNCTIONS = {"copyto", "heappop", "heappush", "readinto", "recv_into", "setattr", "setitem", "shuffle"}
+_WRITING_FUNCTIONS = {"at", "copyto", "heappop", "heappush", "readinto", "recv_into", "setattr", "setitem", "shuffle"}
 _OUTPUTS = {"dst", "out", "output"}
 _REPORTS = {"debug", "error", "info", "print", "sleep", "warn", "warning"}
-_RESEEDERS = {
-    *("manual_seed", "seed", "seed_everything", "set_random_seed", "set_rng_state", "set_seed", "set_state"),
-    "setstate",
-}
+_FILE_WRITERS = {"imsave", "imwrite", "save", "savetxt", "savez", "to_csv", "to_parquet", "tofile", "write"}
 
 
 def may_write(reach: Reach) -> bool:
-    """Code that has no source, and can get at shared state, may do anything."""
+    try:
+        return _finds_write(reach)
+    except RecursionError:
+        return True
+
+
+def _finds_write(reach: Reach) -> bool:
     aliases, scopes = Aliases(reach), [Scope(each) for each in reach.objects if is_own_function(each)]
     while aliases.has_changed:
         aliases.has_changed = False
         for scope in filter(aliases.is_exposed, scopes):
             aliases.follow(scope)
-            if not scope.nodes or _has_write(aliases, scope):
-                return True
-    return False
+        scopes.reverse()  # Arguments flow one way, and results the other.
+    exposed = [scope for scope in scopes if aliases.is_exposed(scope) or _names_a_file_writer(scope)]
+    loading = {node for scope in exposed for node in _loading(aliases, scope)}
+    loaders = {last_name(node.func) for node in loading if isinstance(node, ast.Call)}
+    loaders -= {last_name(node) for scope in exposed for node in scope.nodes if node not in loading}
+    return any(_has_write(aliases, scope, loading) for scope in exposed if scope.name not in loaders)
 
 
-def reseeds(reach: Reach) -> bool:
-    """Whether it sets the state of a generator that it has not made, as to crop an image and its mask alike."""
-    for function in filter(is_own_function, reach.objects):
-        codes = codes_within(function.__code__)
-        if all(_RESEEDERS.isdisjoint(code.co_names + code.co_freevars) for code in codes):
-            continue
-        nodes = Scope(function).nodes
-        calls = [node for node in nodes if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)]
-        made = {target.id for node in calls for target in node.targets if isinstance(target, ast.Name)}
-        if not nodes or any(_seeds(node.func, made) for node in nodes if isinstance(node, ast.Call)):
-            return True
-    return False
-
-
-def _seeds(function: ast.expr, made: set[str]) -> bool:
-    match function:
-        case ast.Attribute(value=ast.Call()):
-            return False
-        case ast.Attribute(value=ast.Name(id=generator)) if generator in made:
-            return False
-    return last_name(function) in _RESEEDERS
-
-
-def _has_write(aliases: Aliases, scope: Scope) -> bool:
+def _has_write(aliases: Aliases, scope: Scope, skipped: set[ast.AST]) -> bool:
+    if not scope.nodes:  # It may do anything, unless it is what a dataclass generates.
+        return scope.name != "__init__"
     distance = partial(aliases.distance, scope)
-    loaded = {each for node in scope.nodes if isinstance(node, ast.If) for each in _loaded_once(aliases, scope, node)}
     dropped = {node.value for node in scope.nodes if isinstance(node, ast.Expr)}
-    for node in scope.nodes:
+    for node in (node for node in scope.nodes if node not in skipped):
         match node:
-            case ast.Name(ctx=ast.Store() | ast.Del()) if node.id in scope.rebound and node not in loaded:
+            case ast.Name(ctx=ast.Store() | ast.Del()) if node.id in scope.rebound:
                 return True
             case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
-                if node not in loaded and distance(node.value) == SHARED:
+                if distance(node.value) == SHARED:
                     return True
             case ast.AugAssign(target=ast.Name()) if distance(node.target) == SHARED:
                 return True
-            case ast.Call() if _call_writes(aliases, scope, node, node in dropped):
+            case ast.Subscript(value) if aliases.may_be_defaultdict(scope, value) and distance(value) == SHARED:
                 return True
+            case ast.Call():
+                if _call_writes(aliases, scope, node, node in dropped) or _writes_one_file(aliases, scope, node):
+                    return True
     return False
 
 
-def _loaded_once(aliases: Aliases, scope: Scope, branch: ast.If) -> list[ast.expr]:
-    """The targets in `if model is None: model = load()`, once a call has set them."""
-    match branch.test:
-        case ast.Compare(left=tested, ops=[ast.Is()], comparators=[ast.Constant(value=None)]):
-            name = last_name(tested)
-        case ast.UnaryOp(op=ast.Not(), operand=ast.Call(ast.Name("hasattr"), [_, ast.Constant(value=str(name))])):
+def _loading(aliases: Aliases, scope: Scope) -> Iterator[ast.AST]:
+    """The code under `if model is None:`, once it has set `model`, and so will not run again."""
+    for branch in scope.nodes:
+        match branch:
+            case ast.If(ast.Compare(tested, [ast.Is()], [ast.Constant(None)]), body):
+                pass
+            case ast.If(ast.UnaryOp(ast.Not(), ast.Call(ast.Name("hasattr"), [owner, ast.Constant(str(name))])), body):
+                tested = ast.Attribute(owner, name)
+            case _:
+                continue
+        nodes = [node for statement in body for node in ast.walk(statement)]
+        called = [each for node in nodes if isinstance(node, ast.Call) for each in aliases.values(scope, node.func)]
+        names = {name for each in called if is_own_function(each) for name in each.__code__.co_names}
+        names |= {last_name(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)}
+        if last_name(tested) in names and any(value is not None for value in aliases.values(scope, tested)):
+            yield from nodes
+
+
+def _names_a_file_writer(scope: Scope) -> bool:
+    names = {name for code in codes_within(scope.function.__code__) for name in code.co_names}
+    return not names.isdisjoint({"open", *_FILE_WRITERS}) and bool(scope.nodes)
+
+
+def _writes_one_file(aliases: Aliases, scope: Scope, call: ast.Call) -> bool:
+    """As `image.save("temporary.jpg")` does, for every call the same."""
+    match call:
+        case ast.Call(ast.Name("open"), [path, ast.Constant(str(mode)), *_]) if "w" in mode:
+            pass
+        case ast.Call(function, [path, *_]) if last_name(function) in _FILE_WRITERS:
             pass
         case _:
-            return []
-    targets = [target for each in branch.body if isinstance(each, ast.Assign) for target in each.targets]
-    targets += [item for each in targets if isinstance(each, ast.Tuple) for item in each.elts]
-    values = [value for each in targets if last_name(each) == name for value in aliases.values(scope, each)]
-    return [each for each in targets if last_name(each)] if any(value is not None for value in values) else []
+            return False
+    known = [path.value] if isinstance(path, ast.Constant) else aliases.values(scope, path)
+    return any(issubclass(type(each), PurePath) or (type(each) is str and PurePath(each).suffix) for each in known)
 
 
 def _call_writes(aliases: Aliases, scope: Scope, call: ast.Call, is_dropped: bool) -> bool:
@@ -100,16 +110,11 @@ def _call_writes(aliases: Aliases, scope: Scope, call: ast.Call, is_dropped: boo
         written += [receiver] if receiver else call.args[:1]
     if name in _WRITING_FUNCTIONS:
         written += call.args[:1]
-    if not callees or ANY in callees:  # The user's own functions are read by themselves.
-        has_effect = is_dropped and name not in _REPORTS
-        if receiver and not callees:
-            written += [receiver] if has_effect or name in _WRITING_METHODS or name.endswith("_") else []
-        elif has_effect:
-            written += call.args
-        if any(map(is_bound_to_state, known)) and (has_effect or any(map(_is_writing_method, known))):
-            return True
+    has_effect = is_dropped and name not in _REPORTS
+    if aliases.may_be_built_in(scope, call):
+        written += [receiver] if has_effect or name in _WRITING_METHODS or name.endswith("_") else []
+    elif has_effect and (not callees or ANY in callees):  # The user's own functions are read by themselves.
+        written += call.args
+    if any(is_bound_to_state(each) and (has_effect or each.__name__ in _WRITING_METHODS) for each in known):
+        return True
     return any(aliases.distance(scope, each) == SHARED for each in written)
-
-
-def _is_writing_method(method: object) -> bool:
-    return is_bound_to_state(method) and method.__name__ in _WRITING_METHODS  # type: ignore[attr-defined]
