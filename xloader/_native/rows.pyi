@@ -134,6 +134,9 @@ def next_batch(iterators: dict[str, Iterator[Any]], /) -> dict[str, Any]:
 def are_alike(values: Sequence[object], /) -> bool:
     """Whether there are some, and all are plain NumPy arrays of one dtype and shape."""
 
+def prefetch_items(items: list[Any], /) -> list[Any]:
+    """Asks the processor for the start of each item, if they are long texts, and returns the list."""
+
 def holds_only_text(objects: NDArray[np.object_], /) -> bool:
     """Whether a contiguous array has nothing but `str` and `bytes`."""
 

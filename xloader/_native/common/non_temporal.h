@@ -36,6 +36,9 @@ class NonTemporalWriter {
     constexpr size_t kLine = 64, kMinBytes = 512;
     if (size < kMinBytes) return static_cast<void>(std::memcpy(out, in, size));
     const size_t head = -reinterpret_cast<uintptr_t>(out) % kLine, body = (size - head) / kLine * kLine;
+#ifdef XLOADER_NON_TEMPORAL
+    __builtin_prefetch(out + head + body, 1);  // Or later stores would queue up behind the one to that line.
+#endif
     std::memcpy(out, in, head);
     copy(out + head, in + head, body);
     std::memcpy(out + head + body, in + head + body, size - head - body);

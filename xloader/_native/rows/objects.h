@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/non_temporal.h"
 #include "common/text.h"
 #include "common/vectorized.h"
 #include "rows/gather.h"
@@ -102,7 +103,8 @@ struct Unfilled {
   // False if a str that was taken for ASCII is not, and must be made again.
   bool fill(TextForm form) {
     if (extent.max_character == kAscii) {
-      std::memcpy(data, value.data(), value.size());
+      const auto* bytes = reinterpret_cast<const uint8_t*>(value.data());
+      NonTemporalWriter::copy_value(static_cast<uint8_t*>(data), bytes, value.size());
       if (!form.is_text || vectorized([&] { return is_ascii(value); })) return true;
       if (!form.is_str) return is_valid = is_valid_utf8(value), true;
       extent = vectorized([&] { return extent_of(value); });
@@ -182,6 +184,7 @@ inline size_t make_objects(const std::vector<Piece>& pieces, TextForm form, Obje
     {
       nanobind::gil_scoped_release unlocked;
       expect_large_frees();
+      const NonTemporalWriter publishes_values;
       for (size_t i = 0; i < unfilled.size(); ++i) {
         if (i + 1 < unfilled.size()) prefetch_start(unfilled[i + 1].value);
         if (!unfilled[i].fill(form)) again.push_back(unfilled[i]);

@@ -168,6 +168,15 @@ bool holds_only_text(nb::handle array) {
   return true;
 }
 
+// Long values have left the caches by the time that they are used, and each would be waited for in turn.
+nb::list prefetch_items(nb::list items) {
+  PyObject* first = items.size() ? PyList_GET_ITEM(items.ptr(), 0) : Py_None;
+  if ((PyUnicode_Check(first) || PyBytes_Check(first)) && nb::len(nb::handle(first)) > kMaxValueBytes) {
+    for (nb::handle item : items) prefetch(item.ptr());
+  }
+  return items;
+}
+
 }  // namespace
 
 void bind_strings(nb::module_& module) {
@@ -181,6 +190,7 @@ void bind_strings(nb::module_& module) {
       .def("gather", gather_objects)
       .def("restore", restore);
   module.def("make_objects", make_all_objects);
+  module.def("prefetch_items", prefetch_items);
   module.def("holds_only_text", holds_only_text);
 }
 

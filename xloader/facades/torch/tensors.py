@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from xloader._native.rows import are_alike
+from xloader._native.rows import are_alike, prefetch_items
 from xloader.columns.batches import Stepwise, split_value, zip_steps
 from xloader.columns.bfloat16 import is_bfloat16
 from xloader.columns.values import Batch, Ragged, Value
@@ -28,8 +29,8 @@ _numbering_locks: dict[int, threading.Lock] = {}  # By process, since a fork may
 
 def step_tensors(columns: Batch, steps: int) -> Iterator[dict[str, Any]]:
     """The batches of a bundle, as tensors."""
-    if steps == 1 or not columns:
-        return iter([to_torch(columns) for _ in range(steps)])
+    if steps == 1:
+        return iter([to_torch(columns)])
     return zip_steps({name: _split_column(value, steps) for name, value in columns.items()}, steps)
 
 
@@ -38,8 +39,8 @@ def placed_step_tensors(columns: Batch, steps: int, place: Place) -> Iterator[di
 
     Columns share no memory, so a loop that keeps its labels keeps no other column.
     """
-    if steps == 1 or not columns:
-        return iter([to_torch(columns, place) for _ in range(steps)])
+    if steps == 1:
+        return iter([to_torch(columns, place)])
     return zip_steps({name: _place_column(value, steps, place) for name, value in columns.items()}, steps)
 
 
@@ -47,8 +48,11 @@ def _split_column(value: "Value | Stepwise", steps: int) -> Iterable[Any]:
     """Numbers are wrapped only when their step is taken: tensors made by the thousand keep the collector busy."""
     parts = split_value(value, steps)
     whole = value.whole if isinstance(value, Stepwise) else value
-    holds_numbers = isinstance(whole, np.ndarray) and whole.dtype.kind in "biuf"
-    return map(torch.from_numpy, parts) if holds_numbers else list(map(to_torch, parts))
+    if isinstance(whole, np.ndarray) and whole.dtype.kind in "biuf":
+        return map(torch.from_numpy, parts)
+    made = deque(map(to_torch, parts))
+    taken = (made.popleft() for _ in range(steps))  # So each step's objects are freed with it, while they are cached.
+    return map(prefetch_items, taken) if all(type(each) is list for each in made) else taken
 
 
 def _place_column(value: "Value | Stepwise", steps: int, place: Place) -> Iterable[Any]:
