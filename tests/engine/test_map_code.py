@@ -100,6 +100,16 @@ def rebinding_a_global(batch):
     latest = batch["id"]
 
 
+def rebinding_a_number():
+    size = 0
+
+    def remember(batch):
+        nonlocal size
+        size = len(batch["id"])
+
+    return remember
+
+
 def in_a_stream(stream, batch):
     print(batch, file=stream)
 
@@ -225,6 +235,7 @@ WRITERS = {
     "a ring": holding(lambda: itertools.cycle([noise()]))(lambda ring, batch: fill(next(ring), 2)),
     "a bound method": lambda: [1].append,
     "a global": lambda: rebinding_a_global,
+    "a number": rebinding_a_number,
     "an attribute that is put back": Resizer,
     "a buffer that is made late": LateBuffer,
     "a method by its name": ByName,

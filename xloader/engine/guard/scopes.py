@@ -22,10 +22,14 @@ class Scope:
     def __init__(self, function: FunctionType) -> None:
         self.function, self.name = function, function.__code__.co_name
         self.outer: dict[str, object] = {}
-        self._namespace = function.__globals__
+        self.rebound: set[str] = set()  # The outer names that it assigns to.
         for code in codes_within(function.__code__):
-            for name in _globals_loaded(code):
-                self.outer[name] = self._namespace.get(name, vars(builtins).get(name))
+            for operation, name in _named_operations(code):
+                if operation.endswith("GLOBAL"):
+                    self.outer[name] = function.__globals__.get(name, vars(builtins).get(name))
+                is_free = name in function.__code__.co_freevars
+                if operation == "STORE_GLOBAL" or (operation == "STORE_DEREF" and is_free):
+                    self.rebound.add(name)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             self.outer[name] = None
             with suppress(ValueError):  # It is not bound yet.
@@ -41,12 +45,6 @@ class Scope:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self._note_import(node)
         return nodes
-
-    @cached_property
-    def rebound(self) -> set[str]:
-        """The names whose assignment outlasts a call."""
-        declared = (name for node in self.nodes if isinstance(node, ast.Global) for name in node.names)
-        return {*declared, *self.function.__code__.co_freevars}
 
     def _note_import(self, node: ast.Import | ast.ImportFrom) -> None:
         """Any library stands for another. `None` stands for anything."""
@@ -68,8 +66,8 @@ def last_name(node: ast.AST) -> str:
 
 
 @lru_cache(4096)
-def _globals_loaded(code: CodeType) -> set[str]:
-    return {each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")}
+def _named_operations(code: CodeType) -> set[tuple[str, str]]:
+    return {(each.opname, each.argval) for each in dis.get_instructions(code) if type(each.argval) is str}
 
 
 @lru_cache(32)
