@@ -7,6 +7,7 @@ import heapq
 import importlib
 import io
 import itertools
+import linecache
 import logging
 import sys
 import threading
@@ -17,9 +18,12 @@ import PIL.Image
 import pyarrow as pa
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import xloader as xl
 from xloader.engine import prefetch
+from xloader.engine.guard.snapshot import Snapshot
 
 ROWS, BATCH = 160, 4
 FIRST_LATE_ROW = 60
@@ -261,6 +265,31 @@ WRITERS = {
 def test_a_map_that_writes_only_in_later_calls_takes_turns(dataset, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert not overlaps(dataset, WRITERS[name](), FIRST_LATE_ROW)
+
+
+WAYS = [
+    *("{}[1:]", "{}.reshape(-1)", "np.asarray({})", "[{}][0]", "dict(a={})['a']", "{{'a': {}}}.get('a')", "same({})"),
+    *("[each for each in [{}]][0]", "(lambda given: given)({})", "next(iter([{}]))", "Holder({}).held", "{}.T"),
+    *("list(zip([0], [{}]))[0][1]", "({} if batch else None)", "({} + 0)", "{}.copy()", "np.array({})"),
+]
+WRITES = ["{}[0] = -1", "{} -= 1", "{}.fill(-1)", "np.negative({0}, out={0})", "np.copyto({}, -1)", "fill({})"]
+HELPERS = """
+def same(given): return given
+def fill(target): target[:] = -1
+class Holder:
+    def __init__(self, held): self.held = held
+"""
+
+
+@given(st.lists(st.sampled_from(WAYS), max_size=5), st.sampled_from(WRITES))
+def test_any_code_that_changes_a_shared_array_when_it_runs_is_found_before(ways, write):
+    lines = ["v0 = shared", *(f"v{at + 1} = {way.format(f'v{at}')}" for at, way in enumerate(ways))]
+    source = HELPERS + "\n    ".join(["def apply(batch):", *lines, write.format(f"v{len(ways)}")])
+    linecache.cache["<generated>"] = len(source), None, source.splitlines(keepends=True), "<generated>"
+    exec(compile(source, "<generated>", "exec"), names := {"np": np, "shared": np.ones(8)})
+    is_found = bool(Snapshot(names["apply"], reads_code=True).suspects)
+    names["apply"]({"id": 0})
+    assert is_found or (names["shared"] == 1).all()
 
 
 PROJECT = """
