@@ -318,6 +318,18 @@ def test_an_installed_project_is_read_like_any_other(dataset, tmp_path, monkeypa
     assert overlaps(dataset, use, FIRST_LATE_ROW, 20 if name == "reads" else 0.1) == (name == "reads")
 
 
+def test_a_write_to_what_a_function_imports_by_itself_is_found(monkeypatch):
+    monkeypatch.setitem(sys.modules, "helpers", helpers := types.ModuleType("helpers"))
+    helpers.scratch = noise()
+
+    def write(batch):
+        from helpers import scratch
+
+        scratch[0] = 1
+
+    assert Snapshot(write, reads_code=True).suspects
+
+
 def normalizing(batch):
     values = batch["id"].astype(np.float64)
     values -= TABLE[3]

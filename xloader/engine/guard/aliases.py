@@ -80,7 +80,7 @@ class Aliases:
         function = scope.function
         held = [*scope.outer.values(), *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         is_given = not self._given.isdisjoint({scope.name, ANY}) or bool({"self", "cls"} & {*_parameters(function)})
-        return is_given or bool(scope.rebound) or not all(map(is_stateless, held))
+        return is_given or bool(scope.rebound) or scope.imports_own_code or not all(map(is_stateless, held))
 
     def follow(self, scope: Scope) -> None:
         distance, assign = partial(self.distance, scope), partial(self._assign, scope)

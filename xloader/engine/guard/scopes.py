@@ -23,10 +23,12 @@ class Scope:
         self.function, self.name = function, function.__code__.co_name
         self.outer: dict[str, object] = {}
         self.rebound: set[str] = set()  # The outer names that it assigns to.
+        self.imports_own_code = False
         for code in codes_within(function.__code__):
             for operation, name in _named_operations(code):
                 if operation.endswith("GLOBAL"):
                     self.outer[name] = function.__globals__.get(name, vars(builtins).get(name))
+                self.imports_own_code |= operation == "IMPORT_NAME" and package(name) not in LIBRARIES
                 is_free = name in function.__code__.co_freevars
                 if operation == "STORE_GLOBAL" or (operation == "STORE_DEREF" and is_free):
                     self.rebound.add(name)
