@@ -9,6 +9,7 @@ import pytest
 from support.sources import column_of, layout_of, write
 
 from xloader.errors import DataError, PathError, SchemaError, UsageError
+from xloader.formats import detection
 
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
@@ -93,6 +94,18 @@ def test_mixed_formats_name_both_until_one_is_chosen(tmp_path, records):
         layout_of(tmp_path / "a", format="tfrecord")
     with pytest.raises(UsageError, match="Did you mean 'tfrecord'"):
         layout_of(tmp_path, format="tfrecords")
+
+
+def test_among_many_files_none_is_left_out_on_the_word_of_another(tmp_path, records, monkeypatch):
+    monkeypatch.setattr(detection, "_MAX_SNIFFED_FILES", 2)
+    (tmp_path / "part-0").write_bytes(records)
+    for number in (1, 2):
+        write(tmp_path / f"part-{number}", {"id": [number]})
+    assert column_of(tmp_path, "id", format="parquet") == [1, 2]
+    with pytest.raises(DataError, match="part-1"):
+        layout_of(tmp_path)
+    write(tmp_path / "other", {"id": [0]})
+    assert column_of(tmp_path, "id", format="parquet") == [0, 1, 2]
 
 
 def test_a_gap_in_a_set_of_shards(tmp_path):

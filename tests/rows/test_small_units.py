@@ -20,11 +20,10 @@ from xloader.formats.parquet.metadata import footer
 from xloader.formats.parquet.reader import ParquetReader
 from xloader.formats.tfrecord.reader import TFRecordReader
 from xloader.rows import small_units
-from xloader.storage import resolve
+from xloader.storage import filenames, resolve
 from xloader.storage.bulk import read_heads, read_whole
 from xloader.storage.context import ReadContext
 from xloader.storage.local import LocalStore
-from xloader.storage.paths import resolver
 
 FILES, ROWS = 96, 6
 KINDS = ("parquet", "tfrecord", "gzip")
@@ -66,7 +65,7 @@ def spy(monkeypatch, owner, name):
 def test_python_opens_only_a_few_of_many_files(tmp_path, kind, monkeypatch):
     xl.open(write(tmp_path, kind))
     opened, footers = spy(monkeypatch, LocalStore, "_open"), spy(monkeypatch, footer, "read_footer")
-    keys = spy(monkeypatch, resolver, "natural_key")
+    keys = spy(monkeypatch, filenames, "natural_key")
     alone = spy(monkeypatch, ParquetReader if kind == "parquet" else TFRecordReader, "read_ranges")
     dataset = xl.open(tmp_path)
     stored = [row for number in range(FILES) for row in table(number).to_pylist()]

@@ -1,6 +1,8 @@
 """Reads many local files in one call, without the GIL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-def read_parts(parts: Sequence[tuple[bytes, int, str, int, int]], /) -> list[bytes | None]:
-    """For each path, size, version, start and stop, those bytes. None if the file cannot be read, or has changed."""
+from xloader.storage.base import File
+
+def read_parts(files: Iterable[File], most: int, last: bool, /) -> list[bytes | None]:
+    """The first or `last` bytes of each file, `most` at most. None if the file cannot be read, or has changed."""

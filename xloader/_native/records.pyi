@@ -1,5 +1,7 @@
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+from xloader.storage.base import File
 
 SCALAR: int
 LIST: int
@@ -40,8 +42,13 @@ class Inflater:
     def take_seek_points(self) -> list[bytes]:
         """Each has `SEEK_POINT_BYTES`, and starts with its offsets in the file and in the content, as two uint64."""
 
+class FileSeries:
+    """Plain local files end to end. It ends before one that has changed, or that has not its `rows`."""
+
+    def __init__(self, files: Iterable[File], rows: Sequence[int], /) -> None: ...
+
 class Framer:
-    """Gives the records of some ranges, from a descriptor, a `read_at(target, offset)` or an inflater.
+    """Gives the records of some ranges, from a descriptor, a `read_at(target, offset)`, an inflater or a series.
 
     `seek_table` has six int64 for each: its start and stop, then the row and offset of a known record on each side.
     """
@@ -52,7 +59,7 @@ class Framer:
     is_skipping: bool
     def __init__(
         self,
-        source: int | Callable[[memoryview, int], int] | Inflater,
+        source: int | Callable[[memoryview, int], int] | Inflater | FileSeries,
         seek_table: bytes,
         buffer_bytes: int,
         record_limit: int,

@@ -201,4 +201,4 @@ class Loader(Generic[Item]):
 
 
 def _counter_for(recipe: Recipe) -> StatsCounter:
-    return StatsCounter([file.url for source in recipe.sources for file in source.layout.reader.files])
+    return StatsCounter([file for source in recipe.sources for file in source.layout.reader.files])

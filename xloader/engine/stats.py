@@ -1,6 +1,7 @@
 """What a loader has handed over so far."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TypedDict
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from xloader._native.rows import count_files
 from xloader.engine.stages.gather import DAMAGED
+from xloader.storage import File
 
 
 class Stats(TypedDict):
@@ -36,14 +38,18 @@ class Stats(TypedDict):
 class StatsCounter:
     """Counts batches and rows. A bundle's rows are counted by file once the next has begun, or someone asks."""
 
-    def __init__(self, urls: Sequence[str]) -> None:
-        self._urls = urls
-        self._counts = np.zeros(len(urls) - DAMAGED, np.int64)
+    def __init__(self, sources: Sequence[File]) -> None:
+        self._sources = sources
+        self._counts = np.zeros(len(sources) - DAMAGED, np.int64)
         self._files: NDArray[np.int32] = np.empty(0, np.int32)
         self._handed = 0
         self.batches = 0
         self.wait_seconds = 0.0
         self.elapsed_seconds = 0.0
+
+    @cached_property
+    def _urls(self) -> list[str]:
+        return [file.url for file in self._sources]
 
     def hand_over(self, files: NDArray[np.int32], rows: int, batches: int) -> None:
         """The first `rows` of a bundle's `files` are now the user's."""

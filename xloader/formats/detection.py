@@ -1,9 +1,9 @@
 """Format detection: which of the listed files are data, and in which format, by their content."""
 
-import posixpath
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from itertools import starmap
 
 from xloader.errors import DataError, LoaderWarning, PathError
 from xloader.formats.base import HEAD_BYTES, Format
@@ -14,6 +14,7 @@ from xloader.storage.bulk import read_heads
 from xloader.storage.context import ReadContext
 from xloader.storage.paths.duplicates import refuse_duplicates
 
+_MAX_SNIFFED_FILES = 1000
 _POINTER_SIZES = range(126, 140)
 _COMPRESSION = re.compile(r"\.(gz|gzip|z|zz|zlib|zst|zstd|bz2|xz|lz4|snappy)$")
 _OTHER_COMPRESSION = re.compile(r"\.(zst|zstd|bz2|xz|lz4|snappy)$")
@@ -30,7 +31,9 @@ def detect(files: Sequence[File], format: str | None, context: ReadContext) -> t
     A file that should be data but is not stays in the list, so that its format's reader says what is wrong with it.
     """
     wanted = None if format is None else format_named(format)
-    found = _sniff_all(files, context)
+    found = _sniff_all(files, context, is_sampled := len(files) > _MAX_SNIFFED_FILES)
+    if is_sampled and len({*found, wanted and (wanted.view_of or wanted)} - {None}) > 1:
+        found = _sniff_all(files, context, False)  # No file is left out on another's word. A reader checks the rest.
     chosen = (wanted.view_of or wanted) if wanted else _choose(files, found, context)
     names = [file.name for file, kind in zip(files, found, strict=True) if kind is chosen]
     if all(found) and len(names) == len(files):
@@ -70,17 +73,22 @@ def _seems_compressed_whole(file: File) -> bool:
     return bool(_OTHER_COMPRESSION.search(file.name) or ((format := _by_name(file)) and not format.is_example_stream))
 
 
-def _sniff_all(files: Sequence[File], context: ReadContext) -> list[Format | None]:
-    """The format that each file's first bytes show, if any."""
+def _sniff_all(files: Sequence[File], context: ReadContext, samples_local: bool) -> list[Format | None]:
+    """The format that each file's first bytes show, if any.
+
+    Each look at a remote file is a request, so there the first of each pattern of names answers for the rest. With
+    `samples_local`, so it does in each local folder.
+    """
+
+    def key_of(place: int, file: File) -> Hashable:
+        if not file.size or not (file.remote or samples_local):
+            return place
+        return _pattern(file.name), _in_index_folder(file) if file.remote else file.folder
 
     def sniff(file: File) -> Format | None:
         return recognise(file.read(context, 0, HEAD_BYTES))
 
-    # Each look at a remote file is a request, so there the first of each pattern of names answers for the rest.
-    keys = [
-        (_pattern(file.name), _in_index_folder(file)) if file.remote and file.size else place
-        for place, file in enumerate(files)
-    ]
+    keys = list(starmap(key_of, enumerate(files)))
     firsts = dict(zip(reversed(keys), reversed(files), strict=True))
     heads = read_heads(list(firsts.values()), HEAD_BYTES, context)
     answers = dict(zip(firsts, map(recognise, heads), strict=True))
@@ -92,7 +100,7 @@ def _sniff_all(files: Sequence[File], context: ReadContext) -> list[Format | Non
 
 
 def _in_index_folder(file: File) -> bool:
-    return bool(_INDEX_FOLDER.search(posixpath.dirname(file.path)[len(file.root or "") :]))
+    return bool(_INDEX_FOLDER.search(file.folder[len(file.root or "") :]))
 
 
 def _is_text_index(file: File, context: ReadContext) -> bool:

@@ -53,7 +53,7 @@ def partition_texts(files: Sequence[File], requested: Collection[str] = ()) -> d
     """
     if not any("=" in file.path for file in files):
         return {}
-    starts = {tuple((file.root or posixpath.dirname(file.path)).rstrip("/").split("/")) for file in files}
+    starts = {tuple((file.root or file.folder).rstrip("/").split("/")) for file in files}
     shared = len(posixpath.commonprefix(list(starts)))
     texts: dict[str, list[str | None]] = {}
     for number, file in enumerate(files):

@@ -11,5 +11,5 @@ def find_side_file(file: File, name: str, folder: str | None = None) -> File | N
     """The file called `name` in `folder`, or else in the folder of `file`, if there is one."""
     # The right to read one object often comes without the right to learn that another is absent.
     with suppress_refusals() if file.named else nullcontext():
-        return file.store.find(posixpath.join(posixpath.dirname(file.path) if folder is None else folder, name))
+        return file.store.find(posixpath.join(file.folder if folder is None else folder, name))
     return None

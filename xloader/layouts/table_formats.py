@@ -90,7 +90,7 @@ def _deletes(store: Store, title: str, table: str, files: Sequence[File], contex
     """A file which shows that rows are deleted in place."""
     if title == _ICEBERG:
         return _iceberg_deletes(store, table, context)
-    parents = {posixpath.dirname(file.path) for file in files if file.store == store}
+    parents = {file.folder for file in files if file.store == store}
     partitions = sorted(folder for folder in parents if table_folder(folder) == table)
     folders = [table] if title == _DELTA else partitions
     entries: Iterable[Entry] = (entry for folder in folders for entry in store.children_if_allowed(folder))

@@ -1,11 +1,12 @@
 """`File` and `Store`, the interface of storage. Within a store, paths are absolute and separated by "/"."""
 
 import posixpath
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar, Final
 
 import pyarrow as pa
 
@@ -33,47 +34,45 @@ def suppress_refusals() -> Iterator[None]:
         pass
 
 
-@dataclass(frozen=True, slots=True)
+# These two are not `frozen`, which would make each of a listing's many objects three times as slow to make.
+@dataclass(slots=True, unsafe_hash=True)
 class Entry:
     """A file or folder, as its store describes it."""
 
-    path: str
-    is_folder: bool = False
-    size: int = 0
-    version: str = ""
-    fault: str | None = None  # Why it is neither, as in "a link to a file that does not exist".
-    is_web_page: bool = False  # Some servers answer any path with their home page.
+    path: Final[str]
+    is_folder: Final[bool] = False
+    size: Final[int] = 0
+    version: Final[str] = ""
+    fault: Final[str | None] = None  # Why it is neither, as in "a link to a file that does not exist".
+    is_web_page: Final[bool] = False  # Some servers answer any path with their home page.
 
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class File:
     """One version of a file. `size` and `version` (from its modification time or ETag) are as when it was found."""
 
-    store: "Store"
-    path: str
-    size: int
-    version: str
-    root: str | None = None  # The folder that the user named, or the fixed start of their glob.
-    named: bool = False  # The user named this very file, or its set as `name@N`.
-    globbed: bool = False  # A glob picked this very file, and perhaps not its neighbours.
+    store: Final["Store"]
+    path: Final[str]
+    size: Final[int]
+    version: Final[str]
+    root: Final[str | None] = None  # The folder that the user named, or the fixed start of their glob.
+    named: Final[bool] = False  # The user named this very file, or its set as `name@N`.
+    globbed: Final[bool] = False  # A glob picked this very file, and perhaps not its neighbours.
+    folder: str = field(init=False, compare=False, repr=False)
+    name: str = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        folder, _, self.name = self.path.rpartition("/")
+        self.folder = sys.intern(folder if folder and folder[-1] != "/" else posixpath.dirname(self.path))
 
     @property
     def url(self) -> str:
         """For messages. Holds no credentials."""
         return self.store.url(self.path)
-
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
-
-    @property
-    def folder(self) -> str:
-        folder = self.path.rpartition("/")[0]
-        return folder if folder and folder[-1] != "/" else posixpath.dirname(self.path)
 
     @property
     def remote(self) -> bool:

@@ -1,6 +1,6 @@
 """Reads of many local files in one call. For a small file, the Python around a read costs more than the read."""
 
-import os
+import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import TypeVar
@@ -30,7 +30,7 @@ def is_small(file: File) -> bool:
 
 def read_whole(files: Sequence[File]) -> list[bytes] | None:
     """The content of local files. None if one has changed or cannot be read: `File.read` then says how."""
-    found = read_parts([(os.fsencode(file.path), file.size, file.version, 0, file.size) for file in files])
+    found = read_parts(files, sys.maxsize, False)
     return None if None in found else [content for content in found if content is not None]
 
 
@@ -41,14 +41,10 @@ def read_ends(
 
     It gets None for a file that has changed or is unreadable.
     """
-
-    def read(some: Sequence[File]) -> Parsed:
-        spans = ((f, max(0, f.size - size), f.size) if last else (f, 0, min(size, f.size)) for f in some)
-        return parse(read_parts([(os.fsencode(f.path), f.size, f.version, start, stop) for f, start, stop in spans]))
-
     threads = usable_cores()  # A cold disk or a network filesystem serves several reads at once.
     step = max(1, min(_MAX_FILES_IN_A_CALL, _MAX_BYTES_IN_A_CALL // size, len(files) // threads))
-    return map_in_threads(read, (files[first : first + step] for first in range(0, len(files), step)), threads)
+    groups = (files[first : first + step] for first in range(0, len(files), step))
+    return map_in_threads(lambda some: parse(read_parts(some, size, last)), groups, threads)
 
 
 def read_heads(files: Sequence[File], size: int, context: ReadContext) -> Generator[bytes, None, None]:

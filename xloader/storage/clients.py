@@ -120,7 +120,7 @@ class ClientStore(RemoteStore):
         """
         with self._rounding_locks.setdefault(os.getpid(), threading.Lock()):
             if not self._rounds_up:
-                listed = self._listing(posixpath.dirname(file.path), recursive=False)
+                listed = self._listing(file.folder, recursive=False)
                 self._rounds_up = Entry(file.path, size=file.size, version=file.version) in listed
             return self._rounds_up
 

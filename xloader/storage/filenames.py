@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from string import digits
 
 _DIGITS = re.compile(r"([0-9]+)")
 _AS_ZEROS = str.maketrans("123456789", "0" * 9)
@@ -22,9 +23,19 @@ def digit_shapes(names: Sequence[str]) -> set[str]:
     return set("\0".join(names).translate(_AS_ZEROS).split("\0")) if names else set()
 
 
-def is_naturally_ordered_as_text(paths: Sequence[str]) -> bool:
-    """True if paths differ only in digits at the same places. Then `natural_key`, which is slow, is not needed."""
-    return len(digit_shapes(paths)) <= 1
+def natural_order(paths: Sequence[str]) -> list[int]:
+    """The places of `paths` as `natural_key` sorts them. That is slow, and the names of most datasets do without."""
+    order, shapes = sorted(range(len(paths)), key=paths.__getitem__), digit_shapes(paths)
+    if len(shapes) <= 1:  # They differ only in digits at the same places.
+        return order
+    first, last = paths[order[0]], paths[order[-1]]
+    shared = next(at for at in range(len(last)) if first[at : at + 1] != last[at])
+    start = len(first[:shared].rstrip(digits))
+    if len(endings := {shape[start:].lstrip("0") for shape in shapes}) == 1:
+        ending = endings.pop()
+        if "0" not in ending and all(shape[start : start + 1] == "0" for shape in shapes):  # In one number.
+            return sorted(order, key=lambda place: int(paths[place][start : len(paths[place]) - len(ending)]))
+    return sorted(order, key=lambda place: natural_key(paths[place]))
 
 
 def natural_key(path: str) -> list[tuple[list[str | int], str]]:
@@ -34,4 +45,6 @@ def natural_key(path: str) -> list[tuple[list[str | int], str]]:
 
 @lru_cache(maxsize=64)  # Most of a path's names are those of the path before.
 def _name_key(name: str) -> tuple[list[str | int], str]:
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(_DIGITS.split(name))], name
+    pieces: list[str | int] = _DIGITS.split(name)
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name

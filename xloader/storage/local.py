@@ -34,11 +34,13 @@ def sync(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-@dataclass(frozen=True, slots=True)
 class LocalStore(Store):
     """The local filesystem. `LOCAL` is its one instance."""
 
     remote = False
+
+    def __reduce__(self) -> str:
+        return "LOCAL"
 
     def url(self, path: str) -> str:
         return printable(path)

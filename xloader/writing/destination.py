@@ -196,7 +196,7 @@ def check_apart(files: Sequence[File], folder: Folder) -> None:
         if place(file.store, file.path).is_relative_to(target):
             raise UsageError(f"{folder.url} holds {file.url}, which is being read. Name another folder.")
     listed = (file for file in alike if not file.named and not file.globbed)
-    for store, parent, root in {(file.store, posixpath.dirname(file.path), file.root or "") for file in listed}:
+    for store, parent, root in {(file.store, file.folder, file.root or "") for file in listed}:
         table = max(table_folder(parent), root, key=len)
         source = place(store, table)
         if target.is_relative_to(source) and not any(map(is_hidden_name, target.relative_to(source).parts)):

@@ -5,10 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from xloader.errors import LoaderWarning, PathError, StorageError, UsageError
 from xloader.storage import cache_folder, check_file_sets, map_files, resolve
 from xloader.storage.context import ReadContext
+from xloader.storage.filenames import natural_key, natural_order
 
 pytestmark = pytest.mark.filterwarnings("error::xloader.errors.LoaderWarning")
 
@@ -37,6 +40,17 @@ def test_a_folder_comes_in_natural_order_and_a_list_as_given():
     make(*reversed(names))
     assert found("d") == found(Path("d/")) == names
     assert found([Path(names[3]), names[0], "d/a"]) == [names[3], names[0], "d/a/x"]
+
+
+@settings(max_examples=500)
+@given(
+    st.text("a/-01", max_size=3),
+    st.lists(st.text("0129", max_size=3) | st.text("a/-01", max_size=3), max_size=5),
+    st.text("a/-.1", max_size=3),
+)
+def test_the_quick_ways_to_sort_give_the_natural_order(start, middles, ending):
+    paths = [start + middle + ending for middle in middles]
+    assert [paths[place] for place in natural_order(paths)] == sorted(paths, key=natural_key)
 
 
 def test_side_files_are_left_out_unless_they_are_named():

@@ -47,7 +47,7 @@ class Pool {
   }
 
   uint8_t* take(size_t size) {
-    if (size < kSmallestPooled) return static_cast<uint8_t*>(::operator new(size, std::align_val_t(kAlignment)));
+    if (size < kSmallestPooled) return take_small(size);
     std::lock_guard<std::mutex> lock(mutex_);
     auto best = by_size_.lower_bound({size, nullptr});
     if (best == by_size_.end()) {
@@ -62,7 +62,7 @@ class Pool {
   }
 
   void give_back(uint8_t* block, size_t size) {
-    if (size < kSmallestPooled) return ::operator delete(block, std::align_val_t(kAlignment));
+    if (size < kSmallestPooled) return give_back_small(block);
     std::lock_guard<std::mutex> lock(mutex_);
     if (auto after = gaps_.find(block + size); after != gaps_.end()) {
       size += after->second;
@@ -89,8 +89,18 @@ class Pool {
  private:
 #ifdef XLOADER_NO_POOL  // Sanitizers see only what the allocator hands out and takes back.
   static constexpr size_t kSmallestPooled = SIZE_MAX;
+  static uint8_t* take_small(size_t size) { return new (std::align_val_t(kAlignment)) uint8_t[size]; }
+  static void give_back_small(uint8_t* block) { ::operator delete[](block, std::align_val_t(kAlignment)); }
 #else
   static constexpr size_t kSmallestPooled = 4 << 10;
+  // Aligned by hand, since glibc's memalign is several times slower than its malloc. The byte before has the shift.
+  static uint8_t* take_small(size_t size) {
+    auto* start = static_cast<uint8_t*>(::operator new(size + kAlignment));
+    const size_t shift = kAlignment - reinterpret_cast<uintptr_t>(start) % kAlignment;
+    start[shift - 1] = static_cast<uint8_t>(shift);
+    return start + shift;
+  }
+  static void give_back_small(uint8_t* block) { ::operator delete(block - block[-1]); }
 #endif
   static constexpr size_t kHugePage = 2 << 20;
   static constexpr size_t kSegment = 16 << 20;

@@ -28,17 +28,17 @@ class ChunkFinder {
 
   // Sets an item of `out` for each leaf.
   void find(Span file, size_t group, int64_t rows, ColumnChunkFields* out) {
-    const FileMetaData metadata(footer_in(file));
-    require(group < metadata.row_groups.size() && metadata.row_groups[group].rows == rows);
-    thrift::Reader entries(metadata.row_groups[group].column_chunks);
-    size_t number = 0;
-    entries.read_list(thrift::kStruct, [&] {
-      const size_t place = number < places_.size() ? places_[number] : kUnwanted;
-      ++number;
-      if (place == kUnwanted) return static_cast<void>(entries.skip(thrift::kStruct));
-      out[place] = checked(file, ColumnChunk(entries), leaves_[place], rows);
+    thrift::Reader in(footer_in(file));
+    size_t groups = 0;
+    in.read_struct([&](int64_t id, unsigned type) {
+      if (id != 4 || type != thrift::kList) return false;
+      require(!groups);
+      in.read_list(thrift::kStruct, [&] {
+        groups++ == group ? read_group(in, file, rows, out) : static_cast<void>(in.skip(thrift::kStruct));
+      });
+      return true;
     });
-    require(number >= places_.size());
+    require(group < groups);
   }
 
  private:
@@ -46,6 +46,24 @@ class ChunkFinder {
   static constexpr size_t kDeltaByteArray = 7, kUnwanted = SIZE_MAX;
 
   static void require(bool condition) { thrift::expect(condition, "it cannot be joined"); }
+
+  void read_group(thrift::Reader& in, Span file, int64_t rows, ColumnChunkFields* out) {
+    size_t number = 0;
+    int64_t stated_rows = -1;
+    in.read_struct([&](int64_t id, unsigned type) {
+      if (id == 3 && type == thrift::kI64) return stated_rows = in.read_integer(), true;
+      if (id != 1 || type != thrift::kList) return false;
+      require(!number);
+      in.read_list(thrift::kStruct, [&] {
+        const size_t place = number < places_.size() ? places_[number] : kUnwanted;
+        ++number;
+        if (place == kUnwanted) return static_cast<void>(in.skip(thrift::kStruct));
+        out[place] = checked(file, ColumnChunk(in), leaves_[place], rows);
+      });
+      return true;
+    });
+    require(stated_rows == rows && number >= places_.size());
+  }
 
   ColumnChunkFields checked(Span file, const ColumnChunk& chunk, const JoinedLeaf& leaf, int64_t rows) {
     require(!chunk.is_encrypted && !chunk.is_in_another_file && chunk[ColumnChunk::kType] == leaf.physical_type);

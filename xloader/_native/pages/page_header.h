@@ -48,7 +48,7 @@ class PageHeader {
       return;
     }
     type = page.count(1);
-    if (page.values[4]) crc = static_cast<uint32_t>(*page.values[4]);
+    if (page.has(4)) crc = static_cast<uint32_t>(page.values[4]);
     if (type == kDataPage) {
       num_values = data.count(1), encoding = data.count(2);
       definition_encoding_ = data.count(3), repetition_encoding_ = data.count(4);
@@ -82,20 +82,22 @@ class PageHeader {
   // The 32-bit integers of one struct, by their ids. Those that are asked for are required.
   struct Fields {
     static constexpr int64_t kIds = 7;
-    std::optional<int64_t> values[kIds];
+    int64_t values[kIds];
+    unsigned found = 0;
 
+    bool has(int id) const { return found >> id & 1; }
     bool read(thrift::Reader& in, int64_t id, unsigned kind) {
       if (kind != thrift::kI32 || id < 0 || id >= kIds) return false;
-      values[id] = in.read_integer();
+      values[id] = in.read_integer(), found |= 1u << id;
       return true;
     }
     uint64_t size(int id) const {
-      thrift::expect(values[id] && *values[id] >= 0, kDamaged);
-      return static_cast<uint64_t>(*values[id]);
+      thrift::expect(has(id) && values[id] >= 0, kDamaged);
+      return static_cast<uint64_t>(values[id]);
     }
     size_t count(int id) const {
       thrift::expect(size(id) <= INT32_MAX, kDamaged);
-      return static_cast<size_t>(*values[id]);
+      return static_cast<size_t>(values[id]);
     }
   };
 

@@ -9,8 +9,10 @@
 #include <system_error>
 
 #include "common/capsule.h"
+#include "common/listed_files.h"
 #include "records/crc32c.h"
 #include "records/encoder.h"
+#include "records/file_series.h"
 #include "records/inflater.h"
 #include "records/parser.h"
 #include "records/scanner.h"
@@ -35,6 +37,10 @@ nb::object view_of(const uint8_t* bytes, size_t size, int access) {
 
 Input::Read read_from(nb::object source) {
   if (nb::isinstance<nb::int_>(source)) return read_descriptor(nb::cast<int>(source));
+  if (nb::isinstance<FileSeries>(source)) {
+    return [series = nb::cast<FileSeries*>(source), held = std::make_shared<nb::object>(source)](
+               uint8_t* into, size_t size, uint64_t) { return series->read(into, size); };
+  }
   Inflater* inflater = nb::isinstance<Inflater>(source) ? nb::cast<Inflater*>(source) : nullptr;
   // Shared, so that copies can be made and dropped without the GIL.
   return [inflater, held = std::make_shared<nb::object>(source)](uint8_t* into, size_t size, uint64_t offset) {
@@ -178,6 +184,11 @@ NB_MODULE(records, m) {
       .def_ro("number", &Fault::number)
       .def_ro("column", &Fault::column)
       .def_ro("offset", &Fault::offset);
+
+  nb::class_<FileSeries>(m, "FileSeries")
+      .def("__init__", [](FileSeries* self, nb::iterable files, std::vector<int64_t> rows) {
+        new (self) FileSeries{parts_of(files), std::move(rows)};
+      });
 
   nb::class_<Framer>(m, "Framer")
       .def("__init__", make_framer)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -17,7 +18,7 @@ from xloader.engine.read.scratch import ScratchSpace
 from xloader.formats.base import Chunks, width_factor
 from xloader.rows.base import OVERLAPS_IN_A_PART, RowSet
 from xloader.runtime.threads import Task, ThreadPool
-from xloader.utils.ranges import Ranges, bounds_of, cut, lengths_of, runs_of
+from xloader.utils.ranges import Ranges, bounds_of, cut, lengths_of
 
 _TASK_BYTES = 8 << 20
 # A read is worth a seek of its own if it takes this many times as long.
@@ -121,22 +122,22 @@ class ReadSpec:
         """Divides the rows of ascending `ranges`, end to end, into reads that can run side by side."""
         row_map = self.row_set.row_map
         ranges, _, entry = cut(ranges, row_map.bounds)
-        units, offsets = runs_of(row_map.unit[entry]), bounds_of(lengths_of(ranges)).tolist()
-        most_units = min(-(-len(units) // _MIN_READS[self.is_remote]), _MAX_UNITS_IN_A_READ)
+        changes = np.flatnonzero(np.diff(row_map.unit[entry], prepend=-1, append=-1))
+        edges = bounds_of(lengths_of(ranges))[changes].tolist()  # Where each unit's rows start, and the last stop.
+        most_units = min(-(-(len(edges) - 1) // _MIN_READS[self.is_remote]), _MAX_UNITS_IN_A_READ)
         task_rows = self.task_rows
         # More seeks are better than idle threads, as with one large row group.
-        share = max(offsets[-1] // self.queue.pool.threads, _MIN_SEEKS_IN_A_READ * self.seek_rows(1))
+        share = max(edges[-1] // self.queue.pool.threads, _MIN_SEEKS_IN_A_READ * self.seek_rows(1))
         least_rows = max(task_rows, min(self.rows_worth_a_seek, share))
         # Then a read that ends with a unit seeks in the next one too.
         least_joined = self.rows_worth_a_seek // 2 if self.row_set.crosses_units else 0
         bounds, together = [0], 0
-        for unit in units:
-            start, stop = offsets[unit.start], offsets[unit.stop]
+        for start, stop in pairwise(edges):
             if (parts := (stop - start) // least_rows) > 1:
                 bounds += [start + (stop - start) * part // parts for part in range(1, parts)]
             together += 1
             rows = stop - bounds[-1]
-            if unit is units[-1] or (rows >= least_joined and (together >= most_units or rows >= task_rows)):
+            if stop == edges[-1] or (rows >= least_joined and (together >= most_units or rows >= task_rows)):
                 bounds.append(stop)
                 together = 0
         return np.array(bounds, np.int64)

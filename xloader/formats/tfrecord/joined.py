@@ -12,7 +12,7 @@ from xloader.formats.tfrecord.parser import ExampleParser
 from xloader.formats.tfrecord.seek_table import whole_file
 from xloader.limits import limits
 from xloader.storage import File
-from xloader.storage.bulk import read_whole
+from xloader.storage.bulk import SMALL_FILE_BYTES, read_whole
 from xloader.storage.context import ReadContext
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
@@ -26,13 +26,8 @@ def read_joined(
     context: ReadContext,
 ) -> pa.RecordBatch | None:
     """All records of files that are said to have `rows`. None if anything is amiss or unusual."""
-    if (stored := read_whole(files)) is None:
+    if (framer := _framer(files, indexes, rows)) is None:
         return None
-    contents = list(map(_inflated, stored, indexes))
-    if list(map(records.count_records, contents)) != rows:
-        return None
-    whole = b"".join(contents)
-    framer = records.Framer(bytes_source(whole), whole_file(len(whole)).tobytes(), len(whole), limits.record_bytes)
     batches, left = [], sum(rows)
     while left:
         batch, _, _, fault = parser.read(framer, left, context.verify)
@@ -40,8 +35,21 @@ def read_joined(
             return None
         batches.append(batch)
         left -= batch.num_rows
-    context.count_bytes(sum(map(len, stored)))
+    context.count_bytes(sum(file.size for file in files))
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def _framer(files: Sequence[File], indexes: Sequence[FileIndex | None], rows: list[int]) -> records.Framer | None:
+    if all(index is None or index.compression == "none" for index in indexes):
+        table = whole_file(sum(file.size for file in files)).tobytes()
+        return records.Framer(records.FileSeries(files, rows), table, SMALL_FILE_BYTES, limits.record_bytes)
+    if (stored := read_whole(files)) is None:
+        return None
+    contents = list(map(_inflated, stored, indexes))
+    if list(map(records.count_records, contents)) != rows:
+        return None
+    whole = b"".join(contents)
+    return records.Framer(bytes_source(whole), whole_file(len(whole)).tobytes(), len(whole), limits.record_bytes)
 
 
 def _inflated(stored: bytes, index: FileIndex | None) -> bytes:

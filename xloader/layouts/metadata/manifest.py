@@ -109,7 +109,7 @@ def check_written_folders(files: Sequence[File], context: ReadContext) -> None:
     folders: dict[tuple[object, str], list[File]] = {}
     for file in files:
         if not file.named and is_shard_name(file.name):
-            folders.setdefault((file.store, posixpath.dirname(file.path)), []).append(file)
+            folders.setdefault((file.store, file.folder), []).append(file)
     for (_, folder), found in folders.items():
         first, names = found[0], {file.name for file in found}
         if find_side_file(first, UNFINISHED_NAME):
@@ -149,7 +149,7 @@ def open_converted(
     def manifest_of(file: File) -> Manifest | None:
         if not is_shard_name(file.name):
             return None
-        if (folder := (file.store, posixpath.dirname(file.path))) not in folders:
+        if (folder := (file.store, file.folder)) not in folders:
             side = find_side_file(file, MANIFEST_NAME)
             folders[folder] = read_manifest(side, context) if side else None
         manifest = folders[folder]

@@ -42,7 +42,7 @@ def declare(reader: FormatReader, context: ReadContext) -> Declaration | None:
 def _read_fields(reader: FormatReader, context: ReadContext) -> tuple[DeclaredField, ...] | None:
     first = reader.files[0]
     # One file on its own is no partition of anything, so the folders above it do not speak for it.
-    folder = None if first.named and len(reader.files) == 1 else table_folder(posixpath.dirname(first.path))
+    folder = None if first.named and len(reader.files) == 1 else table_folder(first.folder)
     side = find_side_file(first, "_common_metadata", folder)
     if side is None or (pickled := (stated := read_metadata(side, context)).get(UNISCHEMA_KEY)) is None:
         return None

@@ -104,7 +104,7 @@ def _read(side: File, context: ReadContext) -> dict[str, Any]:
 
 
 def _folder(file: File) -> Place:
-    return file.store, posixpath.dirname(file.path)
+    return file.store, file.folder
 
 
 def _is_ipc(file: File) -> bool:

@@ -66,7 +66,7 @@ def without_second_format(files: Sequence[File]) -> Sequence[File]:
     if not any(file.name == _INFO for file in files):
         return files
     paths = {file.path for file in files}
-    twins = (posixpath.join(posixpath.dirname(one.path), one.name.replace(".parquet-", ".tfrecord-")) for one in files)
+    twins = (posixpath.join(one.folder, one.name.replace(".parquet-", ".tfrecord-")) for one in files)
     return [file for file, twin in zip(files, twins, strict=True) if twin == file.path or twin not in paths]
 
 
@@ -75,7 +75,7 @@ def find_shards(files: Sequence[File], context: ReadContext) -> tuple[list[TfdsS
     known: dict[tuple[object, str], dict[str, TfdsShard]] = {}
     versions: dict[tuple[object, str | None], str] = {}
     for file in files:
-        if (place := (file.store, posixpath.dirname(file.path))) in known:
+        if (place := (file.store, file.folder)) in known:
             continue
         known[place] = listed = listed_shards(file, context)
         if not any(known.values()):
@@ -86,7 +86,7 @@ def find_shards(files: Sequence[File], context: ReadContext) -> tuple[list[TfdsS
                 f"{file.store.url(file.root)} holds several TFDS datasets, configurations or versions, such as "
                 f"{file.store.url(first)} and {file.store.url(folder)}. Open one of those folders."
             )
-    shards = [known[file.store, posixpath.dirname(file.path)].get(file.path) for file in files]
+    shards = [known[file.store, file.folder].get(file.path) for file in files]
     if not any(shards):
         example = posixpath.basename(next(path for listed in known.values() for path in listed))
         problem = f"The {_INFO} beside {files[0].url} lists none of these files, only names such as {example!r}."
@@ -100,7 +100,7 @@ def find_shards(files: Sequence[File], context: ReadContext) -> tuple[list[TfdsS
 def _incomplete(files: Sequence[File], known: Mapping[tuple[object, str], Mapping[str, TfdsShard]]) -> dict[str, str]:
     """The message for each split that lacks a shard. Names need not count the shards, so only the metadata tells."""
     present, found = {file.path for file in files}, {}
-    whole = {(file.store, posixpath.dirname(file.path)): file for file in files if file.root and not file.globbed}
+    whole = {(file.store, file.folder): file for file in files if file.root and not file.globbed}
     for place, file in whole.items():
         for path, shard in known[place].items():
             if shard.is_expected(path, file) and path not in present and shard.split not in found:
@@ -117,7 +117,7 @@ def listed_shards(file: File, context: ReadContext) -> dict[str, TfdsShard]:
     def listed_in(folder: str) -> dict[str, TfdsShard]:
         return _parse(find_side_file(file, _INFO, folder), lambda info: dict(_shards(info, folder)), context) or {}
 
-    folder = posixpath.dirname(file.path)
+    folder = file.folder
     if listed := listed_in(folder):
         return listed
     for _ in range(_MAX_TEMPLATE_FOLDERS):

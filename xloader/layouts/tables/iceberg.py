@@ -116,7 +116,7 @@ class IcebergInFolder(IcebergLog):
             metadata = TableMetadataUtil.parse_raw(json.dumps(read_metadata(file, context)))
         # Metadata that is kept elsewhere does not tell where the table's own folder is.
         is_at_home = "write.metadata.path" not in metadata.properties
-        is_at_home &= posixpath.basename(posixpath.dirname(file.path)) == "metadata"
+        is_at_home &= posixpath.basename(file.folder) == "metadata"
         return metadata, partial(self._folder.place, home=metadata.location if is_at_home else None)
 
 

@@ -77,7 +77,7 @@ def _lookalikes(files: Iterable[File]) -> Iterator[Pair]:
             firsts, lasts = ({file.name: file for file in order(group.values())} for order in (reversed, iter))
             yield from ((one, by[one.name]) for one in backups for by in (firsts, lasts) if by[one.name] is not one)
         lengths = set(map(len, group))
-        if len(lengths) > 1 and len({_DIGITS.sub("0", path) for path in group}) > 1:
+        if len(lengths) > 1 and len({_DIGITS.sub("0", shape) for shape in digit_shapes(list(group))}) > 1:
             stems = {_stem(path): file for path, file in group.items()}
             for path, file in group.items():
                 related = (stems[_stem(path)], *map(group.get, _shortened(path, lengths)))

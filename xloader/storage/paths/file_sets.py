@@ -50,12 +50,13 @@ def expand_set(path: str) -> Iterator[str] | None:
 
 def check_file_sets(files: Sequence[File]) -> None:
     """Refuses a gap in a set that was found in a folder. A list or a glob may pick part of a set on purpose."""
-    for gap in find_gaps(file for file in files if not file.named and not file.globbed):
+    files = [file for file in files if not file.named and "of" in file.name]
+    for gap in find_gaps(file for file in files if not file.globbed):
         raise MissingShardError(f"{gap} Restore what is missing, or pass a list of the files to read only those.")
     firsts: dict[tuple[object, ...], File] = {}
     for file in files:
-        if not file.named and (match := _MEMBER.fullmatch(file.name)) and match["stem"] and _is_padded(match):
-            name = (file.store, posixpath.dirname(file.path), match["stem"])
+        if (match := _MEMBER.fullmatch(file.name)) and match["stem"] and _is_padded(match):
+            name = (file.store, file.folder, match["stem"])
             first, rival = firsts.setdefault(name, file), file
             if _HASH.match(match["rest"]):
                 rival = firsts.setdefault((*name, match["number"]), file)
@@ -81,7 +82,7 @@ def find_gaps(files: Iterable[File]) -> Iterator[FileSetGap]:
         match = _MEMBER.fullmatch(file.name)
         if match and int(match["number"]) <= (total := int(match["total"])):
             folders = sets[file.store, file.root, match["stem"], total]
-            folders.setdefault(posixpath.dirname(file.path), {})[int(match["number"])] = match
+            folders.setdefault(file.folder, {})[int(match["number"])] = match
 
     for (store, _, _, total), folders in sets.items():
         numbers = [number for members in folders.values() for number in members]

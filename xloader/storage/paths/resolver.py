@@ -12,7 +12,7 @@ from itertools import islice, tee
 
 from xloader.errors import Error, LoaderWarning, MissingShardError, PathError, UsageError, did_you_mean
 from xloader.storage.base import Entry, File, Store
-from xloader.storage.filenames import is_naturally_ordered_as_text, natural_key
+from xloader.storage.filenames import natural_order
 from xloader.storage.local import TolerantLocalStore
 from xloader.storage.parallel import REMOTE_THREADS, map_in_threads
 from xloader.storage.paths.file_sets import expand_set, missing_matches
@@ -149,10 +149,8 @@ def _files(
 
 
 def _in_order(files: Iterable[File]) -> list[File]:
-    ordered = sorted(files, key=lambda file: file.path)
-    if not is_naturally_ordered_as_text([file.path for file in ordered]):
-        ordered.sort(key=lambda file: natural_key(file.path))
-    return ordered
+    listed = list(files)
+    return [listed[place] for place in natural_order([file.path for file in listed])]
 
 
 def _spelling_hint(store: Store, path: str) -> str:

@@ -69,7 +69,7 @@ class FaultLog:
         """Notes an error that names a metadata file of `files`, and says whether it does."""
         if any(url.endswith(".labels.txt") and url in str(error) for url in self._places):  # Listed as unreadable.
             return True
-        for store, folder in dict.fromkeys((file.store, posixpath.dirname(file.path)) for file in files):
+        for store, folder in dict.fromkeys((file.store, file.folder) for file in files):
             for name in _METADATA_NAMES:
                 for url in (store.url(posixpath.join(place, name)) for place in (folder, table_folder(folder))):
                     if url in str(error):

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import Final
 
 from xloader.errors import DataError
 from xloader.formats.base import HEAD_BYTES
@@ -14,26 +15,26 @@ from xloader.storage.context import ReadContext
 MIN_BYTES_FOR_POINTS = 1 << 20
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # Not `frozen`, for speed, as with `File`.
 class FileIndex:
     """What a scan learned about one version of a file: its row count, its features, and where records start."""
 
-    size: int
-    file_version: str
-    fingerprint: str  # Recognises a copy, whose version differs. Empty if the index was itself taken from a copy.
-    compression: str  # "none", "gzip" or "zlib".
-    rows: int
-    uncompressed_size: int
-    stride: int
-    offsets: bytes  # In a plain file, the offset of every `stride`-th record, as little-endian uint64.
-    features: FeatureInfos | None  # None if the payloads were not looked at, or none could be used.
-    damaged: bool = False  # Such an index is never stored, so that each open meets the damage again.
-    payload_fault: DataError | None = None  # Why a payload could not be used.
+    size: Final[int]
+    file_version: Final[str]
+    fingerprint: Final[str]  # Recognises a copy, whose version differs. Empty if the index was taken from a copy.
+    compression: Final[str]  # "none", "gzip" or "zlib".
+    rows: Final[int]
+    uncompressed_size: Final[int]
+    stride: Final[int]
+    offsets: Final[bytes]  # In a plain file, the offset of every `stride`-th record, as little-endian uint64.
+    features: Final[FeatureInfos | None]  # None if the payloads were not looked at, or none could be used.
+    damaged: Final[bool] = False  # Such an index is never stored, so that each open meets the damage again.
+    payload_fault: Final[DataError | None] = None  # Why a payload could not be used.
     # Beside the data, a digest of where the file was: there, a new version means a change and not a copy. In the
     # cache, the identity of its store.
-    origin: str = ""
+    origin: Final[str] = ""
     # A compressed file's seek points, if the cache had no room for them.
-    held_points: SeekPoints | None = field(default=None, compare=False)
+    held_points: Final[SeekPoints | None] = field(default=None, compare=False)
 
     @property
     def needs_points(self) -> bool:
