@@ -206,6 +206,7 @@ def test_a_control_groups_quota_limits_the_cores(tmp_path, monkeypatch, launch, 
     (tmp_path / "membership").write_text(membership)
     monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(cgroups, "_MOUNT", tmp_path)
+    monkeypatch.setattr(ranks, "quota_cores", cgroups.quota_cores.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(24), raising=False)
     assert ranks.default_threads() == cores
     launch({"LOCAL_WORLD_SIZE": 2})

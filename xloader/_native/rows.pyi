@@ -14,6 +14,10 @@ class ChunkedRows:
 # annotations have no type for any buffer.
 PooledMemory: TypeAlias = Any
 
+def unfilled_array() -> object:
+    """An "arrow_array" capsule for Arrow to export into."""
+
+def address_of(array: object, /) -> int: ...
 def gather(
     schema: object, parts: Sequence[tuple[ChunkedRows, NDArray[np.uint32]]], /, unfolded: object | None = None
 ) -> object:

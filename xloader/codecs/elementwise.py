@@ -59,7 +59,7 @@ class ElementwiseCodec(Codec):
         )
 
     def _flat(self, values: pa.Array, for_null: Any) -> NDArray[Any]:
-        if pa.types.is_dictionary(values.type):
+        if isinstance(values, pa.DictionaryArray):
             entries, indices = values.dictionary, values.indices
             if len(entries) > len(indices):
                 return self._flat(_without_views(entries).take(indices), for_null)
@@ -85,5 +85,4 @@ class AlreadyApplied(Codec):
 
 
 def _without_views(values: pa.Array) -> pa.Array:
-    is_view = pa.types.is_string_view(values.type) or pa.types.is_binary_view(values.type)
-    return values.cast(pa.large_binary()) if is_view else values
+    return values.cast(pa.large_binary()) if isinstance(values, pa.StringViewArray | pa.BinaryViewArray) else values

@@ -26,9 +26,9 @@ class PaddedSteps:
     rows: int
     widths: Sequence[int]
 
-    def split(self) -> list[NDArray[Any]]:
+    def split(self) -> Iterator[NDArray[Any]]:
         pairs = zip(self.slots, self.widths, strict=True)
-        return [slot[: self.rows * width].reshape(self.rows, width) for slot, width in pairs]
+        return (slot[: self.rows * width].reshape(self.rows, width) for slot, width in pairs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,22 +41,13 @@ def used_bytes(data: pa.Array | pa.RecordBatch) -> int:
         return data.get_total_buffer_size()
 
 
-class _Exported:
-    """An array in the form of Arrow's PyCapsule interface."""
-
-    def __init__(self, schema: pa.Schema, capsule: object) -> None:
-        self._capsules = (schema.__arrow_c_schema__(), capsule)
-
-    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
-        return self._capsules
+# The PyCapsule interface would export and import the schema each time too, which costs more than the arrays do.
+def export(data: pa.RecordBatch | pa.Array) -> object:
+    """An "arrow_array" capsule, as the native modules take it."""
+    data._export_to_c(rows.address_of(capsule := rows.unfilled_array()))
+    return capsule
 
 
 def import_batch(schema: pa.Schema, capsule: object) -> pa.RecordBatch:
     """Adopts a batch that a native module built in the layout of `schema`."""
-    batch = pa.record_batch(_Exported(schema, capsule))
-    if batch.schema.equals(schema):
-        return batch
-    # The C interface ends a name at a NUL.
-    return pa.record_batch(
-        [column.view(field.type) for column, field in zip(batch.columns, schema, strict=True)], schema
-    )
+    return pa.RecordBatch._import_from_c(rows.address_of(capsule), schema)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from xloader.columns import buffers
 
+_RAGGED = (pa.ListType, pa.LargeListType, pa.MapType, pa.ListViewType, pa.LargeListViewType)
+
 
 def is_list_view(kind: pa.DataType) -> bool:
     return pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind)
@@ -16,12 +18,12 @@ def is_list_view(kind: pa.DataType) -> bool:
 
 def is_ragged(kind: pa.DataType) -> bool:
     """Whether its rows are lists that vary in length. A map is such a list."""
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind) or is_list_view(kind)
+    return isinstance(kind, _RAGGED)
 
 
 def is_any_list(kind: pa.DataType) -> bool:
     """Whether it is a list of fixed or varying length, a list view or a map."""
-    return is_ragged(kind) or pa.types.is_fixed_size_list(kind)
+    return isinstance(kind, (*_RAGGED, pa.FixedSizeListType))
 
 
 def null_mask(array: pa.Array) -> NDArray[np.bool_]:

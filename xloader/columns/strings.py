@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader._native import rows as native
+from xloader.columns.buffers import export
 from xloader.columns.nested import first_null
 from xloader.errors import BadRowError
 
@@ -19,7 +20,7 @@ def is_large(kind: pa.DataType) -> bool:
 def to_objects(array: pa.Array) -> NDArray[np.object_]:
     """The values of an array of one of `STRING_TYPES`, without nulls."""
     out = np.empty(len(array), object)
-    made = native.make_objects(array.__arrow_c_array__()[1], is_large(array.type), array.type in TEXT_TYPES, out)
+    made = native.make_objects(export(array), is_large(array.type), array.type in TEXT_TYPES, out)
     if made < len(out):
         raise BadRowError(made, "its text is not UTF-8. Read the column as pyarrow.binary() through schema=.")
     return out

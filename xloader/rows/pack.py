@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from xloader._native import rows as native
 from xloader.columns import nulls
-from xloader.columns.buffers import import_batch
+from xloader.columns.buffers import export, import_batch
 from xloader.columns.nested import is_ragged, list_parts, null_mask
 from xloader.columns.plain_types import plain_type
 from xloader.errors import DataError
@@ -165,7 +165,7 @@ class Packed(Regrouped):
         counted = self._counts["bounds"][self._cells(wanted)]
         requests = np.hstack([inputs.places, np.hstack([counted[:, 1:], wanted]) - counted[:, :1]])
         batches = [_with_offsets(batch) for batch in inputs.batches] if self._has_fixed_sizes else inputs.batches
-        documents = native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in (*batches, fillers)])
+        documents = native.ChunkedRows([export(batch) for batch in (*batches, fillers)])
         stored, held = fillers.schema.__arrow_c_schema__(), schema.__arrow_c_schema__()
         settings = self.length, bool(self.separators), isinstance(self, PackedWhole)
         if not (packed := native.pack_documents(stored, held, documents, requests, *settings)):

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader._native import rows as native
-from xloader.columns.buffers import import_batch
+from xloader.columns.buffers import export, import_batch
 from xloader.formats.base import Chunks, LostRows
 from xloader.rows.base import RowSet
 from xloader.storage.context import ReadContext
@@ -58,7 +58,7 @@ class HeldRows:
     """Batches in memory, whose rows are numbered through as if they were one."""
 
     def __init__(self, batches: Sequence[pa.RecordBatch]) -> None:
-        self.rows = native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in batches])
+        self.rows = native.ChunkedRows([export(batch) for batch in batches])
 
     @classmethod
     def of_chunks(cls, chunks: Sequence[pa.RecordBatch | LostRows]) -> tuple["HeldRows", NDArray[np.int64]]:

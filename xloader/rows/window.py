@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xloader._native import rows as native
-from xloader.columns.buffers import import_batch
+from xloader.columns.buffers import export, import_batch
 from xloader.columns.nested import null_mask
 from xloader.formats.arrow_types import storage
 from xloader.formats.base import Footprint, LostRows
@@ -219,7 +219,7 @@ class WindowsInRuns(SlidingWindows):
 
 
 def _take_ranges(batches: list[pa.RecordBatch], ranges: Ranges) -> pa.RecordBatch:
-    schema, rows = batches[0].schema, native.ChunkedRows([batch.__arrow_c_array__()[1] for batch in batches])
+    schema, rows = batches[0].schema, native.ChunkedRows([export(batch) for batch in batches])
     return import_batch(schema, native.copy(schema.__arrow_c_schema__(), rows, [ranges], None)[0].capsule())
 
 

@@ -2,12 +2,14 @@
 
 import math
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _MOUNT = Path("/sys/fs/cgroup")
 
 
+@cache  # Each epoch asks.
 def quota_cores() -> int | None:
     """The lowest quota of the process's group and those above it. A container sees its own group as the topmost."""
     try:

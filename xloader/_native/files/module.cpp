@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/vector.h>
 
+#include "common/large_frees.h"
 #include "common/listed_files.h"
 
 namespace nb = nanobind;
@@ -10,6 +11,7 @@ namespace {
 
 std::vector<nb::object> read_parts(nb::iterable files, int64_t most, bool last) {
   const std::vector<FilePart> parts = parts_of(files, most, last);
+  expect_large_frees();
   std::vector<nb::object> contents;
   std::vector<char*> places;
   for (const FilePart& part : parts) {

@@ -68,7 +68,7 @@ nb::tuple gather_columns(nb::handle schema, const Parts& parts, nb::bytes forms)
 
 Vector<int64_t> gather_lengths(const Parts& parts, size_t column, bool is_large) {
   Selected selected(parts);
-  Vector<int64_t> out = pooled_vector<int64_t>(selected.indices.size());
+  Vector<int64_t> out(selected.indices.size());
   int64_t* length = out.data();
   for (const RowIndex& index : selected.indices) {
     const ArrowArray& batch = *selected.sources[index.source];
@@ -95,8 +95,8 @@ nb::object gather_padded_rows(const Parts& parts, size_t column, nb::handle type
     made = gather_padded(selected.sources, selected.indices, column, lists, steps, padding);
   }
   if (!made) return nb::none();
-  return nb::make_tuple(as_vector<uint8_t>(std::move(made->slots), steps * made->slot_bytes),
-                        as_vector<int64_t>(std::move(made->lengths), rows), made->widths);
+  return nb::make_tuple(Vector<uint8_t>(std::move(made->slots), steps * made->slot_bytes),
+                        Vector<int64_t>(std::move(made->lengths), rows), made->widths);
 }
 
 // While it lives, the pool keeps so many more idle bytes.
@@ -182,7 +182,7 @@ nb::list read_batches(const std::vector<FilePlace>& places) {
 }
 
 Vector<uint32_t> permutation(uint32_t count, uint64_t key) {
-  Vector<uint32_t> out = pooled_vector<uint32_t>(count);
+  Vector<uint32_t> out(count);
   {
     nb::gil_scoped_release unlocked;
     fill_permutation(out.data(), count, key);
@@ -211,9 +211,10 @@ int64_t count_rows(Places sizes, int64_t length) {
   return count_whole_rows(sizes.data(), sizes.size(), length);
 }
 
-Vector<uint8_t> writable(nb::object buffer) {
+auto writable(nb::object buffer) {
   auto* address = reinterpret_cast<uint8_t*>(nb::cast<uintptr_t>(buffer.attr("address")));
-  return Vector<uint8_t>(address, {nb::cast<size_t>(buffer.attr("size"))}, buffer);
+  return nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>, nb::c_contig>(
+      address, {nb::cast<size_t>(buffer.attr("size"))}, buffer);
 }
 
 Vector<uint8_t> join_ranges(nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig> data, Places starts, Places sizes) {
@@ -233,7 +234,7 @@ Vector<uint8_t> join_ranges(nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig
       if (sizes.data()[i]) writer.copy_value(out, data.data() + starts.data()[i], sizes.data()[i]);
     }
   }
-  return as_vector<uint8_t>(std::move(joined), total);
+  return Vector<uint8_t>(std::move(joined), total);
 }
 
 nb::dict fill_floats(nb::handle capsule, const std::vector<std::tuple<size_t, bool, double>>& columns) {
@@ -265,6 +266,10 @@ NB_MODULE(rows, m) {
   PooledMemory::bind(m);
   nb::class_<Reservation>(m, "Reservation").def(nb::init<int64_t>());
   nb::class_<ChunkedRows>(m, "ChunkedRows").def(nb::init<const std::vector<nb::object>&>());
+  m.def("unfilled_array", [] { return to_capsule(ExportedBatch(new ArrowArray{}, delete_exported)); });
+  m.def("address_of", [](nb::handle capsule) {
+    return reinterpret_cast<uintptr_t>(unwrap<ArrowArray>(capsule, "arrow_array"));
+  });
   m.def("gather", gather_rows, nb::arg(), nb::arg(), nb::arg("unfolded") = nb::none());
   m.def("gather_columns", gather_columns);
   m.def("gather_lengths", gather_lengths);

@@ -14,7 +14,7 @@
 #include "common/text.h"
 #include "common/vectorized.h"
 #include "rows/gather.h"
-#include "rows/large_frees.h"
+#include "common/large_frees.h"
 
 namespace xloader {
 

@@ -12,8 +12,10 @@ struct PooledMemory {
   static void bind(nanobind::module_& module) {
     static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {}};
     nanobind::class_<PooledMemory>(module, "PooledMemory", nanobind::type_slots(slots));
+    array_type = nanobind::object(nanobind::module_::import_("numpy").attr("ndarray")).release();
   }
 
+  static inline nanobind::handle array_type;
   Buffer buffer;
   int64_t bytes;
 
@@ -25,4 +27,32 @@ struct PooledMemory {
   }
 };
 
+// Python gets it as a NumPy array over a `PooledMemory`.
+template <typename T>
+struct Vector {
+  explicit Vector(size_t count = 0) : Vector(Buffer(count * sizeof(T)), count) {}
+  Vector(Buffer&& filled, size_t count) : buffer(std::move(filled)), count(count) {}
+  T* data() const { return buffer.data<T>(); }
+
+  Buffer buffer;
+  size_t count;
+};
+
 }  // namespace xloader
+
+template <typename T>
+struct nanobind::detail::type_caster<xloader::Vector<T>> {
+  static constexpr auto Name = const_name("numpy.ndarray");
+
+  static handle from_cpp(xloader::Vector<T>&& vector, rv_policy, cleanup_list*) noexcept {
+    try {
+      const char dtype[] = {std::is_signed_v<T> ? 'i' : 'u', '0' + sizeof(T), 0};
+      xloader::PooledMemory memory{std::move(vector.buffer), static_cast<int64_t>(vector.count * sizeof(T))};
+      return xloader::PooledMemory::array_type(vector.count, str(dtype), std::move(memory)).release();
+    } catch (python_error& error) {
+      return error.restore(), handle();
+    } catch (const std::exception&) {
+      return PyErr_NoMemory();
+    }
+  }
+};

@@ -22,7 +22,7 @@ class RowFiles {
 
   Vector<int32_t> of(Indices rows) const {
     constexpr size_t kWorthTheGil = 16 << 10;
-    Vector<int32_t> found = pooled_vector<int32_t>(rows.size());
+    Vector<int32_t> found(rows.size());
     std::optional<nb::gil_scoped_release> unlocked;
     if (rows.size() >= kWorthTheGil) unlocked.emplace();
     std::transform(rows.data(), rows.data() + rows.size(), found.data(),

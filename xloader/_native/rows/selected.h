@@ -9,16 +9,15 @@
 #include <map>
 #include <stdexcept>
 
+#include "common/large_frees.h"
 #include "rows/gather.h"
-#include "rows/large_frees.h"
+#include "rows/pooled_memory.h"
 #include "rows/segments.h"
 
 namespace xloader {
 
 namespace nb = nanobind;
 
-template <typename T>
-using Vector = nb::ndarray<nb::numpy, T, nb::ndim<1>, nb::c_contig>;
 using Places = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Ranges = nb::ndarray<const int64_t, nb::shape<-1, 2>, nb::c_contig, nb::device::cpu>;
 using Requests = nb::ndarray<const int64_t, nb::shape<-1, 5>, nb::device::cpu>;
@@ -29,18 +28,6 @@ T* unwrap(nb::handle capsule, const char* name) {
   void* address = PyCapsule_GetPointer(capsule.ptr(), name);
   if (!address) throw nb::python_error();
   return static_cast<T*>(address);
-}
-
-template <typename T>
-Vector<T> as_vector(Buffer&& filled, size_t count) {
-  auto* buffer = new Buffer(std::move(filled));
-  nb::capsule owner(buffer, [](void* address) noexcept { delete static_cast<Buffer*>(address); });
-  return Vector<T>(buffer->data<T>(), {count}, owner);
-}
-
-template <typename T>
-Vector<T> pooled_vector(size_t count) {
-  return as_vector<T>(Buffer(count * sizeof(T)), count);
 }
 
 // Record batches of one schema, numbered through as if they were one.

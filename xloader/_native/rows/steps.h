@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "rows/pooled_memory.h"
+
 namespace xloader::steps {
 
 namespace nb = nanobind;
@@ -58,11 +60,11 @@ struct ArrayHead {
   PyObject *base, *dtype;
 };
 
-inline bool are_alike(nb::handle values, nb::handle array_type) {
+inline bool are_alike(nb::handle values) {
   const nb::tuple held(values);
   const ArrayHead* first = nullptr;
   for (nb::handle value : held) {
-    if (!value.type().is(array_type)) return false;
+    if (!value.type().is(PooledMemory::array_type)) return false;
     const auto* array = reinterpret_cast<const ArrayHead*>(value.ptr());
     if (!first) first = array;
     if (!std::equal(array->shape, array->shape + array->dimensions, first->shape, first->shape + first->dimensions)) {
@@ -77,8 +79,7 @@ inline void bind(nb::module_& m) {
   m.def("own_dicts", own_dicts);
   m.def("replaced_columns", replaced_columns, nb::arg(), nb::arg(), nb::arg("known") = nb::none());
   m.def("next_batch", next_batch);
-  const nb::handle array_type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
-  m.def("are_alike", [array_type](nb::handle values) { return are_alike(values, array_type); });
+  m.def("are_alike", are_alike);
 }
 
 }  // namespace xloader::steps

@@ -60,7 +60,7 @@ void intern_indices(Interner& interner, const ArrowArray& array, bool is_large, 
 
 std::pair<Vector<int32_t>, size_t> intern(Interner& interner, nb::handle capsule, bool is_large, int32_t for_null) {
   const ArrowArray& array = *unwrap<ArrowArray>(capsule, "arrow_array");
-  Vector<int32_t> out = pooled_vector<int32_t>(array.length);
+  Vector<int32_t> out(array.length);
   size_t missed;
   {
     nb::gil_scoped_release unlocked;
@@ -71,7 +71,7 @@ std::pair<Vector<int32_t>, size_t> intern(Interner& interner, nb::handle capsule
     }
     missed = std::count(out.data(), out.data() + array.length, 0);
   }
-  return {out, missed};
+  return {std::move(out), missed};
 }
 
 // The values of the rows that have no code, unless one is null.
@@ -139,16 +139,18 @@ std::pair<Vector<int64_t>, Vector<uint8_t>> restore(const Interner& interner, Co
   if (static_cast<size_t>(rest.length) != rows) throw std::invalid_argument("a code for each row is needed");
   check_codes(interner, codes);
   auto value = [&](size_t row) { return codes(row) ? interner.value(codes(row)) : value_at(rest, is_large, row); };
-  Vector<int64_t> offsets = pooled_vector<int64_t>(rows + 1);
+  Vector<int64_t> offsets(rows + 1);
+  int64_t* const ends = offsets.data();
   Buffer data;
   {
     nb::gil_scoped_release unlocked;
-    offsets(0) = 0;
-    for (size_t row = 0; row < rows; ++row) offsets(row + 1) = offsets(row) + value(row).size();
-    data = Buffer(offsets(rows));
-    for (size_t row = 0; row < rows; ++row) value(row).copy(data.data<char>() + offsets(row), std::string_view::npos);
+    ends[0] = 0;
+    for (size_t row = 0; row < rows; ++row) ends[row + 1] = ends[row] + value(row).size();
+    data = Buffer(ends[rows]);
+    for (size_t row = 0; row < rows; ++row) value(row).copy(data.data<char>() + ends[row], std::string_view::npos);
   }
-  return {offsets, as_vector<uint8_t>(std::move(data), offsets(rows))};
+  Vector<uint8_t> bytes(std::move(data), ends[rows]);
+  return {std::move(offsets), std::move(bytes)};
 }
 
 size_t make_all_objects(nb::handle capsule, bool is_large, bool is_text, nb::handle array) {

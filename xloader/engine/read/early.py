@@ -13,6 +13,7 @@ from xloader.codecs.chained import chain, final_pad, links_of
 from xloader.codecs.elementwise import AlreadyApplied, ElementwiseCodec
 from xloader.codecs.lists import innermost_type
 from xloader.columns import nulls
+from xloader.columns.buffers import export
 from xloader.columns.plain_types import plain_schema
 from xloader.columns.strings import STRING_TYPES
 from xloader.engine.read.fragments import Chunk
@@ -102,7 +103,7 @@ class EarlyDecoder:
 
 def _filled_floats(chunk: pa.RecordBatch, blanks: list[tuple[int, bool, float]]) -> dict[int, pa.Array]:
     """Those of the columns that have nulls. One call finds and fills them all, since Arrow is slow to give each."""
-    filled = native.fill_floats(chunk.__arrow_c_array__()[1], blanks) if blanks else {}
+    filled = native.fill_floats(export(chunk), blanks) if blanks else {}
     return {
         index: pa.Array.from_buffers(chunk.schema.field(index).type, len(chunk), [None, pa.py_buffer(values)])
         for index, values in filled.items()

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from xloader._native.rows import ChunkedRows, OwnedBatch, copy
-from xloader.columns.buffers import used_bytes
+from xloader.columns.buffers import export, used_bytes
 from xloader.engine.read.scratch import ScratchSlot, ScratchSpace
 from xloader.engine.read.spec import LaneBudget, ReadSpec
 from xloader.formats.base import LostRows
@@ -169,9 +169,9 @@ class FragmentSorter:
                 self.flush()
                 self.rows += chunk.num_rows
                 ((window, ranges, _),) = self._sort()
-                self._store.add(window, HeldFragment(ranges, size + self._overhead, chunk.__arrow_c_array__()[1]))
+                self._store.add(window, HeldFragment(ranges, size + self._overhead, export(chunk)))
                 return
-            self._capsules.append(chunk.__arrow_c_array__()[1])
+            self._capsules.append(export(chunk))
             self.rows += chunk.num_rows
             self._bytes += size + self._overhead
             if self._bytes >= self._max_bytes:

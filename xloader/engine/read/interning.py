@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from xloader._native.rows import Interner
 from xloader.columns import buffers, nulls
+from xloader.columns.buffers import export
 from xloader.columns.plain_types import recast
 from xloader.columns.strings import TEXT_TYPES, is_large
 from xloader.rows.base import GatherIndices
@@ -54,12 +55,12 @@ class InternedColumn:
     def restore(self, rest: pa.Array, codes: pa.Array) -> pa.Array:
         """The values of both columns, as a gather has given them."""
         widened = buffers.view(codes, np.dtype(np.uint16)).astype(np.int32)
-        parts = self._interner.restore(widened, rest.__arrow_c_array__()[1], self._is_large)
+        parts = self._interner.restore(widened, export(rest), self._is_large)
         kind = pa.large_string() if self._kind in TEXT_TYPES else pa.large_binary()
         return pa.Array.from_buffers(kind, len(rest), [rest.buffers()[0], *map(pa.py_buffer, parts)])
 
     def _intern(self, column: pa.Array, for_null: int) -> tuple[NDArray[np.int32], int]:
-        return self._interner.intern(column.__arrow_c_array__()[1], self._is_large, for_null)
+        return self._interner.intern(export(column), self._is_large, for_null)
 
     def _filled(self, column: pa.Array) -> pa.Array:
         return column if self._blank is None else nulls.fill(column, self._blank[0].as_py())

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader._native.rows import ChunkedRows, RowFiles, copy, gather
+from xloader.columns.buffers import export
 from xloader.engine.read.fragments import (
     MAX_UNSORTED_BYTES,
     DroppedFragment,
@@ -29,7 +30,7 @@ Places = slice | NDArray[np.int64]
 
 
 def hold(batch: pa.RecordBatch) -> ChunkedRows:
-    return ChunkedRows([batch.__arrow_c_array__()[1]])
+    return ChunkedRows([export(batch)])
 
 
 def build_window(fragments: list[Fragment], order: NDArray[np.uint32], spec: ReadSpec, memory: float) -> "Window":

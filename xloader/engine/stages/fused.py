@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from xloader._native import rows as native
 from xloader.codecs import Codec, Pad
+from xloader.codecs.elementwise import AlreadyApplied
 from xloader.columns.batches import PaddedSteps
 from xloader.columns.buffers import number_dtype
 from xloader.columns.values import Batch, leaves
@@ -25,7 +26,8 @@ def fused_gathers(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[str, F
         codec = codecs.get(field.name)
         if type(codec) is Pad and _holds_numbers(field.type):
             dtype = leaves(codec.outputs(field)[field.name])[0].dtype
-            found[field.name] = partial(_padded, field, index, codec, dtype)
+            kind, blank = field.type.__arrow_c_schema__(), dtype.type(codec.value).tobytes()
+            found[field.name] = partial(_padded, field.name, index, kind, codec, dtype, blank)
     return found
 
 
@@ -34,7 +36,8 @@ def number_dtypes(schema: pa.Schema, codecs: Mapping[str, Codec]) -> dict[int, n
     return {
         index: number_dtype(field.type)
         for index, field in enumerate(schema)
-        if field.name not in codecs and (pa.types.is_integer(field.type) or pa.types.is_floating(field.type))
+        if isinstance(codecs.get(field.name), AlreadyApplied | None)
+        and (pa.types.is_integer(field.type) or pa.types.is_floating(field.type))
     }
 
 
@@ -43,16 +46,16 @@ def _holds_numbers(kind: pa.DataType) -> bool:
     return bool(is_list and (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)))
 
 
-def _padded(field: pa.Field, index: int, pad: Pad, dtype: np.dtype, indices: GatherIndices, steps: int) -> Batch | None:
+def _padded(
+    name: str, index: int, kind: object, pad: Pad, dtype: np.dtype, blank: bytes, indices: GatherIndices, steps: int
+) -> Batch | None:
     if not (steps := 1 if pad.length else steps):
         return None
-    blank = dtype.type(pad.value).tobytes()
-    kind = field.type.__arrow_c_schema__()
     made = native.gather_padded(
         indices, index, kind, steps, blank, pad.length or 0, pad.truncate, pad.side == "left", pad.keep == "last"
     )
     if made is None:
         return None
-    slots, lengths = made[0].view(dtype).reshape(steps, -1), made[1].view(np.int64)
+    slots, lengths = made[0].view(dtype).reshape(steps, -1), made[1]
     padded = PaddedSteps(slots, len(lengths) // steps, made[2])
-    return {field.name: padded if steps > 1 else padded.split()[0]} | ({pad.lengths: lengths} if pad.lengths else {})
+    return {name: padded if steps > 1 else next(padded.split())} | ({pad.lengths: lengths} if pad.lengths else {})

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from xloader._native.rows import are_alike, prefetch_items
-from xloader.columns.batches import Stepwise, split_value, zip_steps
+from xloader.columns.batches import PaddedSteps, Stepwise, split_value, zip_steps
 from xloader.columns.bfloat16 import is_bfloat16
 from xloader.columns.values import Batch, Ragged, Value
 
@@ -48,7 +48,7 @@ def _split_column(value: "Value | Stepwise", steps: int) -> Iterable[Any]:
     """Numbers are wrapped only when their step is taken: tensors made by the thousand keep the collector busy."""
     parts = split_value(value, steps)
     whole = value.whole if isinstance(value, Stepwise) else value
-    if isinstance(whole, np.ndarray) and whole.dtype.kind in "biuf":
+    if isinstance(whole, PaddedSteps) or (isinstance(whole, np.ndarray) and whole.dtype.kind in "biuf"):
         return map(torch.from_numpy, parts)
     made = deque(map(to_torch, parts))
     taken = (made.popleft() for _ in range(steps))  # So each step's objects are freed with it, while they are cached.

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader._native import rows as native
-from xloader.columns.buffers import import_batch
+from xloader.columns.buffers import export, import_batch
 from xloader.columns.plain_types import plain_type, recast
 from xloader.formats.arrow.encoded import take_plain
 from xloader.formats.base import CHUNK_BYTES, Chunks, LostRows
@@ -32,7 +32,7 @@ class HeldBatch:
 
     def capsule(self, plain_columns: list[int]) -> object:
         if self._capsule is None:
-            self._capsule = self.batch.select(plain_columns).__arrow_c_array__()[1]
+            self._capsule = export(self.batch.select(plain_columns))
         return self._capsule
 
 
