@@ -104,6 +104,13 @@ def test_a_code_adds_two_bytes_to_a_held_value():
     assert codes.nbytes == 2 * len(column) and rest.nbytes < column.nbytes
 
 
+def test_a_first_batch_of_hashed_columns_does_not_wait_for_pandas(tmp_path):
+    pq.write_table(pa.table({"name": ["a", "b", None, "a"] * 25, "id": [1, None] * 50}), path := tmp_path / "a.parquet")
+    script = "import sys, xloader as xl; rows = xl.open(sys.argv[1]).decode(name=xl.Hash(999), id=xl.Hash(999)); "
+    script += "[batch] = rows.batch(100); print(len({*batch['name']}), len({*batch['id']}), 'pandas' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True).split() == ["3", "2", "False"]
+
+
 def test_a_first_batch_of_text_and_lists_does_not_wait_for_pandas(tmp_path):
     names = ["long" * 30 + str(row) if row % 10 == 0 else "short" for row in range(100)]
     pq.write_table(

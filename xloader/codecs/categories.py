@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from xloader._native.categories import Indexer
 
 _SHOWN_VALUES = 3
+_EMPTY_TEXT = pa.Array.from_buffers(pa.binary(), 1, [None, pa.py_buffer(bytes(8)), pa.py_buffer(b"")])
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +53,7 @@ class Hash(ElementwiseCodec):
 
     def numbers(self, values: pa.Array) -> NDArray[np.int64]:
         buckets = native.Buckets(self.buckets)
-        return _ids(buckets, values, _ids(buckets, pa.array([b""]), 0)[0] if values.null_count else 0)
+        return _ids(buckets, values, _ids(buckets, _EMPTY_TEXT, 0)[0] if values.null_count else 0)
 
 
 class Vocabulary(ElementwiseCodec):
@@ -126,7 +127,7 @@ def _ids(indexer: "Indexer", values: pa.Array, for_null: int) -> NDArray[np.int6
         return ids
     if pa.types.is_integer(values.type):
         wide = values if values.type == pa.uint64() else values.cast(pa.int64())
-        indexer.of_integers((wide.fill_null(0) if wide.null_count else wide).to_numpy(), ids)
+        indexer.of_integers(buffers.view(wide, buffers.number_dtype(wide.type)), ids)
     else:
         indexer.of_texts(*_text_buffers(values), ids)
     if values.null_count:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xloader.codecs.base import Codec
-from xloader.columns import nested
+from xloader.columns import buffers, nested
 from xloader.columns.converters import converter_for
 from xloader.columns.values import Spec, Value
 from xloader.formats.arrow_types import storage
@@ -64,10 +64,11 @@ class ElementwiseCodec(Codec):
             if len(entries) > len(indices):
                 return self._flat(_without_views(entries).take(indices), for_null)
             numbers = self._flat(entries, for_null)
+            places = buffers.view(indices, buffers.number_dtype(indices.type))
             if indices.null_count:
                 numbers = np.append(numbers, self._flat(pa.nulls(1, entries.type), for_null))
-                indices = indices.cast(pa.int64()).fill_null(len(entries))
-            return numbers.take(indices.to_numpy())
+                places = np.where(nested.null_mask(indices), np.int64(len(entries)), places.astype(np.int64))
+            return numbers.take(places)
         numbers = self.numbers(_without_views(storage(values)))
         if for_null is not None and values.null_count:
             numbers[nested.null_mask(values)] = for_null

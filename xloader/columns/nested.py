@@ -27,7 +27,7 @@ def is_any_list(kind: pa.DataType) -> bool:
 
 
 def null_mask(array: pa.Array) -> NDArray[np.bool_]:
-    return array.is_null().to_numpy(zero_copy_only=False)
+    return buffers.view(array.is_null().cast(pa.uint8()), np.dtype(np.bool_))
 
 
 def first_null(column: pa.Array) -> int:

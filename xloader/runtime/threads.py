@@ -55,6 +55,7 @@ class ThreadPool:
         self._task_done = threading.Condition(self._lock)
         # By when they were submitted, not when they came free: or a later window fills while an earlier one waits.
         self._ready: list[tuple[bool, int, Task[Any]]] = []
+        self._offers: list[Callable[[], None]] = []  # Work that a thread may join when no task is ready.
         self._numbers = itertools.count()
         self._threads: list[threading.Thread] = []
         self._idle = 0
@@ -101,9 +102,21 @@ class ThreadPool:
         while pending:
             yield self.result(pending.popleft())
 
-    def idle_threads(self) -> int:
-        """How many more tasks could start at once. A hint, taken without the lock."""
-        return 0 if self._ready else self.threads - (len(self._threads) - self._idle)
+    @property
+    def has_backlog(self) -> bool:
+        """Whether a task waits for a thread. A hint, taken without the lock."""
+        return bool(self._ready)
+
+    def offer(self, work: Callable[[], None], threads: int) -> None:
+        """Has threads call `work` whenever they would be idle, until one call returns. It wakes so many at most."""
+        with self._lock:
+            self._offers.append(work)
+            for _ in range(0 if self._is_paused else min(threads, self.threads - len(self._threads) + self._idle)):
+                self._wake()
+
+    def withdraw(self, work: Callable[[], None]) -> None:
+        with self._lock, suppress(ValueError):
+            self._offers.remove(work)
 
     def check_running(self) -> None:
         if self._process != os.getpid():
@@ -169,7 +182,7 @@ class ThreadPool:
 
     def _wait_for_work(self) -> bool:
         with self._lock:
-            while not (self._ready or self._is_paused or self._stopped.is_set()):
+            while not (self._ready or self._offers or self._is_paused or self._stopped.is_set()):
                 # What is freed of a thread's allocations stays with that thread until it allocates again, or ends.
                 if len(self._threads) > self.threads:
                     self._threads.remove(threading.current_thread())
@@ -180,9 +193,16 @@ class ThreadPool:
 
     def _run_next(self) -> None:
         with self._lock:
-            if self._is_paused or not self._ready:
+            if self._is_paused or not (self._ready or self._offers):
                 return
-            *_, task = heapq.heappop(self._ready)
+            work = heapq.heappop(self._ready)[-1] if self._ready else self._offers[0]
+        if isinstance(work, Task):
+            self._run(work)
+        else:
+            work()
+            self.withdraw(work)
+
+    def _run(self, task: Task[Any]) -> None:
         function, task.function = task.function, None
         if task.error is None and function is not None:
             try:
@@ -216,10 +236,13 @@ def parallel_for(work: Callable[[int, int], None], count: int, least: int) -> No
     So all threads work even where only a few batches fit in memory. The error raised is that of the earliest part.
     """
     pool = _current.pool
-    helpers = min(max(pool.helpers, pool.idle_threads()), count // least - 1) if pool else 0
-    if pool is None or helpers < 1:
+    if pool is None or pool.threads == 1 or count < 2 * least or (pool.has_backlog and not pool.helpers):
         return work(0, count)
-    parts = deque(itertools.pairwise([*range(0, count, least), count]))
+    # Parts shrink, so that a thread which stays alone seldom needs the GIL, and several still end together.
+    bounds = [0]
+    while left := count - bounds[-1]:
+        bounds.append(bounds[-1] + min(left, max(least, left // pool.threads)))
+    parts = deque(itertools.pairwise(bounds))
     errors: dict[int, BaseException] = {}
     done, total = threading.Semaphore(0), len(parts)
     held = [work]  # Emptied at the end: a helper that comes late must not keep the batch alive.
@@ -234,9 +257,11 @@ def parallel_for(work: Callable[[int, int], None], count: int, least: int) -> No
                     errors[start] = error
                 done.release()
 
-    for _ in range(helpers):
+    for _ in range(min(pool.helpers, total - 1)):
         pool.submit(work_on_parts, urgent=True)
+    pool.offer(work_on_parts, total - 1)
     work_on_parts()
+    pool.withdraw(work_on_parts)
     with blocking.waiting():  # A helper that has waited for the network needs a turn to finish.
         for _ in range(total):
             done.acquire()

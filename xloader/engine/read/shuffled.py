@@ -97,15 +97,16 @@ class ShuffledLaneReader(LaneReader):
         self._next, store = window + 1, self._store
         store.mark_due(window)
         depth, together = self._depth
+        order = spec.queue.pool.submit(partial(lane.shuffle, window))
         if not together:
             self._sweep(lane.blocks_due(window, depth, window == self._first))
         elif (window - self._first) % depth == 0:
             self._sweep(lane.blocks(window, min(window + depth, lane.windows)))
 
         def build() -> Window:
-            return build_window(store.take(window), lane.shuffle(window), spec, memory)
+            return build_window(store.take(window), order.result, spec, memory)
 
-        return spec.queue.pool.submit(build, self._swept, urgent=True)
+        return spec.queue.pool.submit(build, [order, *self._swept], urgent=True)
 
     def _sweep(self, blocks: Blocks) -> None:
         if not len(blocks.windows):
