@@ -20,9 +20,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from zlib_ng import zlib_ng
 
 import xloader as xl
 from xloader.engine import prefetch
+from xloader.engine.guard.outputs import written_places
 from xloader.engine.guard.snapshot import Snapshot
 
 ROWS, BATCH = 160, 4
@@ -218,7 +220,34 @@ def in_a_huge_table():
     return lambda batch: rows[-1].append(1)
 
 
+def at_the_end_of_many_numbers():
+    table = [*range(1000), noise()]
+    return lambda batch: fill(table[-1], 1)
+
+
+def after_many_other_steps():
+    return Chain(*[Vocabulary().get] * 300, Resizer())
+
+
+def deep_in_a_large_model():
+    blocks = [torch.nn.Sequential(torch.nn.Sequential(torch.nn.Sequential())) for _ in range(250)]
+    blocks[-1][0][0].append(Layer())
+    return torch.nn.Sequential(*blocks)
+
+
+def advancing(steps, batch):
+    return next(steps)
+
+
 WRITERS = {
+    "the last of many numbers": at_the_end_of_many_numbers,
+    "the last of many steps": after_many_other_steps,
+    "a layer deep in a large model": deep_in_a_large_model,
+    "an iterator": holding(itertools.count)(advancing),
+    "an output by its place": holding(noise)(lambda scratch, batch: np.dot(np.eye(BATCH), noise(), scratch)),
+    "a method's output": holding(noise)(lambda scratch, batch: noise().clip(0, 1, scratch)),
+    "an output after a tuple": holding(noise)(lambda scratch, batch: np.concatenate([noise()], 0, scratch)),
+    "an extension's argument": holding(noise)(lambda scratch, batch: zlib_ng.crc32(scratch)),
     "a slice": holding(noise)(lambda scratch, batch: fill(scratch, batch["id"])),
     "by keyword": holding(noise)(lambda scratch, batch: fill(values=batch["id"], target=scratch)),
     "a view": holding(noise)(through_a_view),
@@ -328,6 +357,26 @@ def test_a_write_to_what_a_function_imports_by_itself_is_found(monkeypatch):
         scratch[0] = 1
 
     assert Snapshot(write, reads_code=True).suspects
+
+
+@pytest.mark.parametrize(
+    ("headline", "places"),
+    [
+        ("resize(src, dsize[, dst[, fx[, fy[, interpolation]]]]) -> dst", [2]),
+        ("rectangle(img, pt1, pt2, color[, thickness]) -> img", [0]),
+        ("Canny(image, threshold1, threshold2[, edges[, apertureSize]]) -> edges", [3]),
+        ("blobFromImage(image[, scalefactor[, size]]) -> retval", []),
+        ("concatenate((a1, a2, ...), /, axis=0, out=None, dtype=None)", [2]),
+    ],
+)
+def test_a_native_function_names_its_outputs_in_its_docstring(headline, places):
+    def native():
+        pass
+
+    # As with OpenCV's functions, it has no module and no signature.
+    native = types.FunctionType(native.__code__, {"__name__": "cv2"})
+    native.__doc__, native.__signature__ = f"{headline}\n.   More (words).", 0
+    assert written_places(native, 4) == places
 
 
 def normalizing(batch):
@@ -471,6 +520,7 @@ def beside_a_function_that_writes():
 
 
 READERS = {
+    "a table as an input": lambda: lambda batch: np.dot(TABLE, TABLE) + TABLE.clip(TABLE, TABLE, np.empty(ROWS)),
     "arrays of its own": lambda: normalizing,
     "containers of its own": lambda: encoding,
     "a generator of its own": lambda: with_own_generator,

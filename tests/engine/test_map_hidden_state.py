@@ -209,6 +209,23 @@ def test_no_other_map_draws_between_a_calls_seed_and_its_draw(dataset):
     assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
 
 
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_no_other_loaders_map_draws_between_a_calls_seed_and_its_draw(dataset, is_indexed):
+    def seeded(batch):
+        np.random.seed(batch["id"][0])
+        time.sleep(0.002)
+        return batch | {"drawn": np.random.rand(len(batch["id"]))}
+
+    def noisy(batch):
+        time.sleep(0.001)
+        return batch | {"noise": np.random.rand(BATCH)}
+
+    rows = xl.open(pa.table({"id": range(ROWS)})).map(seeded)
+    batches = (rows.rows([first]) for first in range(0, ROWS, BATCH)) if is_indexed else dataset.map(seeded)
+    drawn = [batch["drawn"][0] for batch, _ in zip(batches, dataset.map(noisy), strict=True)]
+    assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
+
+
 @pytest.mark.parametrize("facade", ["to_numpy", "to_torch", "to_tf"])
 @pytest.mark.parametrize("growth", [0, 1 << 20])
 def test_the_training_loop_never_draws_between_a_calls_seed_and_its_draw(dataset, monkeypatch, facade, growth):

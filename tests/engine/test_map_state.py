@@ -476,10 +476,11 @@ def test_the_users_own_package_may_have_a_librarys_name(dataset, monkeypatch, tm
     assert_right(dataset.map(lambda batch: through(own.scratch, batch["id"], pause)))
 
 
-def test_picking_rows_reads_no_state(monkeypatch):
+def test_picking_rows_again_reads_no_state(monkeypatch):
     monkeypatch.setattr(turns._registry, "claims", {})
+    (rows := xl.open(pa.table({"id": range(ROWS)})).map(lambda batch: batch)).rows([0])
     monkeypatch.setattr(snapshot.Snapshot, "_walk", None)
-    assert xl.open(pa.table({"id": range(ROWS)})).map(lambda batch: batch).rows([3])["id"].tolist() == [3]
+    assert rows.rows([3])["id"].tolist() == [3]
 
 
 def test_picking_rows_takes_turns_with_a_loop_that_has_the_same_scratch(dataset):

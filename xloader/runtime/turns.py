@@ -8,10 +8,12 @@ from collections.abc import Callable, Hashable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from xloader.errors import UsageError
 from xloader.runtime import blocking
+
+Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.1
 _STUCK_SECONDS = 60.0
@@ -25,6 +27,7 @@ class _Call:
     overtakes: bool
     state: Set[Hashable] | None = frozenset()
     started: float = 0
+    seeds: bool = False
 
 
 class Turn:
@@ -94,6 +97,7 @@ class _Registry:
         """A fork copies the locks that are held, but not their threads."""
         self.freed = threading.Condition()
         self.claims: dict[int, _Call] = {}  # By thread.
+        self.seeders: set[_Call] = set()  # The calls that seed, and have a claim or wait for one.
         for turn in self.turns.values():
             turn.reset()
 
@@ -111,31 +115,57 @@ def turn_of(function: Callable[..., Any]) -> Turn:
 
 
 @contextmanager
-def claiming(state: Set[Hashable] | None, overtakes: bool) -> Iterator[None]:
+def claiming(state: Set[Hashable] | None, overtakes: bool, seeds: bool = False) -> Iterator[None]:
     """Waits for the calls of other functions that have claimed any of `state`. `None` stands for all there is.
 
-    One that seems stuck is overtaken, since it may be waiting for this one.
+    A call that `seeds` a generator overlaps with none, since any may draw from it. One that seems stuck is overtaken,
+    since it may be waiting for this one.
     """
-    call, claims = _Call(blocking.own_stop(), overtakes, state), _registry.claims
-
-    def is_ahead(other: _Call) -> bool:
-        is_stuck = time.monotonic() - other.started > _STUCK_SECONDS
-        return _intersect(state, other.state) and not (is_stuck or _may_overtake(call, other))
-
-    release_claim()
-    with blocking.waiting(), _registry.freed:
-        while any(map(is_ahead, claims.copy().values())):
-            blocking.check_stopped()
-            _registry.freed.wait(_POLL_SECONDS)
-        call.started, claims[threading.get_ident()] = time.monotonic(), call
+    call = _Call(blocking.own_stop(), overtakes, state, seeds=seeds)
     try:
+        _claim(call)
         yield
     finally:
+        _registry.seeders.discard(call)
         release_claim()
 
 
+def between_seeds(function: Callable[..., Result], *arguments: Any) -> Result:
+    """As a call under a claim to no state, but quicker. It lists itself first, so it sees a seeder or is seen."""
+    call, thread = _Call(blocking.own_stop(), True, started=time.monotonic()), threading.get_ident()
+    _registry.claims[thread] = call
+    try:
+        if _registry.seeders:
+            _claim(call)
+        return function(*arguments)
+    finally:
+        _registry.claims.pop(thread, None)
+        if _registry.seeders:
+            with _registry.freed:
+                _registry.freed.notify_all()
+
+
+def _claim(call: _Call) -> None:
+    def is_ahead(other: _Call) -> bool:
+        is_stuck = time.monotonic() - other.started > _STUCK_SECONDS
+        is_in_the_way = call.seeds or other.seeds or _intersect(call.state, other.state)
+        return is_in_the_way and not (is_stuck or _may_overtake(call, other))
+
+    def gives_way() -> bool:
+        """Or a seeder would wait for as long as other calls overlap."""
+        return not call.seeds and any(not each.started for each in _registry.seeders.copy())
+
+    release_claim()
+    with blocking.waiting(), _registry.freed:
+        _registry.seeders |= {call} if call.seeds else set()
+        while any(map(is_ahead, _registry.claims.copy().values())) or gives_way():
+            blocking.check_stopped()
+            _registry.freed.wait(_POLL_SECONDS)
+        call.started, _registry.claims[threading.get_ident()] = time.monotonic(), call
+
+
 def has_claims() -> bool:
-    return bool(_registry.claims)
+    return any(call.state != frozenset() for call in _registry.claims.copy().values())
 
 
 def release_claim() -> None:

@@ -33,11 +33,11 @@ ANY = "*"  # For a function, a parameter or a key that is not known.
 
 _SCALAR_ATTRIBUTES = {"device", "dtype", "ndim", "shape", "size"}
 _NEW_VALUES = {
-    *("arange", "array", "astype", "cat", "clip", "clone", "concatenate", "deepcopy", "empty", "empty_like", "exp"),
-    *("float64", "full", "full_like", "index", "int", "isin", "join", "len", "linspace", "log", "mean", "new_zeros"),
-    *("ones", "ones_like", "pad", "range", "repeat", "round", "searchsorted", "sqrt", "stack", "str", "sum", "take"),
-    *("tensor", "tile", "tolist", "where", "zeros", "zeros_like"),
-    *("dot", "einsum", "matmul", "merge", "normal", "reset_index", "uniform"),
+    *("arange", "array", "astype", "cat", "clip", "clone", "concatenate", "deepcopy", "dot", "einsum", "empty"),
+    *("empty_like", "exp", "float64", "full", "full_like", "index", "int", "isin", "join", "len", "linspace", "log"),
+    *("matmul", "mean", "merge", "new_zeros", "normal", "ones", "ones_like", "pad", "range", "repeat", "reset_index"),
+    *("round", "searchsorted", "sqrt", "stack", "str", "sum", "take", "tensor", "tile", "tolist", "uniform", "where"),
+    *("zeros", "zeros_like"),
 }
 _NEW_CONTAINERS = {"copy", "dict", "list", "set", "sorted", "tuple"}
 _GETTERS = {"choice", "get", "getattr", "next", "pop", "popleft", "setdefault"}
@@ -64,6 +64,7 @@ class Aliases:
         self._distances: dict[Hashable, int] = {}
         self._given: set[str] = set()  # The functions that are passed something shared.
         self._is_stateless: dict[str, bool] = {}
+        self._holds_only_values: dict[int, bool] = {}
         self._has_defaultdict = any(issubclass(type(each), defaultdict) for each in reach.objects)
         self._entry, self._partly_applied = _functions_of(reach.objects[0]), set[str]()
         for each in reach.objects:
@@ -200,7 +201,9 @@ class Aliases:
 
     def _item(self, scope: Scope, container: ast.expr) -> int:
         known = self.values(scope, container)
-        return OWN if known and all(map(holds_only_values, known)) else _inner(self.distance(scope, container))
+        judged = self._holds_only_values
+        judged |= {id(each): holds_only_values(each) for each in known if id(each) not in judged}
+        return OWN if known and all(judged[id(each)] for each in known) else _inner(self.distance(scope, container))
 
     def _is_container(self, scope: Scope, node: ast.expr) -> bool:
         is_known = any(issubclass(type(each), list | tuple | dict) for each in self.values(scope, node))
@@ -218,16 +221,14 @@ class Aliases:
             self._pass(callees, slot, distance)
             if is_unbound and type(slot) is int:
                 self._pass(callees, slot - 1, distance)
-        functions = [each for node in _arguments(call) for each in self.values(scope, node) if is_own_function(each)]
-        if functions or any(isinstance(each, ast.Lambda) for each in _arguments(call)):  # As in `map(fill, rows)`.
-            data = [self.distance(scope, each) for each in _arguments(call) if not self._is_function(scope, each)]
+        given = {node: list(filter(is_own_function, self.values(scope, node))) for node in _arguments(call)}
+        functions = [each for own in given.values() for each in own]
+        if functions or any(isinstance(each, ast.Lambda) for each in given):  # As in `map(fill, rows)`.
+            data = [self.distance(scope, node) for node, own in given.items() if not own]
             called_back = {each.__code__.co_name for each in functions} | {"<lambda>"}
             self._pass(called_back, ANY, _inner(min(data, default=OWN)))
         if receiver and name in {*_ADDERS, "extend", "update"}:
             self._assign(scope, receiver, _outer(distances[-1]) if name in _ADDERS else max(min(distances), 1))
-
-    def _is_function(self, scope: Scope, node: ast.expr) -> bool:
-        return any(map(is_own_function, self.values(scope, node)))
 
     def _take_arguments(self, scope: Scope, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> None:
         function, given = "<lambda>" if isinstance(node, ast.Lambda) else node.name, node.args

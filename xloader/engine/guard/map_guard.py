@@ -14,7 +14,7 @@ from xloader.engine.guard.snapshot import GENERATORS, Snapshot
 from xloader.engine.recipe import Map
 from xloader.errors import UsageError
 from xloader.runtime.blocking import own_stop
-from xloader.runtime.turns import claiming, has_claims, turn_of
+from xloader.runtime.turns import between_seeds, claiming, has_claims, turn_of
 
 # More than one, since a call may write to its scratch what is there already.
 _UNCHANGED_CALLS = 3
@@ -89,7 +89,7 @@ class MapGuard:
 
     def __init__(self, step: Map) -> None:
         self._function, self._name, self._turn = step.function, step.name, turn_of(step.function)
-        self._is_thread_safe = step.is_thread_safe
+        self._step, self._is_thread_safe = step, step.is_thread_safe
         self._is_in_loop = False  # If not, as for `Dataset.rows`, it makes one call, which needs no trial.
         self._trial, self._trials = _Trial(step.is_thread_safe), 1
         self._numbers: set[str] = set()
@@ -101,10 +101,9 @@ class MapGuard:
     def reseeds(self) -> bool:
         return not self._is_thread_safe and GENERATORS in self._trial.first_state(self._function).suspects
 
-    def expect_loop(self, any_map_reseeds: bool) -> None:
-        """While a map has seeded a generator, no other may run, since it might draw."""
+    def expect_loop(self) -> None:
         self._is_in_loop = True
-        if any_map_reseeds:
+        if self.reseeds():
             self._trial.is_failed = True
             self._trial.changed.add(GENERATORS)
 
@@ -136,16 +135,19 @@ class MapGuard:
     def _call_alone(self, call: MapCall, apply: _Apply, batch: Batch, overtakes: bool) -> Batch:
         if not self._is_in_loop:
             state = Snapshot(self._function, reads_memory=False).reached if has_claims() else None
-            with claiming(state, overtakes):
+            if "_reseeds" not in (known := vars(self._step)):  # Each such call has a new guard.
+                known["_reseeds"] = self.reseeds()
+            with claiming(state, overtakes, known["_reseeds"]):
                 return apply(call, own_dicts(batch))
         trial = self._trial
+        seeds = GENERATORS in trial.changed
         if trial.watches_state:
-            with claiming(trial.first_state(self._function).reached | trial.changed, overtakes):
+            with claiming(trial.first_state(self._function).reached | trial.changed, overtakes, seeds):
                 before = Snapshot(self._function)
                 result = apply(call, own_dicts(batch))
                 trial.note_state(before, Snapshot(self._function, reads_code=not trial.calls))
         else:
-            with claiming(trial.changed, overtakes):
+            with claiming(trial.changed, overtakes, seeds):
                 result = apply(call, own_dicts(batch))
         if call.foreign and trial.state is None:  # A thread-safe function may keep a buffer too.
             trial.state = Snapshot(self._function)
@@ -159,7 +161,7 @@ class MapGuard:
         if self._expects_foreign:
             self._under_way[call] = deque(maxlen=_MAX_OVERLAPPING_CALLS)
         try:
-            result = apply(call, own_dicts(batch))
+            result = between_seeds(apply, call, own_dicts(batch))
             if self._note_kept(call) or (call.foreign and self._is_foreign_in_doubt(call, trial)):
                 if self._trial is trial:
                     self._trial, self._trials = _Trial(self._is_thread_safe), self._trials + 1

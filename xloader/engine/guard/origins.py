@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
-from itertools import islice
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -39,10 +38,10 @@ THREAD_SAFE_PACKAGES = (CONTAINER_PACKAGES - {"builtins"}) | {
 # Their objects and closures may be read, but not their globals and classes.
 LIBRARIES = {
     *(OPAQUE_PACKAGES | CONTAINER_PACKAGES | THREAD_SAFE_PACKAGES),
-    *("PIL", "av", "cv2", "datasets", "einops", "h5py", "imageio", "librosa", "lz4", "msgpack", "nibabel", "orjson"),
-    *("dateutil", "jinja2", "joblib", "pydantic", "sympy"),
+    *("PIL", "av", "cv2", "datasets", "dateutil", "einops", "h5py", "imageio", "jinja2", "joblib", "librosa", "lz4"),
+    *("msgpack", "nibabel", "orjson", "pydantic", "pydicom", "rasterio", "simplejpeg", "soundfile", "sympy"),
+    *("tifffile", "tokenizers", "transformers", "yaml", "zstandard"),
     "_pytest",  # It rewrites the `assert` in a map that is under test.
-    *("pydicom", "rasterio", "simplejpeg", "soundfile", "tifffile", "tokenizers", "transformers", "yaml", "zstandard"),
 }
 _COMMON_NAMES = {"datasets", "tokenizers"}  # Projects have packages of their own by these names.
 _CYTHON_FUNCTIONS = {"cython_function_or_method", "fused_cython_function"}  # These types name no module.
@@ -63,6 +62,10 @@ _module_name_of = vars(type)["__module__"].__get__
 def is_own_function(value: Any) -> bool:
     """A package that is not one of the `LIBRARIES` counts as the user's, wherever it is installed."""
     return type(value) is FunctionType and package(value.__globals__.get("__name__")) not in LIBRARIES
+
+
+def own_bases(kind: type) -> list[type]:
+    return [base for base in ancestors_of(kind) if package_of_class(base) not in LIBRARIES]
 
 
 def is_stateless(value: Any) -> bool:
@@ -89,19 +92,21 @@ def is_opaque(value: Any) -> bool:
 
 
 def holds_only_values(value: Any) -> bool:
-    """Whether it is a list or a dict of numbers, text and the like. Of a large one, the first items tell."""
+    """Whether it is a list or a dict of numbers, text and the like."""
     if type(value) is not list and type(value) is not dict:
         return False
-    items = list(islice(value.values() if type(value) is dict else value, _MAX_ITEMS))
-    return bool(items) and all(map(is_stateless, items))
+    items = list(value.values() if type(value) is dict else value)
+    one_of_each_kind = dict(zip(map(id, map(type, items)), items, strict=True)).values()
+    is_plain = all(issubclass(type(each), _VALUES) for each in one_of_each_kind)
+    return bool(items) and (is_plain or all(map(is_stateless, items)))
 
 
 def routine_name(value: Any) -> str:
     """The name that a function or a method has where it is defined."""
     value = value.__func__ if type(value) is MethodType else value
     kind = type(value)
-    is_routine = kind is FunctionType or kind is BuiltinFunctionType or name_of(kind) in _CYTHON_FUNCTIONS
-    return value.__name__ if is_routine else ""
+    is_routine = kind is FunctionType or kind is BuiltinFunctionType or kind is _DISPATCHER
+    return value.__name__ if is_routine or name_of(kind) in _CYTHON_FUNCTIONS else ""
 
 
 def is_bound_to_state(value: Any) -> bool:

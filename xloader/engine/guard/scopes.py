@@ -62,6 +62,11 @@ def codes_within(code: CodeType) -> Iterator[CodeType]:
             yield from codes_within(constant)
 
 
+def names_within(code: CodeType) -> list[str]:
+    """The globals and attributes that it names, each once."""
+    return list(dict.fromkeys(name for each in codes_within(code) for name in each.co_names))
+
+
 def last_name(node: ast.AST) -> str:
     """`c` for `a.b.c`."""
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""

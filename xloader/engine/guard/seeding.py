@@ -4,7 +4,7 @@ import ast
 
 from xloader.engine.guard.aliases import Reach
 from xloader.engine.guard.origins import is_own_function, routine_name
-from xloader.engine.guard.scopes import Scope, codes_within, last_name
+from xloader.engine.guard.scopes import Scope, last_name, names_within
 
 _RESEEDERS = {
     *("manual_seed", "seed", "seed_everything", "set_random_seed", "set_rng_state", "set_seed", "set_state"),
@@ -19,7 +19,7 @@ def reseeds(reach: Reach) -> bool:
 
 def _reseeds(scope: Scope) -> bool:
     names = _RESEEDERS | {name for name, value in scope.outer.items() if routine_name(value) in _RESEEDERS}
-    used = {*scope.outer, *(name for code in codes_within(scope.function.__code__) for name in code.co_names)}
+    used = {*scope.outer, *names_within(scope.function.__code__)}
     if used.isdisjoint({*names, "bit_generator"}):
         return False
     made: set[str] = set()

@@ -27,10 +27,11 @@ from xloader.engine.guard.origins import (
     is_opaque,
     is_own_function,
     members_of,
+    own_bases,
     package_of_class,
     qualified_name_of,
 )
-from xloader.engine.guard.scopes import codes_within
+from xloader.engine.guard.scopes import names_within
 from xloader.engine.guard.seeding import reseeds
 from xloader.engine.guard.suspects import hides_state, is_unsafe
 from xloader.engine.guard.writes import may_write
@@ -38,6 +39,7 @@ from xloader.engine.guard.writes import may_write
 # A function may hold a large model or table, of which only samples are read.
 _MAX_READ, _MAX_FOUND, _MAX_ITEMS = 4000, 20_000, 100_000
 _MAX_CHILDREN, _MAX_CONTAINER_ITEMS = 256, 50_000
+_EFFORT_FOR_CODE = 10  # Code is read once, and none of it may be missed.
 
 _SCALARS = {id(kind) for kind in (int, float, bool, complex, str, bytes, type(None))}
 # The methods that run though no code names them. Libraries call the last ones.
@@ -61,17 +63,17 @@ class Snapshot:
         self.checksums: dict[Hashable, Hashable] = {}
         self.buffers = Buffers()
         self.suspects: set[Hashable] = set()
-        self._reads_memory = reads_memory
+        self._reads_memory, self._reads_code = reads_memory, reads_code
         self._items_left, self._children = _MAX_ITEMS, 0
         self._sampled: set[Hashable] = set()
         self._idle: set[Hashable] = set()  # The names of imports, and those that are not bound.
         self._names, self._suspect_kinds = set(_IMPLIED), dict[int, bool]()
         self._reach, self._namespaces = Reach(), dict[int, Mapping[str, Any]]()
-        self._walk(function)
+        is_whole = self._walk(function, _EFFORT_FOR_CODE if reads_code else 1)
         self.checksums |= self.buffers.checksums
         self._sampled |= self.buffers.sampled
-        self.suspects |= {GENERATORS} if reseeds(self._reach) else set()
-        if reads_code and not self.suspects and may_write(self._reach):
+        self.suspects |= {GENERATORS} if (reads_code or not reads_memory) and reseeds(self._reach) else set()
+        if reads_code and not self.suspects and (not is_whole or may_write(self._reach)):
             self.suspects = self.reached | {id(function)}
         del self._reach, self._namespaces
 
@@ -85,11 +87,14 @@ class Snapshot:
         comparable = (self.checksums.keys() & earlier.checksums.keys()) - (self._sampled ^ earlier._sampled)
         return {key for key in comparable if self.checksums[key] != earlier.checksums[key]}
 
-    def _walk(self, function: object) -> None:
-        """The children of an object split its share of the effort, so that a table does not crowd out its siblings."""
+    def _walk(self, function: object, effort: int) -> bool:
+        """Tells whether it came to the end.
+
+        The children of an object split its share of the effort, so that a table does not crowd out its siblings.
+        """
         found, queue = {id(function): function}, [(1, 0, function)]
-        for _ in range(_MAX_READ):
-            if not queue or len(found) > _MAX_FOUND or self._children > _MAX_ITEMS:
+        for _ in range(effort * _MAX_READ):
+            if not queue or len(found) > effort * _MAX_FOUND or self._children > effort * _MAX_ITEMS:
                 break
             one_in, _, value = heappop(queue)
             self._reach.objects.append(value)
@@ -103,6 +108,7 @@ class Snapshot:
             for key in (keys := [key for key in new if key not in found]):
                 share = 1 if is_own_function(new[key]) else one_in * len(keys)
                 heappush(queue, (share, len(found), found.setdefault(key, new[key])))
+        return not queue
 
     def _read_kind(self, value: Any) -> list[object]:
         """Notes what the class of `value` tells, and returns its members."""
@@ -124,7 +130,7 @@ class Snapshot:
         if issubclass(kind, ModuleType):
             return [] if is_library(value) else self._read_namespace(id(members := globals_of(value)), members)
         if issubclass(kind, type):
-            own = [base for base in ancestors_of(value) if package_of_class(base) not in LIBRARIES]
+            own = own_bases(value)
             self._reach.named_classes |= set(map(qualified_name_of, own))
             return [*self._read_class(value), *(members_of(base).get(name) for base in own for name in CONSTRUCTORS)]
         if is_buffer(kind):
@@ -150,10 +156,9 @@ class Snapshot:
 
     def _read_class(self, kind: type) -> list[object]:
         """A library may call any method that overrides one of its own."""
-        own = [base for base in ancestors_of(kind) if package_of_class(base) not in LIBRARIES]
         inherited = [members_of(base) for base in ancestors_of(kind) if package_of_class(base) in LIBRARIES]
         members: list[object] = []
-        for base in own:
+        for base in own_bases(kind):
             members += self._read_namespace(id(base), members_of(base))
             overriding = [name for name in members_of(base) if any(name in each for each in inherited)]
             members += self._read_members(id(base), members_of(base), filter(_is_hook, overriding))
@@ -193,7 +198,7 @@ class Snapshot:
         # The cell of `super()` would make it seem that the class is called.
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         own += [cell for name, cell in cells if name != "__class__"]
-        names = list(dict.fromkeys(name for code in codes_within(function.__code__) for name in code.co_names))
+        names = names_within(function.__code__)
         home, folder = function.__globals__, function.__globals__.get("__package__")
         own += self._read_names(id(home), home, (name for name in names if not name.startswith("__"))).values()
         own += [sys.modules.get(each) for name in names if name not in home for each in (name, f"{folder}.{name}")]
@@ -220,7 +225,10 @@ class Snapshot:
         if items and type(items[0]) is weakref.ref:
             return []
         self.checksums[id(container)] = base.__len__(container), hash(tuple(map(id, items)))
-        return items[:_MAX_CHILDREN]
+        if not self._reads_code:
+            return items[:_MAX_CHILDREN]
+        unlike = {id(each if type(each) is FunctionType else type(each)): each for each in items}
+        return [*items[:_MAX_CHILDREN], *unlike.values()]
 
 
 def _identity(value: object) -> Hashable:

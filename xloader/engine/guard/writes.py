@@ -9,7 +9,8 @@ import numpy as np
 
 from xloader.engine.guard.aliases import ANY, SHARED, Aliases, Reach
 from xloader.engine.guard.origins import is_bound_to_state, is_own_function
-from xloader.engine.guard.scopes import Scope, codes_within, last_name
+from xloader.engine.guard.outputs import OUTPUT_NAMES, written_places
+from xloader.engine.guard.scopes import Scope, last_name, names_within
 
 # Any call whose result is dropped is made for its effect. These have one even if it is not.
 _WRITING_METHODS = {
@@ -17,7 +18,6 @@ _WRITING_METHODS = {
     *("partial_fit", "pop", "popitem", "popleft", "put", "remove", "setdefault", "update"),
 }
 _WRITING_FUNCTIONS = {"at", "copyto", "heappop", "heappush", "readinto", "recv_into", "setattr", "setitem", "shuffle"}
-_OUTPUTS = {"dst", "out", "output"}
 _REPORTS = {"debug", "error", "info", "print", "sleep", "warn", "warning"}
 _FILE_WRITERS = {"imsave", "imwrite", "save", "savetxt", "savez", "to_csv", "to_parquet", "tofile", "write"}
 
@@ -84,8 +84,7 @@ def _loading(aliases: Aliases, scope: Scope) -> Iterator[ast.AST]:
 
 
 def _names_a_file_writer(scope: Scope) -> bool:
-    names = {name for code in codes_within(scope.function.__code__) for name in code.co_names}
-    return not names.isdisjoint({"open", *_FILE_WRITERS}) and bool(scope.nodes)
+    return not {"open", *_FILE_WRITERS}.isdisjoint(names_within(scope.function.__code__)) and bool(scope.nodes)
 
 
 def _writes_one_file(aliases: Aliases, scope: Scope, call: ast.Call) -> bool:
@@ -104,11 +103,14 @@ def _writes_one_file(aliases: Aliases, scope: Scope, call: ast.Call) -> bool:
 def _call_writes(aliases: Aliases, scope: Scope, call: ast.Call, is_dropped: bool) -> bool:
     name, receiver, callees = last_name(call.func), aliases.receiver(scope, call), aliases.callees(scope, call)
     known = aliases.values(scope, call.func)
-    written: list[ast.expr | None] = [each.value for each in call.keywords if each.arg in _OUTPUTS]
-    written += [each for function in known if type(function) is np.ufunc for each in call.args[function.nin :]]
+    written: list[ast.expr | None] = [each.value for each in call.keywords if each.arg in OUTPUT_NAMES]
+    if any(aliases.distance(scope, each) == SHARED for each in call.args):
+        written += [call.args[place] for function in known for place in written_places(function, len(call.args))]
+        if receiver and name in vars(np.ndarray):  # A method takes what NumPy's function of its name does.
+            written += [[receiver, *call.args][at] for at in written_places(vars(np).get(name), len(call.args) + 1)]
     if any(each.arg == "inplace" for each in call.keywords):
         written += [receiver] if receiver else call.args[:1]
-    if name in _WRITING_FUNCTIONS:
+    if name in _WRITING_FUNCTIONS or (name == "next" and call.args and last_name(call.args[0])):
         written += call.args[:1]
     has_effect = is_dropped and name not in _REPORTS
     if aliases.may_be_built_in(scope, call):

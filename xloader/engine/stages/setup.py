@@ -52,12 +52,12 @@ class Stages:
 
     @cached_property
     def reseeds(self) -> bool:
-        """Whether a map on our threads seeds a generator, from which other maps and the training loop may draw."""
+        """Whether a map on our threads seeds a generator, from which the training loop may draw."""
         return any(guard.reseeds() for mapper in self.mappers for guard in mapper.guards)
 
     def expect_loop(self) -> None:
         for guard in (guard for mapper in self.mappers for guard in mapper.guards):
-            guard.expect_loop(self.reseeds)
+            guard.expect_loop()
 
     def decodes_together(self, gathered: Gathered) -> bool:
         """Whether the steps in `gathered` can be decoded as one. The gather may have padded each of them already."""

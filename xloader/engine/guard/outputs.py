@@ -1,0 +1,38 @@
+"""Tells which of its positional arguments a function may write to, where there is no code of the user's to read."""
+
+import inspect
+import re
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from xloader.engine.guard.origins import LIBRARIES, is_own_function, package, routine_name
+
+OUTPUT_NAMES = {"dst", "out", "output"}
+# Native functions start their docstrings so. OpenCV names the arguments that it writes to after the arrow.
+_HEADLINE = re.compile(r"\s*[\w.]+\((?P<parameters>.*)\)(?: -> (?P<results>.*))?")
+_GROUP = re.compile(r"\([^()]*\)")
+
+
+def written_places(function: Any, arguments: int) -> list[int]:
+    """An extension that is not one of the `LIBRARIES` may write to any."""
+    if type(function) is np.ufunc:
+        return list(range(function.nin, arguments))
+    if not routine_name(function) or is_own_function(getattr(function, "__func__", function)):
+        return []
+    if type(function) is not FunctionType and function.__module__ and package(function.__module__) not in LIBRARIES:
+        return list(range(arguments))
+    parameters, results = _described(function)
+    return [place for place, name in enumerate(parameters[:arguments]) if name in OUTPUT_NAMES | results]
+
+
+def _described(function: Any) -> tuple[list[str], set[str]]:
+    with suppress(ValueError, TypeError):
+        return list(inspect.signature(function).parameters), set()
+    if not (headline := _HEADLINE.match(function.__doc__ or "")):
+        return [], set()
+    parameters = _GROUP.sub("_", headline["parameters"]).split(",")
+    names = [each.partition("=")[0].strip(" []") for each in parameters]
+    return [name for name in names if name != "/"], set(re.findall(r"\w+", headline["results"] or ""))
