@@ -94,6 +94,9 @@ def test_threads_share_the_images_of_a_batch_when_few_batches_fit(tmp_path, monk
         list(opened.decode(image=codec).batch(32).options(threads=4))
 
     together, decode = threading.Barrier(4, timeout=60), batch_decoder.BatchDecoder._decode_rows
-    monkeypatch.setattr(batch_decoder.BatchDecoder, "_decode_rows", lambda *given: (together.wait(), decode(*given)))
+    firsts = iter([together.wait] * 4)
+    monkeypatch.setattr(
+        batch_decoder.BatchDecoder, "_decode_rows", lambda *given: (next(firsts, int)(), decode(*given))
+    )
     (shared,) = dataset.options(threads=4)
     np.testing.assert_equal(shared, expected)

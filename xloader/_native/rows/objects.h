@@ -10,11 +10,11 @@
 #include <string_view>
 #include <vector>
 
+#include "common/large_frees.h"
 #include "common/non_temporal.h"
 #include "common/text.h"
 #include "common/vectorized.h"
 #include "rows/gather.h"
-#include "common/large_frees.h"
 
 namespace xloader {
 
