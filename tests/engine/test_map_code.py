@@ -366,6 +366,8 @@ def test_a_write_to_what_a_function_imports_by_itself_is_found(monkeypatch):
         ("rectangle(img, pt1, pt2, color[, thickness]) -> img", [0]),
         ("Canny(image, threshold1, threshold2[, edges[, apertureSize]]) -> edges", [3]),
         ("blobFromImage(image[, scalefactor[, size]]) -> retval", []),
+        ("concatenate(\n    (a1, a2, ...),\n    axis=0,\n    out=None,\n    dtype=None\n)", [2]),
+        ("einsum(subscripts, *operands, out=None)", []),
         ("concatenate((a1, a2, ...), /, axis=0, out=None, dtype=None)", [2]),
     ],
 )
@@ -520,6 +522,7 @@ def beside_a_function_that_writes():
 
 
 READERS = {
+    "a table among any number of inputs": lambda: lambda batch: np.einsum("i,j->ij", TABLE, batch["id"]),
     "a table as an input": lambda: lambda batch: np.dot(TABLE, TABLE) + TABLE.clip(TABLE, TABLE, np.empty(ROWS)),
     "arrays of its own": lambda: normalizing,
     "containers of its own": lambda: encoding,

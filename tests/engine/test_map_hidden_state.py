@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import mmap
 import pickle
 import random
@@ -23,6 +24,7 @@ import torch
 
 import xloader as xl
 from xloader.engine import prefetch
+from xloader.runtime import turns
 
 ROWS, BATCH = 480, 8
 STORED = np.arange(ROWS).tobytes()
@@ -223,6 +225,25 @@ def test_no_other_loaders_map_draws_between_a_calls_seed_and_its_draw(dataset, i
     rows = xl.open(pa.table({"id": range(ROWS)})).map(seeded)
     batches = (rows.rows([first]) for first in range(0, ROWS, BATCH)) if is_indexed else dataset.map(seeded)
     drawn = [batch["drawn"][0] for batch, _ in zip(batches, dataset.map(noisy), strict=True)]
+    assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
+
+
+def test_a_map_that_picks_seeded_rows_neither_blocks_them_nor_draws_among_them(dataset, monkeypatch):
+    monkeypatch.setattr(turns, "_STUCK_SECONDS", math.inf)
+
+    def seeded(batch):
+        np.random.seed(batch["id"][0])
+        time.sleep(0.002)
+        return {"drawn": np.random.rand(len(batch["id"]))}
+
+    picked = xl.open(pa.table({"id": range(ROWS)})).map(seeded)
+
+    def pick(batch):
+        rows = picked.rows(batch["id"])
+        time.sleep(0.001)
+        return rows | {"noise": np.random.rand(BATCH)}
+
+    drawn = [batch["drawn"][0] for batch in dataset.map(pick)]
     assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
 
 

@@ -102,10 +102,12 @@ def test_among_many_files_none_is_left_out_on_the_word_of_another(tmp_path, reco
     for number in (1, 2):
         write(tmp_path / f"part-{number}", {"id": [number]})
     assert column_of(tmp_path, "id", format="parquet") == [1, 2]
+    assert column_of(tmp_path, "id", format="tfrecord") == [0, 1, 2, 3, 4]
     with pytest.raises(DataError, match="part-1"):
         layout_of(tmp_path)
     write(tmp_path / "other", {"id": [0]})
-    assert column_of(tmp_path, "id", format="parquet") == [0, 1, 2]
+    with pytest.raises(DataError, match="one format"):
+        layout_of(tmp_path)
 
 
 def test_a_gap_in_a_set_of_shards(tmp_path):

@@ -9,7 +9,7 @@ from xloader.errors import DataError, LoaderWarning, PathError
 from xloader.formats.base import HEAD_BYTES, Format
 from xloader.formats.other_formats import refuse_compressed, refuse_other_format
 from xloader.formats.registry import detectable_formats, format_named, recognise
-from xloader.storage import File, map_files
+from xloader.storage import File
 from xloader.storage.bulk import read_heads
 from xloader.storage.context import ReadContext
 from xloader.storage.paths.duplicates import refuse_duplicates
@@ -31,8 +31,8 @@ def detect(files: Sequence[File], format: str | None, context: ReadContext) -> t
     A file that should be data but is not stays in the list, so that its format's reader says what is wrong with it.
     """
     wanted = None if format is None else format_named(format)
-    found = _sniff_all(files, context, is_sampled := len(files) > _MAX_SNIFFED_FILES)
-    if is_sampled and len({*found, wanted and (wanted.view_of or wanted)} - {None}) > 1:
+    found = _sniff_all(files, context, is_sampled := not wanted and len(files) > _MAX_SNIFFED_FILES)
+    if is_sampled and len({*found} - {None}) > 1:
         found = _sniff_all(files, context, False)  # No file is left out on another's word. A reader checks the rest.
     chosen = (wanted.view_of or wanted) if wanted else _choose(files, found, context)
     names = [file.name for file, kind in zip(files, found, strict=True) if kind is chosen]
@@ -85,17 +85,14 @@ def _sniff_all(files: Sequence[File], context: ReadContext, samples_local: bool)
             return place
         return _pattern(file.name), _in_index_folder(file) if file.remote else file.folder
 
-    def sniff(file: File) -> Format | None:
-        return recognise(file.read(context, 0, HEAD_BYTES))
-
     keys = list(starmap(key_of, enumerate(files)))
     firsts = dict(zip(reversed(keys), reversed(files), strict=True))
     heads = read_heads(list(firsts.values()), HEAD_BYTES, context)
     answers = dict(zip(firsts, map(recognise, heads), strict=True))
     found = [answers[key] for key in keys]
     unsure = [place for place, key in enumerate(keys) if found[place] is None and files[place] is not firsts[key]]
-    for place, kind in zip(unsure, map_files(sniff, [files[place] for place in unsure]), strict=True):
-        found[place] = kind
+    for place, head in zip(unsure, read_heads([files[place] for place in unsure], HEAD_BYTES, context), strict=True):
+        found[place] = recognise(head)
     return found
 
 

@@ -157,6 +157,7 @@ def _claim(call: _Call) -> None:
 
     release_claim()
     with blocking.waiting(), _registry.freed:
+        call.started = 0
         _registry.seeders |= {call} if call.seeds else set()
         while any(map(is_ahead, _registry.claims.copy().values())) or gives_way():
             blocking.check_stopped()
@@ -168,12 +169,18 @@ def has_claims() -> bool:
     return any(call.state != frozenset() for call in _registry.claims.copy().values())
 
 
-def release_claim() -> None:
-    """For a thread that is about to wait for other maps, as in a map that reads a dataset."""
-    if threading.get_ident() in _registry.claims:
-        with _registry.freed:
-            _registry.claims.pop(threading.get_ident(), None)
-            _registry.freed.notify_all()
+def release_claim() -> _Call | None:
+    """For a thread that is about to wait for other maps, as in a map that reads a dataset. See `restore_claim`."""
+    if threading.get_ident() not in _registry.claims:
+        return None
+    with _registry.freed:
+        _registry.freed.notify_all()
+        return _registry.claims.pop(threading.get_ident(), None)
+
+
+def restore_claim(released: _Call | None) -> None:
+    if released:
+        _claim(released)
 
 
 def _intersect(one: Set[Hashable] | None, other: Set[Hashable] | None) -> bool:

@@ -14,7 +14,7 @@ from xloader.engine.guard.snapshot import GENERATORS, Snapshot
 from xloader.engine.recipe import Map
 from xloader.errors import UsageError
 from xloader.runtime.blocking import own_stop
-from xloader.runtime.turns import between_seeds, claiming, has_claims, turn_of
+from xloader.runtime.turns import between_seeds, claiming, has_claims, release_claim, restore_claim, turn_of
 
 # More than one, since a call may write to its scratch what is there already.
 _UNCHANGED_CALLS = 3
@@ -110,6 +110,7 @@ class MapGuard:
     def call(self, apply: _Apply, batch: Batch) -> Batch:
         """The function gets dicts that nothing else holds, or what it stores in them would seem kept."""
         call, turn, trial = MapCall(self._name, self._numbers), self._turn, self._trial
+        outer = release_claim()
         try:
             turn.overlapping[call] = own_stop()
             if turn.is_exclusive or not trial.is_passed:
@@ -122,6 +123,7 @@ class MapGuard:
             return self._call_beside_others(call, apply, batch, trial)
         finally:
             turn.leave(call)
+            restore_claim(outer)
 
     def _is_seen_to_keep(self) -> bool:
         return self._trial.is_failed or any(owner() is not None for owner in self._kept)

@@ -3,6 +3,7 @@
 import inspect
 import re
 from contextlib import suppress
+from itertools import takewhile
 from types import FunctionType
 from typing import Any
 
@@ -13,6 +14,7 @@ from xloader.engine.guard.origins import LIBRARIES, is_own_function, package, ro
 OUTPUT_NAMES = {"dst", "out", "output"}
 # Native functions start their docstrings so. OpenCV names the arguments that it writes to after the arrow.
 _HEADLINE = re.compile(r"\s*[\w.]+\((?P<parameters>.*)\)(?: -> (?P<results>.*))?")
+_LINE_BREAK = re.compile(r"(?<=[(,])\s*\n\s*|\n\s*(?=\))")  # Among parameters.
 _GROUP = re.compile(r"\([^()]*\)")
 
 
@@ -30,9 +32,11 @@ def written_places(function: Any, arguments: int) -> list[int]:
 
 def _described(function: Any) -> tuple[list[str], set[str]]:
     with suppress(ValueError, TypeError):
-        return list(inspect.signature(function).parameters), set()
-    if not (headline := _HEADLINE.match(function.__doc__ or "")):
+        given = inspect.signature(function).parameters.values()
+        return [each.name for each in given if each.kind <= each.POSITIONAL_OR_KEYWORD], set()
+    if not (headline := _HEADLINE.match(_LINE_BREAK.sub("", function.__doc__ or ""))):
         return [], set()
     parameters = _GROUP.sub("_", headline["parameters"]).split(",")
     names = [each.partition("=")[0].strip(" []") for each in parameters]
-    return [name for name in names if name != "/"], set(re.findall(r"\w+", headline["results"] or ""))
+    positional = takewhile(lambda name: not name.startswith("*"), names)
+    return [name for name in positional if name != "/"], set(re.findall(r"\w+", headline["results"] or ""))
