@@ -127,7 +127,7 @@ def _ids(indexer: "Indexer", values: pa.Array, for_null: int) -> NDArray[np.int6
         return ids
     if pa.types.is_integer(values.type):
         wide = values if values.type == pa.uint64() else values.cast(pa.int64())
-        indexer.of_integers(buffers.view(wide, buffers.number_dtype(wide.type)), ids)
+        indexer.of_integers(buffers.numbers(wide), ids)
     else:
         indexer.of_texts(*_text_buffers(values), ids)
     if values.null_count:

@@ -64,7 +64,7 @@ class ElementwiseCodec(Codec):
             if len(entries) > len(indices):
                 return self._flat(_without_views(entries).take(indices), for_null)
             numbers = self._flat(entries, for_null)
-            places = buffers.view(indices, buffers.number_dtype(indices.type))
+            places = buffers.numbers(indices)
             if indices.null_count:
                 numbers = np.append(numbers, self._flat(pa.nulls(1, entries.type), for_null))
                 places = np.where(nested.null_mask(indices), np.int64(len(entries)), places.astype(np.int64))

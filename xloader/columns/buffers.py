@@ -28,6 +28,14 @@ def view(array: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.frombuffer(rows.writable(array.buffers()[1]), dtype, len(array), array.offset * dtype.itemsize)
 
 
+def numbers(array: pa.Array) -> NDArray[Any]:
+    return view(array, number_dtype(array.type))
+
+
+def booleans(array: pa.Array) -> NDArray[np.bool_]:
+    return view(array.cast(pa.uint8()), np.dtype(np.bool_))
+
+
 def number_dtype(kind: pa.DataType) -> np.dtype[Any]:
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
     return np.dtype(f"{letter}{kind.byte_width}")

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xloader.columns.buffers import number_dtype, view
+from xloader.columns.buffers import booleans, number_dtype, view
 from xloader.columns.nested import fixed_list_items, is_ragged, list_parts, null_mask
 from xloader.columns.strings import STRING_TYPES, TEXT_TYPES, to_objects
 from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value, map_leaves
@@ -65,7 +65,7 @@ def _converter(kind: pa.DataType, name: str) -> Converter:
         dtype = number_dtype(kind)
         return _leaf(dtype, lambda array: view(array, dtype), name)
     if pa.types.is_boolean(kind):
-        return _leaf(np.bool_, _booleans, name)
+        return _leaf(np.bool_, booleans, name)
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
         return _temporal(kind, name)
     if pa.types.is_fixed_size_binary(kind):
@@ -113,10 +113,6 @@ def _decimals(array: pa.Array, name: str) -> NDArray[np.float64]:
                 f"or pa.float64(), as in schema=pa.schema({{{name!r}: pa.int64()}}).",
             )
     return values
-
-
-def _booleans(array: pa.Array) -> NDArray[np.bool_]:
-    return view(array.cast(pa.uint8()), np.dtype(np.bool_))
 
 
 def _temporal(kind: pa.DataType, name: str) -> Converter:

@@ -27,7 +27,7 @@ def is_any_list(kind: pa.DataType) -> bool:
 
 
 def null_mask(array: pa.Array) -> NDArray[np.bool_]:
-    return buffers.view(array.is_null().cast(pa.uint8()), np.dtype(np.bool_))
+    return buffers.booleans(array.is_null())
 
 
 def first_null(column: pa.Array) -> int:
@@ -44,7 +44,7 @@ def list_parts(array: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
         np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
         return array.flatten(), offsets
     if len(array):
-        offsets[:] = buffers.view(array.offsets, buffers.number_dtype(array.offsets.type))
+        offsets[:] = buffers.numbers(array.offsets)
     first, last = int(offsets[0]), int(offsets[-1])
     return array.values.slice(first, last - first), offsets - first if first else offsets
 

@@ -34,7 +34,7 @@ def suppress_refusals() -> Iterator[None]:
         pass
 
 
-# These two are not `frozen`, which would make each of a listing's many objects three times as slow to make.
+# These two are not `frozen`, which is slow to make: a listing makes one for each file.
 @dataclass(slots=True, unsafe_hash=True)
 class Entry:
     """A file or folder, as its store describes it."""
