@@ -24,7 +24,7 @@ from zlib_ng import zlib_ng
 
 import xloader as xl
 from xloader.engine import prefetch
-from xloader.engine.guard.outputs import written_places
+from xloader.engine.guard.outputs import written_arguments
 from xloader.engine.guard.snapshot import Snapshot
 
 ROWS, BATCH = 160, 4
@@ -248,6 +248,7 @@ WRITERS = {
     "a method's output": holding(noise)(lambda scratch, batch: noise().clip(0, 1, scratch)),
     "an output after a tuple": holding(noise)(lambda scratch, batch: np.concatenate([noise()], 0, scratch)),
     "an extension's argument": holding(noise)(lambda scratch, batch: zlib_ng.crc32(scratch)),
+    "an extension's keyword": holding(noise)(lambda scratch, batch: zlib_ng.compressobj(zdict=scratch)),
     "a slice": holding(noise)(lambda scratch, batch: fill(scratch, batch["id"])),
     "by keyword": holding(noise)(lambda scratch, batch: fill(values=batch["id"], target=scratch)),
     "a view": holding(noise)(through_a_view),
@@ -316,7 +317,7 @@ def test_any_code_that_changes_a_shared_array_when_it_runs_is_found_before(ways,
     source = HELPERS + "\n    ".join(["def apply(batch):", *lines, write.format(f"v{len(ways)}")])
     linecache.cache["<generated>"] = len(source), None, source.splitlines(keepends=True), "<generated>"
     exec(compile(source, "<generated>", "exec"), names := {"np": np, "shared": np.ones(8)})
-    is_found = bool(Snapshot(names["apply"], reads_code=True).suspects)
+    is_found = bool(Snapshot(names["apply"], reads_code=True, finds_seeding=True).suspects)
     names["apply"]({"id": 0})
     assert is_found or (names["shared"] == 1).all()
 
@@ -378,7 +379,13 @@ def test_a_native_function_names_its_outputs_in_its_docstring(headline, places):
     # As with OpenCV's functions, it has no module and no signature.
     native = types.FunctionType(native.__code__, {"__name__": "cv2"})
     native.__doc__, native.__signature__ = f"{headline}\n.   More (words).", 0
-    assert written_places(native, 4) == places
+    assert written_arguments(native, 4) == places
+
+
+def test_a_native_function_writes_to_the_keywords_that_it_names_as_results():
+    native = types.FunctionType((lambda: None).__code__, {"__name__": "cv2"})
+    native.__doc__, native.__signature__ = "circle(img, center, radius) -> img", 0
+    assert written_arguments(native, 0, ["center", "img"]) == ["img"]
 
 
 def normalizing(batch):

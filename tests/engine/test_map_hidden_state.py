@@ -5,6 +5,7 @@ import itertools
 import math
 import mmap
 import pickle
+import queue
 import random
 import sqlite3
 import subprocess
@@ -14,6 +15,7 @@ import threading
 import time
 import types
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from random import seed
 
@@ -244,6 +246,65 @@ def test_a_map_that_picks_seeded_rows_neither_blocks_them_nor_draws_among_them(d
         return rows | {"noise": np.random.rand(BATCH)}
 
     drawn = [batch["drawn"][0] for batch in dataset.map(pick)]
+    assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
+
+
+@pytest.mark.parametrize("read", ["mapped rows", "a loop"])
+def test_no_other_map_draws_while_a_seeding_map_reads_a_dataset(dataset, read):
+    def slow(batch):
+        time.sleep(0.002)
+        return batch
+
+    other = xl.open(pa.table({"id": range(8)}))
+    picked, looped = other.map(slow), other.batch(1)
+
+    def seeded(batch):
+        np.random.seed(batch["id"][0])
+        ids = picked.rows([3])["id"] if read == "mapped rows" else [slow(each)["id"] for each in looped][3]
+        return {"drawn": np.random.rand(BATCH), "picked": np.repeat(ids, BATCH)}
+
+    def noisy(batch):
+        time.sleep(0.001)
+        return batch | {"noise": np.random.rand(BATCH)}
+
+    batches = [batch for batch, _ in zip(dataset.map(seeded).take(20), dataset.map(noisy), strict=False)]
+    assert [batch["drawn"][0] for batch in batches] == [np.random.RandomState(n * BATCH).rand() for n in range(20)]
+    assert all(batch["picked"].tolist() == [3] * BATCH for batch in batches)
+
+
+def test_a_map_that_waits_for_a_seeding_map_through_a_thread_is_refused(dataset, monkeypatch):
+    monkeypatch.setattr(turns, "_STUCK_SECONDS", 0.2)
+
+    def seeded(batch):
+        np.random.seed(0)
+        return batch
+
+    with ThreadPoolExecutor(1) as helper:
+        asked, answers = queue.Queue(), queue.Queue()
+        picked = xl.open(pa.table({"id": range(ROWS)})).map(seeded)
+        helper.submit(lambda: picked.rows(asked.get())).add_done_callback(answers.put)
+
+        def waiting(batch):
+            asked.put(batch["id"])
+            return answers.get().result()
+
+        with pytest.raises(xl.UsageError, match="take `rng`"):
+            list(dataset.map(waiting).take(1))
+
+
+def test_a_seeding_map_waits_for_a_slow_map_of_its_own_loader(dataset, monkeypatch):
+    monkeypatch.setattr(turns, "_STUCK_SECONDS", 0)
+
+    def seeded(batch):
+        np.random.seed(batch["id"][0])
+        time.sleep(0.002)
+        return batch | {"drawn": np.random.rand(BATCH)}
+
+    def noisy(batch):
+        time.sleep(0.001)
+        return batch | {"noise": np.random.rand(BATCH)}
+
+    drawn = [batch["drawn"][0] for batch in dataset.map(seeded).map(noisy)]
     assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
 
 

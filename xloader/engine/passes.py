@@ -24,7 +24,7 @@ from xloader.engine.stages.map import Mapper
 from xloader.plan.epoch_shuffles import EpochShuffles
 from xloader.plan.schedule import ResumePoint, Schedule
 from xloader.runtime.threads import Task
-from xloader.runtime.turns import release_claim, restore_claim
+from xloader.runtime.turns import claim_released, holds_claim
 
 Item = TypeVar("Item")
 
@@ -138,13 +138,9 @@ class Pass(Generic[Item]):
         self._first_batch: Task[Portion] | None = None
 
     def next(self) -> ReadyBatches[Item] | None:
-        outer = release_claim()
-        try:
-            return self._next()
-        finally:
-            restore_claim(outer)
-
-    def _next(self) -> ReadyBatches[Item] | None:
+        if holds_claim() and any(mapper.guards for mapper in self._mappers):
+            with claim_released():
+                return self.next()
         pipeline, threads = self._pipeline, self._config.threads
         self._pool.check_running()
         assert pipeline

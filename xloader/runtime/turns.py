@@ -98,6 +98,7 @@ class _Registry:
         self.freed = threading.Condition()
         self.claims: dict[int, _Call] = {}  # By thread.
         self.seeders: set[_Call] = set()  # The calls that seed, and have a claim or wait for one.
+        self.released: set[_Call] = set()  # The calls that have let go of their state halfway.
         for turn in self.turns.values():
             turn.reset()
 
@@ -118,8 +119,8 @@ def turn_of(function: Callable[..., Any]) -> Turn:
 def claiming(state: Set[Hashable] | None, overtakes: bool, seeds: bool = False) -> Iterator[None]:
     """Waits for the calls of other functions that have claimed any of `state`. `None` stands for all there is.
 
-    A call that `seeds` a generator overlaps with none, since any may draw from it. One that seems stuck is overtaken,
-    since it may be waiting for this one.
+    One that seems stuck is overtaken, since it may be waiting for this one. A call that `seeds` a generator overlaps
+    with none, since any may draw from it.
     """
     call = _Call(blocking.own_stop(), overtakes, state, seeds=seeds)
     try:
@@ -127,7 +128,7 @@ def claiming(state: Set[Hashable] | None, overtakes: bool, seeds: bool = False) 
         yield
     finally:
         _registry.seeders.discard(call)
-        release_claim()
+        _release()
 
 
 def between_seeds(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -148,14 +149,23 @@ def between_seeds(function: Callable[..., Result], *arguments: Any) -> Result:
 def _claim(call: _Call) -> None:
     def is_ahead(other: _Call) -> bool:
         is_stuck = time.monotonic() - other.started > _STUCK_SECONDS
-        is_in_the_way = call.seeds or other.seeds or _intersect(call.state, other.state)
-        return is_in_the_way and not (is_stuck or _may_overtake(call, other))
+        if _may_overtake(call, other) or (is_stuck and _is_set(other.stop)):
+            return False
+        if not (call.seeds or other.seeds):
+            return _intersect(call.state, other.state) and not is_stuck
+        if is_stuck and (call.stop is None or call.stop is not other.stop):  # Within one pass, it is only slow.
+            raise UsageError(
+                "A map that seeds a shared generator cannot run beside another map, and a call of one of them has not "
+                "returned for a minute. It may be waiting for the other. Do not seed: take `rng` as the function's "
+                "second argument, and draw from that. Or give the map that seeds processes=n."
+            )
+        return True
 
     def gives_way() -> bool:
         """Or a seeder would wait for as long as other calls overlap."""
         return not call.seeds and any(not each.started for each in _registry.seeders.copy())
 
-    release_claim()
+    _release()
     with blocking.waiting(), _registry.freed:
         call.started = 0
         _registry.seeders |= {call} if call.seeds else set()
@@ -169,18 +179,34 @@ def has_claims() -> bool:
     return any(call.state != frozenset() for call in _registry.claims.copy().values())
 
 
-def release_claim() -> _Call | None:
-    """For a thread that is about to wait for other maps, as in a map that reads a dataset. See `restore_claim`."""
-    if threading.get_ident() not in _registry.claims:
-        return None
-    with _registry.freed:
-        _registry.freed.notify_all()
-        return _registry.claims.pop(threading.get_ident(), None)
+def holds_claim() -> bool:
+    return threading.get_ident() in _registry.claims
 
 
-def restore_claim(released: _Call | None) -> None:
-    if released:
-        _claim(released)
+def runs_alone() -> bool:
+    """Whether this thread's claim keeps all other calls out, and none is halfway through its state."""
+    return _registry.claims[threading.get_ident()].seeds and not any(each.state for each in _registry.released.copy())
+
+
+@contextmanager
+def claim_released() -> Iterator[None]:
+    """For a thread that holds a claim and is about to wait for other maps, as in a map that reads a dataset."""
+    _registry.released.add(call := _registry.claims[threading.get_ident()])
+    _release()
+    try:
+        yield
+    finally:
+        try:
+            _claim(call)
+        finally:
+            _registry.released.discard(call)
+
+
+def _release() -> None:
+    if holds_claim():
+        with _registry.freed:
+            _registry.freed.notify_all()
+            del _registry.claims[threading.get_ident()]
 
 
 def _intersect(one: Set[Hashable] | None, other: Set[Hashable] | None) -> bool:

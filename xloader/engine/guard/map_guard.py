@@ -14,7 +14,7 @@ from xloader.engine.guard.snapshot import GENERATORS, Snapshot
 from xloader.engine.recipe import Map
 from xloader.errors import UsageError
 from xloader.runtime.blocking import own_stop
-from xloader.runtime.turns import between_seeds, claiming, has_claims, release_claim, restore_claim, turn_of
+from xloader.runtime.turns import between_seeds, claim_released, claiming, has_claims, holds_claim, runs_alone, turn_of
 
 # More than one, since a call may write to its scratch what is there already.
 _UNCHANGED_CALLS = 3
@@ -52,7 +52,7 @@ class _Trial:
         return not self._is_state_known and self._unchanged_calls < _UNCHANGED_CALLS
 
     def first_state(self, function: object) -> Snapshot:
-        self.state = self.state or Snapshot(function, reads_memory=False)
+        self.state = self.state or Snapshot(function, reads_memory=False, finds_seeding=True)
         return self.state
 
     def note_state(self, before: Snapshot, after: Snapshot) -> None:
@@ -88,8 +88,7 @@ class MapGuard:
     """
 
     def __init__(self, step: Map) -> None:
-        self._function, self._name, self._turn = step.function, step.name, turn_of(step.function)
-        self._step, self._is_thread_safe = step, step.is_thread_safe
+        self._step, self._name, self._turn = step, step.name, turn_of(step.function)
         self._is_in_loop = False  # If not, as for `Dataset.rows`, it makes one call, which needs no trial.
         self._trial, self._trials = _Trial(step.is_thread_safe), 1
         self._numbers: set[str] = set()
@@ -99,7 +98,7 @@ class MapGuard:
         self._contested: list[tuple[NDArray[Any], bytes]] = []
 
     def reseeds(self) -> bool:
-        return not self._is_thread_safe and GENERATORS in self._trial.first_state(self._function).suspects
+        return not self._step.is_thread_safe and GENERATORS in self._trial.first_state(self._step.function).suspects
 
     def expect_loop(self) -> None:
         self._is_in_loop = True
@@ -110,7 +109,11 @@ class MapGuard:
     def call(self, apply: _Apply, batch: Batch) -> Batch:
         """The function gets dicts that nothing else holds, or what it stores in them would seem kept."""
         call, turn, trial = MapCall(self._name, self._numbers), self._turn, self._trial
-        outer = release_claim()
+        if holds_claim():  # A map asks for rows that have maps of their own.
+            if runs_alone():
+                return apply(call, own_dicts(batch))
+            with claim_released():
+                return self.call(apply, batch)
         try:
             turn.overlapping[call] = own_stop()
             if turn.is_exclusive or not trial.is_passed:
@@ -123,7 +126,6 @@ class MapGuard:
             return self._call_beside_others(call, apply, batch, trial)
         finally:
             turn.leave(call)
-            restore_claim(outer)
 
     def _is_seen_to_keep(self) -> bool:
         return self._trial.is_failed or any(owner() is not None for owner in self._kept)
@@ -135,24 +137,22 @@ class MapGuard:
         return trial.is_passed
 
     def _call_alone(self, call: MapCall, apply: _Apply, batch: Batch, overtakes: bool) -> Batch:
+        function, trial = self._step.function, self._trial
         if not self._is_in_loop:
-            state = Snapshot(self._function, reads_memory=False).reached if has_claims() else None
-            if "_reseeds" not in (known := vars(self._step)):  # Each such call has a new guard.
-                known["_reseeds"] = self.reseeds()
-            with claiming(state, overtakes, known["_reseeds"]):
+            state = Snapshot(function, reads_memory=False).reached if has_claims() else None
+            with claiming(state, overtakes, self._step.reseeds):
                 return apply(call, own_dicts(batch))
-        trial = self._trial
         seeds = GENERATORS in trial.changed
         if trial.watches_state:
-            with claiming(trial.first_state(self._function).reached | trial.changed, overtakes, seeds):
-                before = Snapshot(self._function)
+            with claiming(trial.first_state(function).reached | trial.changed, overtakes, seeds):
+                before = Snapshot(function)
                 result = apply(call, own_dicts(batch))
-                trial.note_state(before, Snapshot(self._function, reads_code=not trial.calls))
+                trial.note_state(before, Snapshot(function, reads_code=not trial.calls, finds_seeding=not trial.calls))
         else:
             with claiming(trial.changed, overtakes, seeds):
                 result = apply(call, own_dicts(batch))
         if call.foreign and trial.state is None:  # A thread-safe function may keep a buffer too.
-            trial.state = Snapshot(self._function)
+            trial.state = Snapshot(function)
         self._note_kept(call)
         trial.note_result(call)
         self._has_returned_foreign |= bool(call.foreign)
@@ -166,7 +166,7 @@ class MapGuard:
             result = between_seeds(apply, call, own_dicts(batch))
             if self._note_kept(call) or (call.foreign and self._is_foreign_in_doubt(call, trial)):
                 if self._trial is trial:
-                    self._trial, self._trials = _Trial(self._is_thread_safe), self._trials + 1
+                    self._trial, self._trials = _Trial(self._step.is_thread_safe), self._trials + 1
                 raise StepInDoubt
         finally:
             self._under_way.pop(call, None)

@@ -1,7 +1,8 @@
-"""Tells which of its positional arguments a function may write to, where there is no code of the user's to read."""
+"""Tells which of its arguments a function may write to, where there is no code of the user's to read."""
 
 import inspect
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import takewhile
 from types import FunctionType
@@ -18,16 +19,17 @@ _LINE_BREAK = re.compile(r"(?<=[(,])\s*\n\s*|\n\s*(?=\))")  # Among parameters.
 _GROUP = re.compile(r"\([^()]*\)")
 
 
-def written_places(function: Any, arguments: int) -> list[int]:
-    """An extension that is not one of the `LIBRARIES` may write to any."""
+def written_arguments(function: Any, arguments: int, keywords: Collection[str | None] = ()) -> list[int | str | None]:
+    """Their places or keywords. An extension that is not one of the `LIBRARIES` may write to any."""
     if type(function) is np.ufunc:
         return list(range(function.nin, arguments))
     if not routine_name(function) or is_own_function(getattr(function, "__func__", function)):
         return []
     if type(function) is not FunctionType and function.__module__ and package(function.__module__) not in LIBRARIES:
-        return list(range(arguments))
+        return [*range(arguments), *keywords]
     parameters, results = _described(function)
-    return [place for place, name in enumerate(parameters[:arguments]) if name in OUTPUT_NAMES | results]
+    places = [place for place, name in enumerate(parameters[:arguments]) if name in OUTPUT_NAMES | results]
+    return [*places, *(name for name in keywords if name in results)]
 
 
 def _described(function: Any) -> tuple[list[str], set[str]]:

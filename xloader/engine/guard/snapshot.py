@@ -58,7 +58,9 @@ class Snapshot:
     be scratch even if its checksum stays the same.
     """
 
-    def __init__(self, function: object, reads_memory: bool = True, reads_code: bool = False) -> None:
+    def __init__(
+        self, function: object, *, reads_memory: bool = True, reads_code: bool = False, finds_seeding: bool = False
+    ) -> None:
         """Unless it `reads_memory`, arrays are only listed, so another thread may be resizing them."""
         self.checksums: dict[Hashable, Hashable] = {}
         self.buffers = Buffers()
@@ -72,7 +74,7 @@ class Snapshot:
         is_whole = self._walk(function, _EFFORT_FOR_CODE if reads_code else 1)
         self.checksums |= self.buffers.checksums
         self._sampled |= self.buffers.sampled
-        self.suspects |= {GENERATORS} if (reads_code or not reads_memory) and reseeds(self._reach) else set()
+        self.suspects |= {GENERATORS} if finds_seeding and reseeds(self._reach) else set()
         if reads_code and not self.suspects and (not is_whole or may_write(self._reach)):
             self.suspects = self.reached | {id(function)}
         del self._reach, self._namespaces

@@ -9,7 +9,7 @@ import numpy as np
 
 from xloader.engine.guard.aliases import ANY, SHARED, Aliases, Reach
 from xloader.engine.guard.origins import is_bound_to_state, is_own_function
-from xloader.engine.guard.outputs import OUTPUT_NAMES, written_places
+from xloader.engine.guard.outputs import OUTPUT_NAMES, written_arguments
 from xloader.engine.guard.scopes import Scope, last_name, names_within
 
 # Any call whose result is dropped is made for its effect. These have one even if it is not.
@@ -104,11 +104,14 @@ def _call_writes(aliases: Aliases, scope: Scope, call: ast.Call, is_dropped: boo
     name, receiver, callees = last_name(call.func), aliases.receiver(scope, call), aliases.callees(scope, call)
     known = aliases.values(scope, call.func)
     written: list[ast.expr | None] = [each.value for each in call.keywords if each.arg in OUTPUT_NAMES]
-    if any(aliases.distance(scope, each) == SHARED for each in call.args):
-        written += [call.args[place] for function in known for place in written_places(function, len(call.args))]
+    keywords = {each.arg: each.value for each in call.keywords}
+    given: dict[int | str | None, ast.expr] = {**dict(enumerate(call.args)), **keywords}
+    if any(aliases.distance(scope, each) == SHARED for each in given.values()):
+        written += [given[at] for function in known for at in written_arguments(function, len(call.args), keywords)]
         if receiver and name in vars(np.ndarray):  # A method takes what NumPy's function of its name does.
-            written += [[receiver, *call.args][at] for at in written_places(vars(np).get(name), len(call.args) + 1)]
-    if any(each.arg == "inplace" for each in call.keywords):
+            places = written_arguments(vars(np).get(name), len(call.args) + 1)
+            written += [each for place, each in enumerate([receiver, *call.args]) if place in places]
+    if "inplace" in keywords:
         written += [receiver] if receiver else call.args[:1]
     if name in _WRITING_FUNCTIONS or (name == "next" and call.args and last_name(call.args[0])):
         written += call.args[:1]
