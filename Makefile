@@ -78,10 +78,11 @@ clean:
 	rm -rf $(VENV) $(LOWEST) build dist site
 
 # The frameworks come first, so that no other package chooses their builds. pip reads groups since 25.1.
+# TensorFlow 2.22 cannot be imported beside NumPy 2.6, though it allows it.
 $(VENV)/frameworks:
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) 'pip>=25.1'
-	$(INSTALL) $(TORCH) $(TENSORFLOW)
+	$(INSTALL) $(TORCH) $(TENSORFLOW) 'numpy<2.6'
 	touch $@
 
 # Each "name>=version" in pyproject.toml as name==version, with Python among them.
