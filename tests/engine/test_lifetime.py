@@ -1,5 +1,6 @@
 """Batches are the user's, work is bounded, and every way out of a loop stops the threads."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -24,6 +25,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def dataset(folder):
+    gc.collect()  # An iterator of another test may live on in a cycle, with its threads.
     return xl.open(folder).shuffle(memory="64KiB").batch(64)
 
 

@@ -1,5 +1,6 @@
 """A write that the first calls of a map do not make, or undo, is found in its code. Code that only reads is not."""
 
+import ast
 import collections
 import dataclasses
 import functools
@@ -47,7 +48,8 @@ def overlaps(dataset, use, first_row=0, patience=0.1):
 
     def apply(batch):
         if alone.acquire(blocking=False):
-            has_overlapped.wait(patience if batch["id"][0] == 25 * BATCH else 0)
+            # Several wait, since one may come so late that all others within the prefetch are done.
+            has_overlapped.wait(patience / 10 if 20 * BATCH <= batch["id"][0] < 30 * BATCH else 0)
             alone.release()
         else:
             has_overlapped.set()
@@ -322,6 +324,31 @@ def test_any_code_that_changes_a_shared_array_when_it_runs_is_found_before(ways,
     assert is_found or (names["shared"] == 1).all()
 
 
+@pytest.mark.parametrize(
+    ("running", "edited"),
+    [
+        ("scratch[0] = batch", "return scratch[0], batch"),
+        ("np.negative(batch, out=scratch)", "np.negative(batch, where=scratch)"),
+        ("view = scratch; view += 1", "view = scratch; view = view + 1"),
+        ("np.random.seed(0)", "return np.random.seed"),
+    ],
+)
+def test_a_file_that_is_edited_while_it_runs_hides_no_write(tmp_path, running, edited):
+    path, names = tmp_path / "train.py", {"np": np, "scratch": np.ones(8)}
+    path.write_text(f"def apply(batch): {edited}")
+    exec(compile(f"def apply(batch): {running}", path, "exec"), names)
+    assert Snapshot(names["apply"], reads_code=True, finds_seeding=True).suspects
+
+
+def test_a_notebooks_cell_is_read_though_each_statement_is_compiled_alone(tmp_path):
+    source = "import numpy as np\ntable = np.ones(8)\ndef apply(batch): x = batch; return np.take(table, x, axis=0) + 1"
+    (path := tmp_path / "cell.py").write_text(source)
+    names = {}
+    for statement in ast.parse(source).body:
+        exec(compile(ast.Module([statement], []), path, "exec"), names)
+    assert not Snapshot(names["apply"], reads_code=True).suspects
+
+
 PROJECT = """
 import ctypes, numpy as np
 scratch, native = np.arange(4.0), ctypes.c_int()
@@ -439,7 +466,8 @@ class Augment:
         self.epoch = epoch
 
     def check(self, images):
-        assert len(images) <= len(self.mean)
+        if len(images) > len(self.mean):
+            raise ValueError("too many images")
 
     def __call__(self, batch):
         images = []

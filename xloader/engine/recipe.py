@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -10,7 +9,6 @@ import pyarrow as pa
 
 from xloader.codecs import Codec
 from xloader.codecs.chained import chain, final_pad, keeps_items, links_of
-from xloader.engine.guard.snapshot import GENERATORS, Snapshot
 from xloader.errors import SchemaError, unknown_column
 from xloader.layouts import Layout
 from xloader.plan.sharding import Remainder
@@ -22,6 +20,7 @@ from xloader.rows.selection import Selection
 from xloader.rows.window import SlidingWindows
 from xloader.runtime.jobs import Job
 from xloader.storage.context import CacheSettings, ReadContext
+from xloader.utils.properties import cached_property
 
 VALID = "_valid"
 
@@ -38,13 +37,6 @@ class Map:
     @property
     def name(self) -> str:
         return f"map({getattr(self.function, '__name__', type(self.function).__name__)})"
-
-    @cached_property
-    def reseeds(self) -> bool:
-        """For `Dataset.rows`, which cannot afford to look at each call. A loop looks anew."""
-        if self.is_thread_safe:
-            return False
-        return GENERATORS in Snapshot(self.function, reads_memory=False, finds_seeding=True).suspects
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By value where need be, so that a dataset with a lambda pickles too.

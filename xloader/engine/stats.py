@@ -1,7 +1,6 @@
 """What a loader has handed over so far."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TypedDict
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from xloader._native.rows import count_files
 from xloader.engine.stages.gather import DAMAGED
 from xloader.storage import File
+from xloader.utils.properties import cached_property
 
 
 class Stats(TypedDict):

@@ -24,6 +24,7 @@ from xloader.columns.values import DenseSpec, Ragged, RaggedSpec, Spec, Value
 from xloader.errors import BadRowError, printable
 from xloader.layouts.shapes import Shape, levels
 from xloader.limits import limits
+from xloader.utils.properties import cached_property
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
@@ -142,7 +143,7 @@ class StoredImage(Codec):
             return StoredImage(dtype, tuple(filter(None, shape)), nullable)
         return None
 
-    @functools.cached_property
+    @cached_property
     def _image(self) -> Image:
         packed = self.dtype.kind == "f"
         mode: Any = "RGBA" if packed else _MODES[math.prod(self.shape[2:])]

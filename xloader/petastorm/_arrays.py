@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from xloader.errors import SchemaError
 from xloader.layouts.tensor_codecs import StoredArray
 from xloader.petastorm.unischema import UnischemaField
+from xloader.utils.properties import cached_property
 
 _MAX_KNOWN_HEADERS = 1024
 

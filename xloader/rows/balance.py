@@ -6,7 +6,6 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from xloader.rows.row_list import RowList, lists_rows
 from xloader.rows.row_map import UnitMap, plain_columns
 from xloader.rows.selection import Selection
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, clip
 
 _MAX_GROUP_ROWS = 1 << 17

@@ -1,7 +1,6 @@
 """The class of each row, for `balance`."""
 
 from contextlib import closing
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from xloader.rows.scanning import scan
 from xloader.rows.selection import Selection
 from xloader.rows.value_counts import comparable, from_bytes, to_bytes
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import runs_of
 
 _MAX_CLASSES = (1 << 16) - 1

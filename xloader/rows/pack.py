@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +23,7 @@ from xloader.rows.base import GatherIndices
 from xloader.rows.count_cache import Counts
 from xloader.rows.regrouped import GROUP_BYTES, Inputs, Regrouped
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, bounds_of, one_range
 
 POSITION_IDS, SEGMENT_IDS = "position_ids", "segment_ids"

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from xloader.rows.row_map import UnitMap, plain_columns
 from xloader.rows.scanning import scan, unit_starts
 from xloader.rows.selection import Selection
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, ranges_of, runs_of, union
 
 Summary = TypeVar("Summary")

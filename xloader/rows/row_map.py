@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from xloader.formats.arrow.encoded import can_take
 from xloader.formats.base import Chunks, FormatReader, LostRows, max_seek_points
 from xloader.runtime.blocking import check_stopped
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, bounds_of, cut, row_count, runs_of
 
 _MAYBE_ENCODED = {b"xloader.maybe_encoded": b""}

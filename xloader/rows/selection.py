@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
@@ -27,6 +26,7 @@ from xloader.rows.row_map import RowMap, block_stride
 from xloader.rows.sizing import heavy_row_bytes
 from xloader.rows.small_units import read_units
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, cut, lengths_of, ranges_of
 
 

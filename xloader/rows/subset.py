@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,6 +27,7 @@ from xloader.rows.selection import Selection
 from xloader.rows.value_hash import hash_values
 from xloader.storage import origin
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, runs_of
 
 MAX_PARTS = 255

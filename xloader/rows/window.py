@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from xloader.rows.count_cache import Counts
 from xloader.rows.regrouped import GROUP_BYTES, Inputs, Regrouped
 from xloader.rows.row_map import plain_columns
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, lengths_of, one_range, ranges_of, union
 
 _VIEW_BYTES = 8

@@ -6,7 +6,6 @@ Pillow alone would not do: it fills the rest of a damaged JPEG with grey and say
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from xloader.columns import buffers
 from xloader.errors import BadRowError, Error, import_extra, printable
 from xloader.limits import limits
+from xloader.utils.properties import cached_property
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile

@@ -7,13 +7,15 @@ import sys
 import zlib
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from xloader.utils.properties import cached_property
 
 _MAX_BYTES, _MAX_ARRAY_BYTES, _MAX_SAMPLE_BYTES = 16 << 20, 4 << 20, 64 << 10
 _SAMPLE_ITEMS, _MAX_OBJECTS = 2048, 256

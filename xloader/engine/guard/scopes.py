@@ -8,12 +8,16 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import CodeType, FunctionType
 
 from xloader.engine.guard.origins import LIBRARIES, package
+from xloader.utils.properties import cached_property
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_WRITING_OPERATIONS = ("BINARY_OP", "DELETE", "INPLACE", "POP_TOP", "STORE")
+
+_Place = tuple[int, str]  # The first line and the name that a function's code has.
 
 
 class Scope:
@@ -39,10 +43,16 @@ class Scope:
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
-        """Empty if there is no source. Lambdas on one line cannot be told apart, so each has the nodes of all."""
+        """Empty if there is no source, or it has been edited since.
+
+        Lambdas on one line cannot be told apart, so each has the nodes of all.
+        """
         code = self.function.__code__
-        definitions = _definitions("".join(linecache.getlines(code.co_filename)), code.co_filename)
-        nodes = [node for each in definitions.get((code.co_firstlineno, self.name), ()) for node in ast.walk(each)]
+        definitions, compiled = _definitions("".join(linecache.getlines(code.co_filename)), code.co_filename)
+        place = code.co_firstlineno, self.name
+        if not any(each == code or _outline(each) == _outline(code) for each in compiled.get(place, ())):
+            return []
+        nodes = [node for each in definitions.get(place, ()) for node in ast.walk(each)]
         for node in nodes:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self._note_import(node)
@@ -77,14 +87,27 @@ def _named_operations(code: CodeType) -> set[tuple[str, str]]:
     return {(each.opname, each.argval) for each in dis.get_instructions(code) if type(each.argval) is str}
 
 
+def _outline(code: CodeType) -> list[object]:
+    """What it names and writes. A notebook compiles calls otherwise than a file does."""
+    outline: list[object] = []
+    for inner in codes_within(code):
+        outline += [each for each in inner.co_consts if type(each) is tuple]  # The keywords of calls are among these.
+        for each in dis.get_instructions(inner):
+            outline += [each.argval] if type(each.argval) is str else []
+            outline += [(each.opname, each.arg)] if each.opname.startswith(_WRITING_OPERATIONS) else []
+    return outline
+
+
 @lru_cache(32)
-def _definitions(source: str, file: str) -> dict[tuple[int, str], list[ast.AST]]:
-    """By the first line and the name that their code has."""
-    found: dict[tuple[int, str], list[ast.AST]] = defaultdict(list)
+def _definitions(source: str, file: str) -> tuple[dict[_Place, list[ast.AST]], dict[_Place, list[CodeType]]]:
+    """The syntax and the code of its functions."""
+    found, compiled = defaultdict[_Place, list[ast.AST]](list), defaultdict[_Place, list[CodeType]](list)
     with suppress(Exception):  # A notebook's cell need not be Python.
-        for node in ast.walk(ast.parse(source, file)):
+        for node in ast.walk(tree := ast.parse(source, file)):
             if isinstance(node, ast.Lambda):
                 found[node.lineno, "<lambda>"].append(node)
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 found[min(each.lineno for each in [node, *node.decorator_list]), node.name].append(node)
-    return found
+        for code in codes_within(compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)):
+            compiled[code.co_firstlineno, code.co_name].append(code)
+    return found, compiled

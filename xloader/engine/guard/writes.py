@@ -105,7 +105,7 @@ def _call_writes(aliases: Aliases, scope: Scope, call: ast.Call, is_dropped: boo
     known = aliases.values(scope, call.func)
     written: list[ast.expr | None] = [each.value for each in call.keywords if each.arg in OUTPUT_NAMES]
     keywords = {each.arg: each.value for each in call.keywords}
-    given: dict[int | str | None, ast.expr] = {**dict(enumerate(call.args)), **keywords}
+    given: dict[int | str | None, ast.expr] = dict([*enumerate(call.args), *keywords.items()])
     if any(aliases.distance(scope, each) == SHARED for each in given.values()):
         written += [given[at] for function in known for at in written_arguments(function, len(call.args), keywords)]
         if receiver and name in vars(np.ndarray):  # A method takes what NumPy's function of its name does.

@@ -7,12 +7,13 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 from xloader._native.rows import OwnedBatch, read_batches, write_batches
 from xloader.engine.read.free_list import FreeList
 from xloader.errors import StorageError
 from xloader.runtime.scratch_settings import scratch_folder, scratch_limit
+from xloader.utils.properties import cached_property
 
 _ALIGNMENT = 512
 _MIN_FREE_BYTES = 1 << 30

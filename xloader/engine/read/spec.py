@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakSet
@@ -18,6 +17,7 @@ from xloader.engine.read.scratch import ScratchSpace
 from xloader.formats.base import Chunks, width_factor
 from xloader.rows.base import OVERLAPS_IN_A_PART, RowSet
 from xloader.runtime.threads import Task, ThreadPool
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, bounds_of, cut, lengths_of
 
 _TASK_BYTES = 8 << 20

@@ -1,7 +1,6 @@
 """The stages between the gather and the user's maps: nulls are filled, and columns decoded into tensors."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from xloader.errors import SchemaError
 from xloader.formats.arrow_types import parts_of
 from xloader.formats.base import LostRows
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Sets up the stages of a recipe, once for each loader, and refuses at once what they could not do."""
 
 import os
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from xloader.engine.stages.map import Mapper
 from xloader.engine.stages.merge import check_sources_agree
 from xloader.engine.stages.source import SourceStages
 from xloader.errors import SchemaError
+from xloader.utils.properties import cached_property
 
 
 class Stages:

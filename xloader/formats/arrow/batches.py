@@ -1,7 +1,6 @@
 """Reads any rows of record batches that are at hand: long ranges as views, and scattered rows as one copy."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from xloader.columns.buffers import export, import_batch
 from xloader.columns.plain_types import plain_type, recast
 from xloader.formats.arrow.encoded import take_plain
 from xloader.formats.base import CHUNK_BYTES, Chunks, LostRows
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges, bounds_of, counting_up, cut, lengths_of, ranges_of, row_count, runs_of
 
 _MIN_VIEW_BYTES = 256 << 10

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from xloader.rows.selection import Selection
 from xloader.storage import Paths, resolve
 from xloader.storage.context import ReadContext
 from xloader.tools.common.paths import is_table
+from xloader.utils.properties import cached_property
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ A small page is decompressed whole. A large one is entered through a `SeekTable`
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from xloader.formats.parquet.pages.fetcher import PageFetcher
 from xloader.formats.parquet.pages.header import check_crc
 from xloader.formats.parquet.pages.levels import decode_definitions
 from xloader.runtime.blocking import check_stopped
+from xloader.utils.properties import cached_property
 
 LARGE_PAGE = 4 << 20  # A larger one is not read whole for a few of its values.
 LARGE_VALUE = 4096  # Only values of this average size make up for a step of Python, or a read, for each.

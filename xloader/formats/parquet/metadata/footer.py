@@ -4,7 +4,6 @@ import hashlib
 import re
 import weakref
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from xloader.formats.parquet.errors import ARROW_ERRORS, reason
 from xloader.formats.parquet.metadata.column_chunk import ColumnChunk, ColumnDescriptor, column_chunks_from
 from xloader.storage import File
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 
 MAGIC = b"PAR1"
 ENCRYPTED_MAGIC = b"PARE"

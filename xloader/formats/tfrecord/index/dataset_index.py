@@ -5,7 +5,6 @@ import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from xloader.formats.tfrecord.index.file_index import FileIndex
@@ -17,6 +16,7 @@ from xloader.formats.tfrecord.seek_table import max_offsets, offset_spacing
 from xloader.runtime.blocking import holding
 from xloader.storage import File
 from xloader.storage.context import ReadContext
+from xloader.utils.properties import cached_property
 from xloader.utils.ranges import Ranges
 
 
