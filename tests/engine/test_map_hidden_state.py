@@ -267,7 +267,14 @@ def test_no_other_map_draws_while_a_seeding_map_reads_a_dataset(dataset, read):
         time.sleep(0.001)
         return batch | {"noise": np.random.rand(BATCH)}
 
-    batches = [batch for batch, _ in zip(dataset.map(seeded).take(20), dataset.map(noisy), strict=False)]
+    seen, also_picked = [], other.map(noisy)
+
+    def counting(batch):
+        seen.append(also_picked.rows([1]))
+        return batch
+
+    loaders = dataset.map(seeded).take(20), dataset.map(noisy), dataset.map(counting)
+    batches = [batch for batch, *_ in zip(*loaders, strict=False)]
     assert [batch["drawn"][0] for batch in batches] == [np.random.RandomState(n * BATCH).rand() for n in range(20)]
     assert all(batch["picked"].tolist() == [3] * BATCH for batch in batches)
 
@@ -288,24 +295,51 @@ def test_a_map_that_waits_for_a_seeding_map_through_a_thread_is_refused(dataset,
             asked.put(batch["id"])
             return answers.get().result()
 
-        with pytest.raises(xl.UsageError, match="take `rng`"):
+        with pytest.raises(xl.UsageError, match="named rng"):
             list(dataset.map(waiting).take(1))
 
 
-def test_a_seeding_map_waits_for_a_slow_map_of_its_own_loader(dataset, monkeypatch):
-    monkeypatch.setattr(turns, "_STUCK_SECONDS", 0)
+def test_a_seeding_map_waits_for_a_map_that_is_only_slow(dataset, monkeypatch):
+    monkeypatch.setattr(turns, "_STUCK_SECONDS", 0.2)
+    started, ended = threading.Event(), threading.Event()
+
+    def slow(batch):
+        started.set()
+        until = time.monotonic() + 1
+        while time.monotonic() < until:
+            pass
+        ended.set()
+        return batch
 
     def seeded(batch):
-        np.random.seed(batch["id"][0])
-        time.sleep(0.002)
-        return batch | {"drawn": np.random.rand(BATCH)}
+        np.random.seed(0)
+        return {"is_after": np.array([ended.is_set()])}
 
-    def noisy(batch):
-        time.sleep(0.001)
-        return batch | {"noise": np.random.rand(BATCH)}
+    with ThreadPoolExecutor(1) as helper:
+        helper.submit(list, dataset.map(slow).take(1))
+        started.wait()
+        assert xl.open(pa.table({"id": [0]})).map(seeded).rows([0])["is_after"].all()
 
-    drawn = [batch["drawn"][0] for batch in dataset.map(seeded).map(noisy)]
-    assert drawn == [np.random.RandomState(first).rand() for first in range(0, ROWS, BATCH)]
+
+def test_a_seeding_map_does_not_enter_a_function_that_is_in_the_middle_of_a_call():
+    table, scratch = xl.open(pa.table({"id": range(ROWS)})), np.zeros(1, np.int64)
+    slow = table.map(lambda batch: time.sleep(0.004) or batch)
+
+    def stateful(batch):
+        scratch[:] = batch["id"]
+        slow.rows([0])
+        return {"id": scratch.copy()}
+
+    picked = table.map(stateful)
+
+    def seeded(batch):
+        np.random.seed(0)
+        return picked.rows([77])
+
+    with ThreadPoolExecutor(1) as helper:
+        batches = helper.submit(list, table.batch(1).map(seeded).take(40))
+        assert [picked.rows([row])["id"][0] for row in range(40)] == list(range(40))
+    assert [batch["id"][0] for batch in batches.result()] == [77] * 40
 
 
 @pytest.mark.parametrize("facade", ["to_numpy", "to_torch", "to_tf"])

@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.1
 _STUCK_SECONDS = 60.0
+_IDLE_SHARE = 0.05  # Of one core.
 
 
 @dataclass(eq=False)
@@ -43,6 +44,7 @@ class Turn:
         self.overlapping: dict[object, threading.Event | None] = {}
         self.is_exclusive = False
         self._holder: _Call | None = None
+        self.thread: int | None = None  # The holder's.
         self._freed = threading.Condition()
 
     def leave(self, call: object) -> None:
@@ -57,13 +59,13 @@ class Turn:
         call = _Call(blocking.own_stop(), overtakes)
         with blocking.waiting(), self._freed:
             self._wait(name, lambda: [each.stop for each in [self._holder] if each and not _may_overtake(call, each)])
-            self._holder, self.is_exclusive = call, False
+            self._holder, self.thread, self.is_exclusive = call, threading.get_ident(), False
         try:
             yield
         finally:
             with self._freed:
                 if self._holder is call:
-                    self._holder, self.is_exclusive = None, False
+                    self._holder, self.thread, self.is_exclusive = None, None, False
                     self._freed.notify_all()
 
     def exclude_overlapping(self, name: str, overtakes: bool) -> None:
@@ -98,7 +100,7 @@ class _Registry:
         self.freed = threading.Condition()
         self.claims: dict[int, _Call] = {}  # By thread.
         self.seeders: set[_Call] = set()  # The calls that seed, and have a claim or wait for one.
-        self.released: set[_Call] = set()  # The calls that have let go of their state halfway.
+        self.released: list[int] = []  # The threads that have let go of a claim in the middle of a call.
         for turn in self.turns.values():
             turn.reset()
 
@@ -148,18 +150,11 @@ def between_seeds(function: Callable[..., Result], *arguments: Any) -> Result:
 
 def _claim(call: _Call) -> None:
     def is_ahead(other: _Call) -> bool:
-        is_stuck = time.monotonic() - other.started > _STUCK_SECONDS
-        if _may_overtake(call, other) or (is_stuck and _is_set(other.stop)):
+        if _may_overtake(call, other):
             return False
-        if not (call.seeds or other.seeds):
-            return _intersect(call.state, other.state) and not is_stuck
-        if is_stuck and (call.stop is None or call.stop is not other.stop):  # Within one pass, it is only slow.
-            raise UsageError(
-                "A map that seeds a shared generator cannot run beside another map, and a call of one of them has not "
-                "returned for a minute. It may be waiting for the other. Do not seed: take `rng` as the function's "
-                "second argument, and draw from that. Or give the map that seeds processes=n."
-            )
-        return True
+        if call.seeds or other.seeds:
+            return not (_is_overdue(other) and _is_set(other.stop))
+        return _intersect(call.state, other.state) and not _is_overdue(other)
 
     def gives_way() -> bool:
         """Or a seeder would wait for as long as other calls overlap."""
@@ -169,8 +164,18 @@ def _claim(call: _Call) -> None:
     with blocking.waiting(), _registry.freed:
         call.started = 0
         _registry.seeders |= {call} if call.seeds else set()
-        while any(map(is_ahead, _registry.claims.copy().values())) or gives_way():
+        since, worked = time.monotonic(), time.process_time()
+        while (ahead := list(filter(is_ahead, _registry.claims.copy().values()))) or gives_way():
             blocking.check_stopped()
+            if (waited := time.monotonic() - since) > _STUCK_SECONDS:
+                # A call that is only slow keeps the process busy.
+                if any(map(_is_overdue, ahead)) and time.process_time() - worked < _IDLE_SHARE * waited:
+                    raise UsageError(
+                        "A map that seeds a shared generator must take turns with all other maps, and a call has "
+                        "been idle for a minute, perhaps waiting for one of them. In the map that seeds, draw from "
+                        "an argument named rng instead, or use map(fn, processes=n)."
+                    )
+                since, worked = time.monotonic(), time.process_time()
             _registry.freed.wait(_POLL_SECONDS)
         call.started, _registry.claims[threading.get_ident()] = time.monotonic(), call
 
@@ -183,15 +188,16 @@ def holds_claim() -> bool:
     return threading.get_ident() in _registry.claims
 
 
-def runs_alone() -> bool:
-    """Whether this thread's claim keeps all other calls out, and none is halfway through its state."""
-    return _registry.claims[threading.get_ident()].seeds and not any(each.state for each in _registry.released.copy())
+def runs_alone(turn: Turn) -> bool:
+    """Whether this thread's claim keeps all other calls out, and none is in the middle of `turn`'s function."""
+    return _registry.claims[threading.get_ident()].seeds and turn.thread not in _registry.released
 
 
 @contextmanager
 def claim_released() -> Iterator[None]:
     """For a thread that holds a claim and is about to wait for other maps, as in a map that reads a dataset."""
-    _registry.released.add(call := _registry.claims[threading.get_ident()])
+    call, released = _registry.claims[thread := threading.get_ident()], _registry.released
+    released.append(thread)
     _release()
     try:
         yield
@@ -199,7 +205,7 @@ def claim_released() -> Iterator[None]:
         try:
             _claim(call)
         finally:
-            _registry.released.discard(call)
+            released.remove(thread)
 
 
 def _release() -> None:
@@ -217,6 +223,10 @@ def _intersect(one: Set[Hashable] | None, other: Set[Hashable] | None) -> bool:
 
 def _may_overtake(call: _Call, other: _Call) -> bool:
     return call.overtakes and other.overtakes and _is_set(other.stop)
+
+
+def _is_overdue(call: _Call) -> bool:
+    return time.monotonic() - call.started > _STUCK_SECONDS
 
 
 def _is_set(stop: threading.Event | None) -> bool:

@@ -110,7 +110,7 @@ class MapGuard:
         """The function gets dicts that nothing else holds, or what it stores in them would seem kept."""
         call, turn, trial = MapCall(self._name, self._numbers), self._turn, self._trial
         if holds_claim():  # A map asks for rows that have maps of their own.
-            if runs_alone():
+            if runs_alone(turn):
                 return apply(call, own_dicts(batch))
             with claim_released():
                 return self.call(apply, batch)
@@ -140,7 +140,9 @@ class MapGuard:
         function, trial = self._step.function, self._trial
         if not self._is_in_loop:
             state = Snapshot(function, reads_memory=False).reached if has_claims() else None
-            with claiming(state, overtakes, self._step.reseeds):
+            if "_reseeds" not in (known := vars(self._step)):  # Each such call has a new guard.
+                known["_reseeds"] = self.reseeds()
+            with claiming(state, overtakes, known["_reseeds"]):
                 return apply(call, own_dicts(batch))
         seeds = GENERATORS in trial.changed
         if trial.watches_state:
