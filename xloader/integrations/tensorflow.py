@@ -43,10 +43,19 @@ def _construct_lazily(error_class: Any) -> None:
     if error_class is None or (construct := error_class.__init__) is Exception.__init__:
         return
 
-    def complete(error: Exception, name: str) -> Any:
-        if not vars(error) and not name.startswith("__"):
+    class Deferred:
+        """Stands for one attribute. A `__getattr__` would also run when native code looks for the error's notes."""
+
+        def __init__(self, name: str) -> None:
+            self.name = name
+
+        def __get__(self, error: Exception | None, owner: type) -> Any:
+            if error is None:
+                return self
             construct(error, *error.args)
-        return object.__getattribute__(error, name)
+            return vars(error)[self.name]
 
     with suppress(TypeError):  # A native class cannot be changed, and runs no Python either.
-        error_class.__init__, error_class.__getattr__ = Exception.__init__, complete
+        for name in vars(error_class(None, None, None)):
+            setattr(error_class, name, Deferred(name))
+        error_class.__init__ = Exception.__init__
