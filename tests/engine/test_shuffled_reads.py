@@ -1,6 +1,7 @@
 """However a shuffle's rows are read and kept, they come in the planner's order, with their values."""
 
 import os
+import time
 from unittest import mock
 
 import numpy as np
@@ -16,7 +17,7 @@ import xloader as xl
 from xloader._native.rows import copy
 from xloader.columns.buffers import import_batch
 from xloader.engine.planning import fitted_shuffles
-from xloader.engine.read import fragments, reader, scratch, spec, windows
+from xloader.engine.read import fragments, reader, scratch, shuffled, spec, windows
 from xloader.formats.base import Footprint
 from xloader.rows.selection import Selection
 from xloader.utils.ranges import counting_up, lengths_of, one_range
@@ -211,3 +212,21 @@ def test_a_scratch_folder_that_cannot_be_written_costs_only_time(folder, tmp_pat
 def test_a_memory_beyond_any_machines_holds_all_rows(folder):
     whole = xl.open(folder, columns=["id"])
     assert ids(whole.shuffle(memory=1 << 70).batch(50)) == ids(whole.shuffle().batch(50))
+
+
+def test_a_lane_loads_one_window_at_a_time(folder, monkeypatch):
+    under_way, at_once = [], []
+
+    def build_slowly(*arguments):
+        under_way.append(None)
+        at_once.append(len(under_way))
+        time.sleep(0.01)
+        under_way.pop()
+        return windows.build_window(*arguments)
+
+    monkeypatch.setattr(shuffled, "build_window", build_slowly)
+    dataset = xl.open(folder, columns=["id"]).shuffle(seed=0, memory=2000).options(threads=4).batch(10)
+    with dataset.to_numpy() as loader:
+        assert sorted(ids(loader)) == list(range(500))
+    assert len(at_once) > 2
+    assert max(at_once) == 1

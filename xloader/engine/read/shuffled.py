@@ -84,6 +84,7 @@ class ShuffledLaneReader(LaneReader):
         self._store = FragmentStore(budget, spec.queue.scratch)
         self._first = self._next = -1
         self._swept: list[Task[None]] = []
+        self._built: list[Task[Window]] = []
 
     def _room(self) -> int:
         row_bytes = self._spec.row_bytes + self._spec.overlap_bytes // self._lane.block_rows
@@ -106,7 +107,9 @@ class ShuffledLaneReader(LaneReader):
         def build() -> Window:
             return build_window(store.take(window), order.result, spec, memory)
 
-        return spec.queue.pool.submit(build, [order, *self._swept], urgent=True)
+        # One at a time: a batch that waits for a window holds the one before, so the next would be a third in memory.
+        self._built = [spec.queue.pool.submit(build, [order, *self._swept, *self._built], urgent=True)]
+        return self._built[0]
 
     def _sweep(self, blocks: Blocks) -> None:
         if not len(blocks.windows):
