@@ -1,6 +1,5 @@
 """A map that fills one buffer again and again gives the same batches as one that makes new arrays."""
 
-import contextlib
 import functools
 import itertools
 import os
@@ -174,8 +173,7 @@ def meeting(function):
     def meet(batch):
         result = function(batch)
         if next(calls) < 2:
-            with contextlib.suppress(threading.BrokenBarrierError):  # Rarely, no other call starts meanwhile.
-                barrier.wait(60)
+            barrier.wait(60)
         return result
 
     return meet
