@@ -166,23 +166,48 @@ def test_a_buffer_that_comes_late_or_seldom_is_copied(dataset, make, first, buff
     assert_doubled(dataset.options(threads=1).batch(BATCH).map(late).to_numpy())
 
 
-def meeting(function):
-    """Its first two calls are under way together, which takes `thread_safe=True`."""
-    barrier, calls = threading.Barrier(2), itertools.count()
+@pytest.fixture
+def meeting():
+    """Makes a map that is `early`, then `pair` in two calls that are under way together, and `late` after those.
 
-    def meet(batch):
-        result = function(batch)
-        if next(calls) < 2:
-            barrier.wait(60)
+    That takes `thread_safe=True`. A call may be the last that was made ahead, so a later one tries if it stays alone.
+    """
+    arrived, filled, calls, met = threading.Barrier(2), threading.Barrier(2), itertools.count(), threading.Event()
+    seats = threading.Semaphore(2)
+
+    def finds_a_partner():
+        if not seats.acquire(blocking=False):
+            return False
+        try:
+            arrived.wait(0.5)
+        except threading.BrokenBarrierError:
+            arrived.reset()
+            seats.release()
+            return False
+        return True
+
+    def meet(early, pair, late, batch):
+        if met.is_set():
+            return late(batch)
+        if next(calls) < 30 or not finds_a_partner():
+            return early(batch)
+        result = pair(batch)
+        filled.wait(60)
+        met.set()
         return result
 
-    return meet
+    yield lambda early, pair, late=None: functools.partial(meet, early, pair, late or pair)
+    assert met.is_set()
+
+
+def doubled(batch, wrap=np.asarray):
+    return batch | {"double": wrap(2.0 * batch["id"])}
 
 
 @pytest.mark.parametrize("name", ["one array", "a tensor", "a list"])
-def test_a_late_buffer_that_two_threads_fill_at_once_spoils_no_batch(dataset, name):
+def test_a_late_buffer_that_two_threads_fill_at_once_spoils_no_batch(dataset, meeting, name):
     ones, double = np.ones(BATCH), MAPS[name]()
-    late = from_call(30, meeting(lambda batch: {"weight": ones} | double(batch)))
+    late = meeting(doubled, lambda batch: {"weight": ones} | double(batch))
     loader = dataset.batch(BATCH).map(late, thread_safe=True).to_numpy()
     assert_doubled(loader)
     loader.set_epoch(5)
@@ -205,10 +230,12 @@ def made_once(held, lock):
 
 @pytest.mark.parametrize("name", LATE_BUFFERS)
 @pytest.mark.parametrize("shape", ["bundles", "single steps", "a mix"])
-def test_a_buffer_that_only_two_calls_use_spoils_no_batch_of_a_map_that_writes_to_its_input(dataset, name, shape):
+def test_a_buffer_that_only_two_calls_use_spoils_no_batch_of_a_map_that_writes_to_its_input(
+    dataset, meeting, name, shape
+):
     make, wrap = LATE_BUFFERS[name]
-    new = lambda batch: batch | {"double": wrap(2.0 * batch["id"])}  # noqa: E731
-    twice = from_call(30, from_call(2, new, meeting(filling(make()))), new)
+    new = functools.partial(doubled, wrap=wrap)
+    twice = meeting(new, filling(make()), new)
 
     def shift(batch):
         batch["id"] -= 1
@@ -238,9 +265,9 @@ def test_a_late_buffer_is_never_filled_by_two_calls_at_once_by_default(dataset, 
     assert_doubled(dataset.batch(BATCH).map(late))
 
 
-def test_a_late_buffer_that_a_map_declared_thread_safe_fills_twice_at_once_is_an_error(dataset):
+def test_a_late_buffer_that_a_map_declared_thread_safe_fills_twice_at_once_is_an_error(dataset, meeting):
     double = filling(functools.partial(made_once, [], threading.Lock()))
-    late = from_call(30, meeting(double), lambda batch: batch | {"double": torch.from_numpy(2.0 * batch["id"])})
+    late = meeting(functools.partial(doubled, wrap=torch.from_numpy), double)
     loader = dataset.batch(BATCH).map(late, thread_safe=True).to_numpy()
     with pytest.raises(xl.UsageError, match="two threads used it at once"):
         list(loader)
@@ -249,8 +276,8 @@ def test_a_late_buffer_that_a_map_declared_thread_safe_fills_twice_at_once_is_an
 
 
 @pytest.mark.parametrize("ones", [np.ones(BATCH), torch.ones(BATCH), [1.0] * BATCH])
-def test_a_late_constant_that_two_threads_return_at_once_is_fine(dataset, ones):
-    late = from_call(30, meeting(lambda batch: {"weight": ones}), lambda batch: {"weight": np.ones(BATCH)})
+def test_a_late_constant_that_two_threads_return_at_once_is_fine(dataset, meeting, ones):
+    late = meeting(lambda batch: {"weight": np.ones(BATCH)}, lambda batch: {"weight": ones})
     batches = dataset.batch(BATCH).map(late, thread_safe=True)
     assert [batch["weight"].tolist() for batch in batches] == [[1] * BATCH] * 126
 
