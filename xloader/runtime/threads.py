@@ -31,7 +31,7 @@ _THREAD_NAME = "xloader-worker"
 class Task(Generic[Result]):
     """A call that runs once, on a pool. When it is `done`, it has a `result` or an `error`."""
 
-    __slots__ = ("blockers", "dependents", "done", "error", "function", "number", "result", "urgent")
+    __slots__ = ("__weakref__", "blockers", "dependents", "done", "error", "function", "number", "result", "urgent")
     result: Result
 
     def __init__(self, function: Callable[[], Result], number: int, urgent: bool) -> None:

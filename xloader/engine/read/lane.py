@@ -17,6 +17,11 @@ class LaneReader(ABC):
         self.rows = lane.rows
         self.asked = 0
 
+    @property
+    def window(self) -> Task[Window] | None:
+        """The one that was last asked for."""
+        return self._windows.get(self._current)
+
     def slices(self, start: int, stop: int) -> list[WindowSlice]:
         slices = []
         self.asked = stop

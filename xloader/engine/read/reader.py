@@ -65,10 +65,10 @@ class WindowReader:
         source = self._sources[draw.source]
         return [each for epoch, lane_range in draw.ranges for each in source.slices(epoch, lanes, lane_range)]
 
-    def read_ahead(self, rows: float, next_lanes: int) -> None:
+    def read_ahead(self, rows: float, next_lanes: int, is_starved: bool) -> None:
         """Starts the next windows of the lanes that were just requested. Each will give about `rows` more."""
         for source in self._sources:
-            source.read_ahead(rows, next_lanes)
+            source.read_ahead(rows, next_lanes, is_starved)
 
     def forget_before(self, epoch: int) -> None:
         for source in self._sources:
@@ -111,12 +111,14 @@ class _LaneFactory:
         # Windows in stored order are small, and it takes many to give all threads a read.
         ahead = 1 if periods else max(1, min(32, 8 * self._queue.pool.threads) // self._sources)
         ahead = max(1, ahead * _SEQUENTIAL_WINDOW_BYTES // _sequential_window_bytes(spec))
+        memory, window_bytes = self._memories[index], min(window_rows, rows) * (row_bytes + BOOKKEEPING_BYTES)
         if isinstance(latest, UniformShuffle):
-            ahead = uniform.windows_ahead(spec, self._memories[index], self._sources)
+            ahead, window_bytes = uniform.windows_ahead(spec, memory, self._sources), uniform.window_bytes(spec, memory)
         return SourceLanes(
             partial(self._open_lane, index, spec, partial(early.read, context=context)),
             ahead,
             rotation=rows if self._recipe.mix else 0,
+            fits_only_two=3 * window_bytes > memory + _SLACK_BYTES // self._sources,
         )
 
     def _open_lane(
