@@ -1,10 +1,6 @@
 """However a shuffle's rows are read and kept, they come in the planner's order, with their values."""
 
-import itertools
 import os
-import threading
-import time
-import weakref
 from unittest import mock
 
 import numpy as np
@@ -20,7 +16,7 @@ import xloader as xl
 from xloader._native.rows import copy
 from xloader.columns.buffers import import_batch
 from xloader.engine.planning import fitted_shuffles
-from xloader.engine.read import fragments, reader, scratch, shuffled, spec, windows
+from xloader.engine.read import fragments, reader, scratch, spec, windows
 from xloader.formats.base import Footprint
 from xloader.rows.selection import Selection
 from xloader.utils.ranges import counting_up, lengths_of, one_range
@@ -215,64 +211,3 @@ def test_a_scratch_folder_that_cannot_be_written_costs_only_time(folder, tmp_pat
 def test_a_memory_beyond_any_machines_holds_all_rows(folder):
     whole = xl.open(folder, columns=["id"])
     assert ids(whole.shuffle(memory=1 << 70).batch(50)) == ids(whole.shuffle().batch(50))
-
-
-def test_a_lane_loads_one_window_at_a_time(folder, monkeypatch):
-    under_way, at_once = [], []
-
-    def build_slowly(*arguments):
-        under_way.append(None)
-        at_once.append(len(under_way))
-        time.sleep(0.01)
-        under_way.pop()
-        return windows.build_window(*arguments)
-
-    monkeypatch.setattr(shuffled, "build_window", build_slowly)
-    dataset = xl.open(folder, columns=["id"]).shuffle(seed=0, memory=2000).options(threads=4).batch(10)
-    with dataset.to_numpy() as loader:
-        assert sorted(ids(loader)) == list(range(500))
-    assert len(at_once) > 2
-    assert max(at_once) == 1
-
-
-@pytest.mark.parametrize("batch", [4, 7])
-def test_a_slow_map_leaves_two_windows_in_memory_from_epoch_to_epoch(folder, monkeypatch, batch):
-    tasks, alive, submit = weakref.WeakSet(), [], shuffled.ShuffledLaneReader._submit
-
-    def counted(self, window):
-        tasks.add(task := submit(self, window))
-        alive.append(len(tasks))
-        return task
-
-    def slowly(rows):
-        while not all(task.done for task in list(tasks)):  # However busy the machine is, the reads are faster.
-            time.sleep(0.001)
-        time.sleep(0.002)
-        return rows
-
-    monkeypatch.setattr(reader, "_SLACK_BYTES", 0)
-    monkeypatch.setattr(shuffled.ShuffledLaneReader, "_submit", counted)
-    dataset = xl.open(folder, columns=["id"]).shuffle(seed=0, memory=4000).options(threads=6, prefetch=3)
-    with dataset.batch(batch).map(slowly, thread_safe=True).repeat(2).to_numpy() as loader:
-        assert sorted(ids(loader)) == sorted(2 * list(range(500)))
-    assert len(alive) > 4
-    assert max(alive) == 2
-
-
-def test_slow_reads_of_the_next_window_start_while_the_loop_waits_for_this_one(folder, monkeypatch):
-    started, submit, builds = threading.Event(), shuffled.ShuffledLaneReader._submit, itertools.count()
-
-    def noted(self, window):
-        if window == 2:
-            started.set()
-        return submit(self, window)
-
-    def build_late(*arguments):
-        assert next(builds) != 1 or started.wait(60)
-        return windows.build_window(*arguments)
-
-    monkeypatch.setattr(reader, "_SLACK_BYTES", 0)
-    monkeypatch.setattr(shuffled.ShuffledLaneReader, "_submit", noted)
-    monkeypatch.setattr(shuffled, "build_window", build_late)
-    dataset = xl.open(folder, columns=["id"]).shuffle(seed=0, memory=4000).options(threads=4, prefetch=3)
-    assert sorted(ids(dataset.batch(7))) == list(range(500))

@@ -212,7 +212,7 @@ class Pass(Generic[Item]):
         full_steps = left - 1 - bool(sharder.lent_from(steps.position))
         rows_to_come = math.inf if self._looks_beyond else full_steps * sharder.step_rows / steps.lanes
         due = self._pending[0][0] if self._pending else task
-        pipeline.read_ahead(rows_to_come, self._schedule.lanes or steps.lanes, is_starved=bool(due.blockers))
+        pipeline.read_ahead(rows_to_come, self._schedule.lanes or steps.lanes, due)
         return task
 
     def _submit_copies(self, pipeline: Pipeline, first: int, steps: Steps) -> Task[ReadyBatches[Item]]:

@@ -100,9 +100,12 @@ class Pipeline:
 
         return self.pool.submit(run, dict.fromkeys(after), urgent=True)
 
-    def read_ahead(self, rows: float, next_lanes: int, is_starved: bool) -> None:
-        """Starts the next windows. Each lane will give about `rows` after the steps that were submitted."""
-        self.reader.read_ahead(rows - (self._bucketer.rows_ahead if self._bucketer else 0), next_lanes, is_starved)
+    def read_ahead(self, rows: float, next_lanes: int, due: Task[Any]) -> None:
+        """Starts the next windows. Each lane will give about `rows` after the steps that were submitted.
+
+        `due` is the task that the loop waits for next.
+        """
+        self.reader.read_ahead(rows - (self._bucketer.rows_ahead if self._bucketer else 0), next_lanes, due)
 
     def close(self) -> None:
         self.pool.stop()

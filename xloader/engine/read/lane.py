@@ -1,6 +1,8 @@
 """Has a lane's windows read, a little ahead of need."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 from xloader.engine.read.windows import Window, WindowSlice
 from xloader.plan.order import Lane
@@ -14,7 +16,7 @@ class LaneReader(ABC):
         self._epoch, self._lane = epoch, lane
         self._windows: dict[int, Task[Window]] = {}
         self._current, self._start, self._stop = -1, 0, 0
-        self.rows = lane.rows
+        self.rows, self.window_rows = lane.rows, lane.rows // max(1, lane.windows)
         self.asked = 0
 
     @property
@@ -34,18 +36,18 @@ class LaneReader(ABC):
             start = end
         return slices
 
-    def read_ahead(self, windows: int, rows: float) -> int:
+    def read_ahead(self, windows: int, rows: float, after: Sequence[Task[Any]]) -> int:
         """Starts up to `windows` more that hold any of the next `rows`. Returns how many the lane was short of."""
         for window in range(self._current + 1, min(self._current + 1 + windows, self._lane.windows)):
             if window not in self._windows:
                 if self._lane.window_start(window) >= self.asked + rows:
                     return 0
-                self._schedule(window)
+                self._schedule(window, after)
         return max(0, self._current + 1 + windows - self._lane.windows)
 
     @abstractmethod
-    def _submit(self, window: int) -> Task[Window]:
-        """Called once for each window, usually for the one after the last."""
+    def _submit(self, window: int, after: Sequence[Task[Any]]) -> Task[Window]:
+        """Called once for each window, usually for the one after the last. It is built `after` those tasks."""
 
     def _move_to(self, window: int) -> None:
         # A rank that shares the lane may need nothing of some windows, but their reads also serve later ones.
@@ -56,7 +58,7 @@ class LaneReader(ABC):
         self._start, self._stop = self._lane.window_start(window), self._lane.window_start(window + 1)
         self._windows = {index: task for index, task in self._windows.items() if index >= window}
 
-    def _schedule(self, window: int) -> Task[Window]:
+    def _schedule(self, window: int, after: Sequence[Task[Any]] = ()) -> Task[Window]:
         if window not in self._windows:
-            self._windows[window] = self._submit(window)
+            self._windows[window] = self._submit(window, after)
         return self._windows[window]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from xloader._native.rows import Packer
 from xloader.engine.planning import memories_of
@@ -24,7 +25,7 @@ from xloader.plan.order1 import Order1Shuffle
 from xloader.plan.shuffle import BOOKKEEPING_BYTES
 from xloader.plan.uniform import UniformShuffle
 from xloader.rows.base import OVERLAPS_IN_A_PART, RowSet
-from xloader.runtime.threads import ThreadPool
+from xloader.runtime.threads import Task, ThreadPool
 from xloader.storage.context import ReadContext
 from xloader.utils.ranges import Ranges
 
@@ -65,10 +66,10 @@ class WindowReader:
         source = self._sources[draw.source]
         return [each for epoch, lane_range in draw.ranges for each in source.slices(epoch, lanes, lane_range)]
 
-    def read_ahead(self, rows: float, next_lanes: int, is_starved: bool) -> None:
+    def read_ahead(self, rows: float, next_lanes: int, due: Task[Any]) -> None:
         """Starts the next windows of the lanes that were just requested. Each will give about `rows` more."""
         for source in self._sources:
-            source.read_ahead(rows, next_lanes, is_starved)
+            source.read_ahead(rows, next_lanes, due)
 
     def forget_before(self, epoch: int) -> None:
         for source in self._sources:

@@ -1,7 +1,9 @@
 """Reads a lane that is not shuffled: forward, with a read left open from one window to the next."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +58,7 @@ class SequentialLaneReader(LaneReader):
         self._open_read: _OpenRead | None = None
         self._latest: list[Task[None]] = []
 
-    def _submit(self, window: int) -> Task[Window]:
+    def _submit(self, window: int, after: Sequence[Task[Any]]) -> Task[Window]:
         spec, store = self._spec, FragmentStore.unbounded(self._spec)
         first, last = (self._lane.first + self._lane.window_start(each) for each in (window, window + 1))
         queue, start = [], first
@@ -76,7 +78,7 @@ class SequentialLaneReader(LaneReader):
         def build() -> Window:
             return build_window(store.take(0), np.arange(last - first, dtype=np.uint32), spec, float("inf"))
 
-        return spec.queue.pool.submit(build, queue, urgent=True)
+        return spec.queue.pool.submit(build, [*queue, *after], urgent=True)
 
     def _end_for(self, stop: int) -> int:
         """Where a read that reaches the end of a window should end, given what the next would pay to seek."""

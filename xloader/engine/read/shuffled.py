@@ -4,9 +4,9 @@ Where a seek is cheap, a window's blocks are read when it is due. Otherwise each
 rows wait in a `FragmentStore`. None of this changes the order.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,14 +84,13 @@ class ShuffledLaneReader(LaneReader):
         self._store = FragmentStore(budget, spec.queue.scratch)
         self._first = self._next = -1
         self._swept: list[Task[None]] = []
-        self._built: list[Task[Window]] = []
 
     def _room(self) -> int:
         row_bytes = self._spec.row_bytes + self._spec.overlap_bytes // self._lane.block_rows
         in_memory = self._budget.waiting // row_bytes
         return in_memory + (self._budget.scratch() // row_bytes if in_memory < self.rows else 0)
 
-    def _submit(self, window: int) -> Task[Window]:
+    def _submit(self, window: int, after: Sequence[Task[Any]]) -> Task[Window]:
         lane, spec, memory = self._lane, self._spec, self._budget.window
         if window != self._next:
             self._first, self._store = window, FragmentStore(self._budget, spec.queue.scratch)
@@ -107,9 +106,7 @@ class ShuffledLaneReader(LaneReader):
         def build() -> Window:
             return build_window(store.take(window), order.result, spec, memory)
 
-        # One at a time: a batch that waits for a window holds the one before, so the next would be a third in memory.
-        self._built = [spec.queue.pool.submit(build, [order, *self._swept, *self._built], urgent=True)]
-        return self._built[0]
+        return spec.queue.pool.submit(build, [order, *self._swept, *after], urgent=True)
 
     def _sweep(self, blocks: Blocks) -> None:
         if not len(blocks.windows):

@@ -1,6 +1,8 @@
 """Reads a lane of a uniform shuffle. A window is the next part of the permutation, so its size changes no order."""
 
+from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,14 +58,14 @@ class UniformLaneReader(LaneReader):
         self._number, self._lanes, self._spec = lane, lanes, spec
         self._order = cache(partial(shuffle.order, spec.row_set.rows, epoch))  # Made by the first task.
 
-    def _submit(self, window: int) -> Task[Window]:
+    def _submit(self, window: int, after: Sequence[Task[Any]]) -> Task[Window]:
         start, stop = self._lane.window_start(window), self._lane.window_start(window + 1)
 
         def build() -> Window:
             positions = np.arange(start, stop) * self._lanes + self._number
             return _ScatteredWindow(self._order()(positions), self._spec)
 
-        return self._spec.queue.pool.submit(build, urgent=True)
+        return self._spec.queue.pool.submit(build, after, urgent=True)
 
 
 class _ScatteredWindow(ListedWindow):

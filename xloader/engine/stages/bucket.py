@@ -61,6 +61,8 @@ class Bucketer:
         self, epoch: int, lanes: int, lane_ranges: Sequence[LaneRange]
     ) -> tuple[list[Task[_SortedPool]], Callable[[], Drawn]]:
         """The sorts that `lane_ranges` wait for, and a function that then tells where their rows lie."""
+        # A pool holds its windows, and a lane that is no longer asked for would keep them for good.
+        self._latest = {lane: each for lane, each in self._latest.items() if each[0][:2] == (epoch, lanes)}
         parts = []
         for lane, start, stop in lane_ranges:
             while start < stop:
