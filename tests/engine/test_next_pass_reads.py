@@ -81,9 +81,9 @@ def test_a_fault_that_passes_between_loops_is_not_raised(rows, monkeypatch):
     ids(loader)
     with monkeypatch.context() as patch:
 
-        def failing(reader, window):
+        def failing(reader, *arguments):
             pool = reader._spec.queue.pool
-            return pool.submit(lambda: 1 // 0) if reader._epoch == 2 else schedule(reader, window)
+            return pool.submit(lambda: 1 // 0) if reader._epoch == 2 else schedule(reader, *arguments)
 
         patch.setattr(lane.LaneReader, "_schedule", failing)
         slowly(loader)
