@@ -121,3 +121,14 @@ def test_reads_go_on_while_the_loop_waits_for_a_window_but_no_third_is_built(row
     monkeypatch.setattr(shuffled, "build_window", build)
     assert count(rows.batch(9).map(slowly, thread_safe=True)) == ROWS
     assert at_once[:3] == [1, 2, 2]
+
+
+def test_a_window_that_comes_late_to_a_pool_lets_no_third_start(rows, watched, monkeypatch):
+    def build_late(*arguments):
+        time.sleep(0.05)
+        return windows.build_window(*arguments)
+
+    monkeypatch.setattr(shuffled, "build_window", build_late)
+    assert count(rows.bucket("size", pool=12).batch(7)) == ROWS
+    assert len(watched.alive) > 3
+    assert max(watched.alive) == 2

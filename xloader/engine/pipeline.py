@@ -105,7 +105,10 @@ class Pipeline:
 
         `due` is the task that the loop waits for next.
         """
-        self.reader.read_ahead(rows - (self._bucketer.rows_ahead if self._bucketer else 0), next_lanes, due)
+        if self._bucketer:  # Every step of a pool holds all its windows.
+            self.reader.read_ahead(rows - self._bucketer.rows_ahead, next_lanes, None)
+        else:
+            self.reader.read_ahead(rows, next_lanes, due)
 
     def close(self) -> None:
         self.pool.stop()

@@ -66,7 +66,7 @@ class WindowReader:
         source = self._sources[draw.source]
         return [each for epoch, lane_range in draw.ranges for each in source.slices(epoch, lanes, lane_range)]
 
-    def read_ahead(self, rows: float, next_lanes: int, due: Task[Any]) -> None:
+    def read_ahead(self, rows: float, next_lanes: int, due: Task[Any] | None) -> None:
         """Starts the next windows of the lanes that were just requested. Each will give about `rows` more."""
         for source in self._sources:
             source.read_ahead(rows, next_lanes, due)
