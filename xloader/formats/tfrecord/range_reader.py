@@ -115,7 +115,6 @@ class RangeReader:
         """Reads a remote file that has no index yet, so that its bytes are fetched only once."""
         scan = self._index.scan(self._unit, self._rows)
         wanted = int(lengths_of(ranges).sum())
-        before = scan.progress.rows
         with closing(ScanBuffer(self._file, int(ranges[-1, 1]), self._context)) as buffer:
             while len(ranges):
                 step = scan.advance(int(ranges[0, 0]), buffer)
@@ -134,7 +133,7 @@ class RangeReader:
                 now, ranges = _split(ranges, progress.rows)
                 yield from self._read_table("none", at_stride(now, progress.stride, progress.offsets, progress[:2]))
             # A rank skips most rows, and seldom wants the last. A little more completes the index for later runs.
-            skipped, left = scan.progress.rows - before - wanted, self._rows - scan.progress.rows
+            skipped, left = buffer.scanned_rows - wanted, self._rows - scan.progress.rows
             if 0 < left < skipped // 4:
                 buffer.stop = self._rows
                 scan.advance(self._rows, buffer)

@@ -1,6 +1,7 @@
 """Remote files whose counts are declared, and which no index knows."""
 
 import gzip
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
@@ -62,6 +63,25 @@ def test_stretches_read_by_several_threads_are_fetched_once(remote, monkeypatch,
         found = list(pool.map(partial(read_ranges, reader, 0), [[(start, start + 750)] for start in starts]))
     assert found == [rows[start : start + 750] for start in starts]
     assert sum(remote.fetched) < 1.4 * len(stored) and len(remote.fetched) < 30
+
+
+def test_a_read_that_waited_for_others_leaves_the_last_rows_to_their_reader(remote, monkeypatch):
+    is_waiting = threading.Event()
+
+    def is_early(scan, start, arrived):
+        is_waiting.set()
+        return start > scan.progress.rows
+
+    monkeypatch.setattr(incremental_scan.IncrementalScan, "_is_early", is_early)
+    rows = [{"id": row, "text": bytes(750)} for row in range(6000)]
+    stored = b"".join(frame(example(row), records.crc32c) for row in rows)
+    reader = remote(stored)
+    with ThreadPoolExecutor(1) as pool:
+        later = pool.submit(read_ranges, reader, 0, [(4500, 5250)])
+        assert is_waiting.wait(60)
+        found = read_ranges(reader, 0, [(0, 4500)]) + later.result()
+    assert found + read_ranges(reader, 0, [(5250, 6000)]) == rows
+    assert sum(remote.fetched) < 1.1 * len(stored)
 
     del reader
     again = open_source(remote.url, schema=SCHEMA, row_counts=[6000])

@@ -42,6 +42,7 @@ class ScanBuffer:
 
     def __init__(self, file: File, stop: int, context: ReadContext) -> None:
         self.stop, self.context = stop, context
+        self.scanned_rows = 0  # By this read, and not by others meanwhile.
         self._file = file
         self._pieces: list[tuple[int, bytes]] = []
         self._opened: pa.NativeFile | None = None
@@ -135,6 +136,7 @@ class IncrementalScan:
             scanner.rows, stream.framer.offset, scanner.stride, scanner.offsets, before.damaged or bool(fault)
         )
         self._record_bytes = (self.progress.offset - before.offset) / (scanner.rows - before.rows)
+        buffer.scanned_rows += scanner.rows - before.rows
         return True
 
     @contextmanager
