@@ -9,7 +9,9 @@ import pytest
 from support.numbered import write_numbered
 
 import xloader as xl
+from xloader.engine import planning
 from xloader.engine.read import lane, reader, shuffled, windows
+from xloader.engine.stages.bucket import Bucketer
 
 ROWS = 1012
 
@@ -69,6 +71,11 @@ def count(dataset):
     return sum(len(batch["id"]) for batch in dataset.options(threads=6, prefetch=3))
 
 
+def nap(batch):
+    time.sleep(0.001)
+    return batch
+
+
 SHAPES = {
     "plain": lambda rows, folder: rows.repeat(2),
     "bucket": lambda rows, folder: rows.bucket("size", pool=14).repeat(2),
@@ -86,10 +93,29 @@ def test_a_slow_map_leaves_two_windows_in_memory_and_each_is_read_ahead(rows, fo
     assert watched.on_demand == [(0, 0)]
 
 
-def test_windows_are_read_ahead_of_pools_that_are_as_large(rows, watched):
-    assert count(rows.bucket("size", pool=25).batch(8)) == ROWS
-    assert len(watched.alive) > 3
-    assert watched.on_demand == [(0, 0)]
+@pytest.mark.parametrize("bundles", [False, True])
+@pytest.mark.parametrize(("pool", "most"), [(11, 2), (14, 2), (19, 2), (25, 2), (35, 3), (50, 3), (64, 4)])
+def test_large_pools_hold_no_more_windows_than_one_of_them_lies_in(rows, watched, pool, most, bundles):
+    dataset = rows.bucket("size", pool=pool).repeat(3).batch(8).map(nap, thread_safe=True)
+    batches = dataset.options(threads=2, prefetch=11 if bundles else 4)
+    assert sorted(row for batch in batches for row in batch["id"]) == sorted([*range(ROWS)] * 3)
+    assert len(watched.alive) == 3 * 5  # Of about 202 rows each.
+    assert max(watched.alive) <= most
+
+
+@pytest.mark.parametrize(("memory", "most"), [(2000, 1), (1 << 20, 2)])
+def test_pools_in_stored_order_overlap_only_if_two_fit_in_memory(folder, monkeypatch, memory, most):
+    pools, alive, sort = weakref.WeakSet(), [], Bucketer._sort
+
+    def noted(*arguments):
+        pools.add(task := sort(*arguments))
+        alive.append(len(pools))
+        return task
+
+    monkeypatch.setattr(Bucketer, "_sort", noted)
+    monkeypatch.setattr(planning, "DEFAULT_MEMORY", memory)
+    assert count(xl.open(folder).bucket("size", pool=21).batch(8).map(nap, thread_safe=True)) == ROWS
+    assert max(alive) == most
 
 
 def test_a_pool_of_a_lane_that_only_lent_rows_does_not_stop_the_reading_ahead(folder, watched):

@@ -132,7 +132,7 @@ class Pass(Generic[Item]):
         self._pipeline: Pipeline | None = pipeline
         self._pool = pipeline.pool
         self._pool.helpers = self._config.threads - 1
-        self._to_submit = self._plan(start)
+        self._to_submit = self._plan(pipeline, start)
         self._pending: deque[tuple[Task[ReadyBatches[Item]], int]] = deque()  # With the steps of each.
         self._rest: tuple[Callable[[], ReadyBatches[Item]], int] | None = None
         self._first_batch: Task[Portion] | None = None
@@ -184,8 +184,8 @@ class Pass(Generic[Item]):
         steps = sum(steps for task, steps in self._pending if not task.done)
         return self._limit.has_room(self._config, len(self._pending), sum(made), steps)
 
-    def _plan(self, start: ResumePoint) -> Iterator[tuple[int, Steps]]:
-        """The steps of each task, and the number of the first of them in the pass.
+    def _plan(self, pipeline: Pipeline, start: ResumePoint) -> Iterator[tuple[int, Steps] | None]:
+        """The steps of each task, and the number of the first of them in the pass. None while it must wait for memory.
 
         An epoch's last step comes alone: it may be short, and TensorFlow must not take it along with the others. So
         does a step that lends it rows.
@@ -197,7 +197,12 @@ class Pass(Generic[Item]):
                 count = 1 if done + step < self._stride.singles else self._limit.bundle(self._config)
                 count = count if steps is None else max(1, min(count, steps - alone - step))
                 if (done + step) % self._stride.every == self._stride.first:
-                    yield done + step, Steps(epoch, sharder.position_after(position, step), lanes, count)
+                    first = sharder.position_after(position, step)
+                    fitting = pipeline.steps_that_fit(epoch, first, lanes)
+                    while fitting == 0 and not all(task.done for task, _ in self._pending):
+                        yield None
+                    count = min(count, fitting or count)
+                    yield done + step, Steps(epoch, first, lanes, count)
                 step += count
             done += step
 

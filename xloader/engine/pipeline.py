@@ -100,6 +100,12 @@ class Pipeline:
 
         return self.pool.submit(run, dict.fromkeys(after), urgent=True)
 
+    def steps_that_fit(self, epoch: int, position: int, lanes: int) -> int | None:
+        """The steps from `position` to a pool that has no memory until all earlier steps are made, if one is next."""
+        if self._bucketer and not self.reader.has_room(self._bucketer.pool_rows, lanes):
+            return self._bucketer.steps_sorted(epoch, position)
+        return None
+
     def read_ahead(self, rows: float, next_lanes: int, due: Task[Any]) -> None:
         """Starts the next windows. Each lane will give about `rows` after the steps that were submitted.
 

@@ -16,13 +16,17 @@ class LaneReader(ABC):
         self._epoch, self._lane = epoch, lane
         self._windows: dict[int, Task[Window]] = {}
         self._current, self._start, self._stop = -1, 0, 0
-        self.rows, self.window_rows = lane.rows, lane.rows // max(1, lane.windows)
-        self.asked = 0
+        self.rows, self.asked = lane.rows, 0
 
     @property
     def window(self) -> Task[Window] | None:
         """The one that was last asked for."""
         return self._windows.get(self._current)
+
+    @property
+    def rows_in_window(self) -> int:
+        """Those that `window` has after the rows that were asked for."""
+        return self._stop - self.asked
 
     def slices(self, start: int, stop: int) -> list[WindowSlice]:
         slices = []

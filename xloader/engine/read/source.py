@@ -1,7 +1,7 @@
 """One source during one pass: the readers of its lanes, from epoch to epoch."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -10,33 +10,54 @@ from xloader.engine.read.windows import Window, WindowSlice
 from xloader.plan.sharding import LaneRange
 from xloader.runtime.threads import Task
 
+_LaneKey = tuple[int, int, int]  # An epoch, the number of lanes and a lane.
+
+
+class _HeldWindows:
+    """The windows that each lane gave out, over all epochs. One lives until the last step that needs it is made."""
+
+    def __init__(self, rotation: int) -> None:
+        self._rotation = rotation
+        self._by_lane: defaultdict[int, WeakSet[Task[Window]]] = defaultdict(WeakSet)
+
+    def of(self, epoch: int, lanes: int, lane: int) -> WeakSet[Task[Window]]:
+        return self._by_lane[(lane + epoch * self._rotation) % lanes]
+
 
 class SourceLanes:
     """The open lanes of one source.
 
     `open_lane` takes an epoch, the number of lanes and a lane. `windows_ahead` is for all lanes together.
     From one epoch to the next, a rank's lanes move back by `rotation`, as those of a mix's source do.
-    With `fits_only_two`, a lane has no memory for a third window.
+    A rank may hold `rows_in_memory`. With `fits_only_two`, a lane has no memory for a third window.
     """
 
     def __init__(
-        self, open_lane: Callable[[int, int, int], LaneReader], windows_ahead: int, rotation: int, fits_only_two: bool
+        self,
+        open_lane: Callable[[int, int, int], LaneReader],
+        windows_ahead: int,
+        rotation: int,
+        rows_in_memory: int,
+        fits_only_two: bool,
     ) -> None:
         self._open_lane, self._windows_ahead, self._rotation = open_lane, windows_ahead, rotation
-        self._fits_only_two = fits_only_two
-        # By the lane's number in epoch 0. A window lives until the last step that needs it is made.
-        self._given: defaultdict[int, WeakSet[Task[Window]]] = defaultdict(WeakSet)
-        self._readers: dict[tuple[int, int, int], LaneReader] = {}
-        self._in_use: dict[tuple[int, int, int], LaneReader] = {}
-        self._put_off: dict[tuple[int, int, int], LaneReader] = {}
+        self.rows_in_memory = rows_in_memory
+        self._held = _HeldWindows(rotation) if fits_only_two else None
+        self._readers: dict[_LaneKey, LaneReader] = {}
+        self._in_use: dict[_LaneKey, LaneReader] = {}
+        self._full: dict[_LaneKey, LaneReader] = {}  # They hold two windows, so their reading ahead is put off.
 
     def slices(self, epoch: int, lanes: int, lane_range: LaneRange) -> list[WindowSlice]:
-        reader = self._in_use[epoch, lanes, lane_range.lane] = self._reader(epoch, lanes, lane_range.lane)
+        key = (epoch, lanes, lane_range.lane)
+        reader = self._in_use[key] = self._reader(key)
         slices = reader.slices(lane_range.start, lane_range.stop)
-        # Larger requests, such as pools of `bucket`, would leave no time to read ahead.
-        if self._fits_only_two and 2 * (lane_range.stop - lane_range.start) <= reader.window_rows:
-            self._alive(epoch, lanes, lane_range.lane).update(each.window for each in slices)
+        if self._held:
+            self._held.of(*key).update(each.window for each in slices)
         return slices
+
+    def has_room(self, rows: int) -> bool:
+        """Whether each lane can give so many more rows without starting a third window."""
+        return all(rows <= reader.rows_in_window for reader in self._full.values())
 
     def read_ahead(self, rows: float, next_lanes: int, due: Task[Any] | None) -> None:
         """Called after each task's slices are asked for. Each lane will give about `rows` more.
@@ -45,29 +66,37 @@ class SourceLanes:
         """
         if self._in_use:
             self.forget_before(min(self._in_use)[0])
-        in_use, self._in_use, self._put_off = self._in_use or self._put_off, {}, {}
-        for (epoch, lanes, lane), reader in in_use.items():
-            after, windows = [], max(1, self._windows_ahead // len(in_use))
-            if self._given and (latest := reader.window) and not self._alive(epoch, lanes, lane) <= {latest}:
-                # Steps still hold an earlier window, so the next would be a third. If they only wait for reads, the
-                # next reads follow without a gap, and just the build waits.
-                if latest.done or not (due and due.blockers):
-                    self._put_off[epoch, lanes, lane] = reader
-                    continue
-                after = [due]
-            spare = reader.read_ahead(windows, rows, after)
-            beyond = rows - (reader.rows - reader.asked)
-            if spare and beyond > 0 and lanes == next_lanes:
-                self._reader(epoch + 1, lanes, (lane - self._rotation) % lanes).read_ahead(spare, beyond, after)
+        in_use, self._in_use, self._full = self._in_use or self._full, {}, {}
+        windows = max(1, self._windows_ahead // max(1, len(in_use)))
+        for key, reader in in_use.items():
+            if not (self._held and (latest := reader.window)) or self._held.of(*key) <= {latest}:
+                self._start(key, reader, rows, next_lanes, windows)
+            elif due and due.blockers and not latest.done:
+                # The steps only wait for reads. So the next reads follow without a gap, and just the build waits.
+                self._start(key, reader, rows, next_lanes, windows, [due])
+            else:
+                self._full[key] = reader
 
     def forget_before(self, epoch: int) -> None:
         self._readers = {key: reader for key, reader in self._readers.items() if key[0] >= epoch}
 
-    def _alive(self, epoch: int, lanes: int, lane: int) -> WeakSet[Task[Window]]:
-        return self._given[(lane + epoch * self._rotation) % lanes]
+    def _start(
+        self,
+        key: _LaneKey,
+        reader: LaneReader,
+        rows: float,
+        next_lanes: int,
+        windows: int,
+        after: Sequence[Task[Any]] = (),
+    ) -> None:
+        """Starts a lane's next windows, which may lie in the next epoch."""
+        epoch, lanes, lane = key
+        spare = reader.read_ahead(windows, rows, after)
+        beyond = rows - (reader.rows - reader.asked)
+        if spare and beyond > 0 and lanes == next_lanes:
+            self._reader((epoch + 1, lanes, (lane - self._rotation) % lanes)).read_ahead(spare, beyond, after)
 
-    def _reader(self, epoch: int, lanes: int, lane: int) -> LaneReader:
-        key = (epoch, lanes, lane)
+    def _reader(self, key: _LaneKey) -> LaneReader:
         if key not in self._readers:
             self._readers[key] = self._open_lane(*key)
         return self._readers[key]

@@ -55,7 +55,9 @@ class Bucketer:
         self._schemas = schemas
         self._is_mix, self._seed = bool(recipe.mix), recipe.mix.seed if recipe.mix else recipe.sources[0].seed
         self._latest: dict[int, tuple[tuple[int, int, Pool], Task[_SortedPool]]] = {}  # By lane.
+        self.pool_rows = pools.steps * pools.sharder.step_rows
         self.rows_ahead = 0  # Of a lane, those that have been requested for later steps.
+        self._sorted_to = (0, 0)  # The epoch of the latest pool, and the position of its end.
 
     def plan(
         self, epoch: int, lanes: int, lane_ranges: Sequence[LaneRange]
@@ -70,11 +72,18 @@ class Bucketer:
                 _, first, end = pool.part_of(lane, lanes)
                 parts.append((self._sort(epoch, pool, lane, lanes), slice(start - first, min(stop, end) - first)))
                 start, self.rows_ahead = end, end - stop
+                self._sorted_to = epoch, pool.stop
         return [task for task, _ in parts], partial(self._drawn, parts)
+
+    def steps_sorted(self, epoch: int, position: int) -> int:
+        """How many steps from `position` on lie in the latest pool."""
+        latest, stop = self._sorted_to
+        return max(0, stop - position) // self._pools.sharder.step_rows if epoch == latest else 0
 
     def _sort(self, epoch: int, pool: Pool, lane: int, lanes: int) -> Task[_SortedPool]:
         if lane in self._latest and self._latest[lane][0] == (epoch, lanes, pool):
             return self._latest[lane][1]
+        self._latest.pop(lane, None)  # Its windows make room for those of the next.
         draws, slices = self._request(epoch, lanes, [pool.part_of(lane, lanes)])
         listed = [(draw.source, each) for draw, own in zip(draws, slices, strict=True) for each in own]
         key = 0 if self._seed is None else key_for("bucket", self._seed, epoch)
