@@ -9,9 +9,8 @@ import pytest
 from support.numbered import write_numbered
 
 import xloader as xl
-from xloader.engine import planning
 from xloader.engine.read import lane, reader, shuffled, windows
-from xloader.engine.stages.bucket import Bucketer
+from xloader.engine.stages import bucket
 
 ROWS = 1012
 
@@ -103,19 +102,27 @@ def test_large_pools_hold_no_more_windows_than_one_of_them_lies_in(rows, watched
     assert max(watched.alive) <= most
 
 
-@pytest.mark.parametrize(("memory", "most"), [(2000, 1), (1 << 20, 2)])
-def test_pools_in_stored_order_overlap_only_if_two_fit_in_memory(folder, monkeypatch, memory, most):
-    pools, alive, sort = weakref.WeakSet(), [], Bucketer._sort
+@pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.parametrize(("memory", "most"), [(12_000, 1), (1 << 20, 2)])
+def test_pools_in_stored_order_overlap_only_if_two_fit_in_memory(folder, monkeypatch, memory, most, mixed):
+    pools, alive, sort = weakref.WeakSet(), [], bucket.Bucketer._sort
 
     def noted(*arguments):
         pools.add(task := sort(*arguments))
         alive.append(len(pools))
         return task
 
-    monkeypatch.setattr(Bucketer, "_sort", noted)
-    monkeypatch.setattr(planning, "DEFAULT_MEMORY", memory)
-    assert count(xl.open(folder).bucket("size", pool=21).batch(8).map(nap, thread_safe=True)) == ROWS
+    monkeypatch.setattr(bucket.Bucketer, "_sort", noted)
+    monkeypatch.setattr(bucket, "DEFAULT_MEMORY", memory)
+    rows = xl.mix([xl.open(folder)] * 2, seed=0) if mixed else xl.open(folder)
+    assert count(rows.bucket("size", pool=21).batch(8).map(nap, thread_safe=True).take(126)) == 126 * 8
     assert max(alive) == most
+
+
+@pytest.mark.parametrize("pool", [14, 19, 25])
+def test_a_bundle_ends_with_a_large_pool(rows, watched, pool):
+    assert sum(len(batch["id"]) for batch in rows.bucket("size", pool=pool).batch(8)) == ROWS
+    assert max(watched.alive) == 2
 
 
 def test_a_pool_of_a_lane_that_only_lent_rows_does_not_stop_the_reading_ahead(folder, watched):

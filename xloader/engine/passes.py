@@ -198,10 +198,10 @@ class Pass(Generic[Item]):
                 count = count if steps is None else max(1, min(count, steps - alone - step))
                 if (done + step) % self._stride.every == self._stride.first:
                     first = sharder.position_after(position, step)
-                    fitting = pipeline.steps_that_fit(epoch, first, lanes)
-                    while fitting == 0 and not all(task.done for task, _ in self._pending):
-                        yield None
-                    count = min(count, fitting or count)
+                    if pool := pipeline.crowded_pool(epoch, first, lanes):
+                        while pool.is_new and not all(task.done for task, _ in self._pending):
+                            yield None
+                        count = min(count, pool.steps)
                     yield done + step, Steps(epoch, first, lanes, count)
                 step += count
             done += step

@@ -19,7 +19,7 @@ from xloader.engine.planning import pools_for
 from xloader.engine.read.reader import WindowReader
 from xloader.engine.recipe import Recipe
 from xloader.engine.stages import Stages
-from xloader.engine.stages.bucket import Bucketer, Drawn
+from xloader.engine.stages.bucket import Bucketer, Drawn, PoolAhead
 from xloader.engine.stages.collect import Bundle, Portion, Step, collect
 from xloader.engine.stages.gather import Gathered, has_lost_rows, slices_within
 from xloader.engine.stages.merge import Merger
@@ -100,11 +100,12 @@ class Pipeline:
 
         return self.pool.submit(run, dict.fromkeys(after), urgent=True)
 
-    def steps_that_fit(self, epoch: int, position: int, lanes: int) -> int | None:
-        """The steps from `position` to a pool that has no memory until all earlier steps are made, if one is next."""
-        if self._bucketer and not self.reader.has_room(self._bucketer.pool_rows, lanes):
-            return self._bucketer.steps_sorted(epoch, position)
-        return None
+    def crowded_pool(self, epoch: int, position: int, lanes: int) -> PoolAhead | None:
+        """The pool of `bucket` at `position`, if the memory does not hold two pools at this point."""
+        bucketer = self._bucketer
+        if not bucketer or (bucketer.two_pools_fit and self.reader.has_room(-(-bucketer.pool_rows // lanes))):
+            return None
+        return bucketer.pool_ahead(epoch, position)
 
     def read_ahead(self, rows: float, next_lanes: int, due: Task[Any]) -> None:
         """Starts the next windows. Each lane will give about `rows` after the steps that were submitted.

@@ -57,7 +57,7 @@ class WindowReader:
     ) -> None:
         usual = _REMOTE_READS_BYTES if recipe.is_remote else _DEFAULT_READS_BYTES
         chosen = max(source.memory or usual for source in recipe.sources)
-        self._queue, self._world_size = ReadQueue(pool, scratch, max(chosen, _MIN_READS_BYTES)), world_size
+        self._queue = ReadQueue(pool, scratch, max(chosen, _MIN_READS_BYTES))
         factory = _LaneFactory(recipe, shuffles, world_size, self._queue)
         self._sources = [factory.lanes_of(index, early[index], context) for index, context in enumerate(contexts)]
 
@@ -66,10 +66,9 @@ class WindowReader:
         source = self._sources[draw.source]
         return [each for epoch, lane_range in draw.ranges for each in source.slices(epoch, lanes, lane_range)]
 
-    def has_room(self, rows: int, lanes: int) -> bool:
-        """Whether there is memory to request so many `rows` of all lanes together, beside the last as many."""
-        fitting = sum(source.rows_in_memory for source in self._sources) * self._world_size
-        return 2 * rows <= fitting and all(source.has_room(-(-rows // lanes)) for source in self._sources)
+    def has_room(self, rows: int) -> bool:
+        """Whether each lane has the memory for the windows of its next `rows`, while earlier steps hold theirs."""
+        return all(source.has_room(rows) for source in self._sources)
 
     def read_ahead(self, rows: float, next_lanes: int, due: Task[Any] | None) -> None:
         """Starts the next windows of the lanes that were just requested. Each will give about `rows` more."""
@@ -120,13 +119,11 @@ class _LaneFactory:
         memory, window_bytes = self._memories[index], min(window_rows, rows) * (row_bytes + BOOKKEEPING_BYTES)
         if isinstance(latest, UniformShuffle):
             ahead, window_bytes = uniform.windows_ahead(spec, memory, self._sources), uniform.window_bytes(spec, memory)
-        memory += _SLACK_BYTES // self._sources
         return SourceLanes(
             partial(self._open_lane, index, spec, partial(early.read, context=context)),
             ahead,
             rotation=rows if self._recipe.mix else 0,
-            rows_in_memory=memory // row_bytes,
-            fits_only_two=3 * window_bytes > memory,
+            fits_only_two=3 * window_bytes > memory + _SLACK_BYTES // self._sources,
         )
 
     def _open_lane(

@@ -29,19 +29,13 @@ class SourceLanes:
 
     `open_lane` takes an epoch, the number of lanes and a lane. `windows_ahead` is for all lanes together.
     From one epoch to the next, a rank's lanes move back by `rotation`, as those of a mix's source do.
-    A rank may hold `rows_in_memory`. With `fits_only_two`, a lane has no memory for a third window.
+    With `fits_only_two`, a lane has no memory for a third window.
     """
 
     def __init__(
-        self,
-        open_lane: Callable[[int, int, int], LaneReader],
-        windows_ahead: int,
-        rotation: int,
-        rows_in_memory: int,
-        fits_only_two: bool,
+        self, open_lane: Callable[[int, int, int], LaneReader], windows_ahead: int, rotation: int, fits_only_two: bool
     ) -> None:
         self._open_lane, self._windows_ahead, self._rotation = open_lane, windows_ahead, rotation
-        self.rows_in_memory = rows_in_memory
         self._held = _HeldWindows(rotation) if fits_only_two else None
         self._readers: dict[_LaneKey, LaneReader] = {}
         self._in_use: dict[_LaneKey, LaneReader] = {}

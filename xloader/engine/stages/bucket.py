@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from xloader.plan.keys import key_for
 from xloader.plan.mix import SourceDraw
 from xloader.plan.pools import Pool, Pools
 from xloader.plan.sharding import LaneRange
+from xloader.plan.shuffle import DEFAULT_MEMORY
 from xloader.runtime.threads import Task, ThreadPool
 from xloader.utils.ranges import bounds_of, runs_of
 
@@ -24,6 +26,14 @@ from xloader.utils.ranges import bounds_of, runs_of
 Drawn = tuple[list[SourceDraw], list[list[WindowSlice]]]
 
 _LARGE_OFFSETS = (pa.types.is_large_list, pa.types.is_large_string, pa.types.is_large_binary)
+_SORT_BYTES = 50  # For each row of a pool.
+
+
+class PoolAhead(NamedTuple):
+    """The `steps` that a pool has from some position on. If it `is_new`, its rows have not been requested."""
+
+    steps: int
+    is_new: bool
 
 
 @dataclass(frozen=True)
@@ -55,9 +65,10 @@ class Bucketer:
         self._schemas = schemas
         self._is_mix, self._seed = bool(recipe.mix), recipe.mix.seed if recipe.mix else recipe.sources[0].seed
         self._latest: dict[int, tuple[tuple[int, int, Pool], Task[_SortedPool]]] = {}  # By lane.
+        self._newest: tuple[int, Pool] | None = None  # With its epoch.
         self.pool_rows = pools.steps * pools.sharder.step_rows
+        self.two_pools_fit = _fit_in_memory(recipe, 2 * pools.steps * pools.sharder.batch)
         self.rows_ahead = 0  # Of a lane, those that have been requested for later steps.
-        self._sorted_to = (0, 0)  # The epoch of the latest pool, and the position of its end.
 
     def plan(
         self, epoch: int, lanes: int, lane_ranges: Sequence[LaneRange]
@@ -72,13 +83,12 @@ class Bucketer:
                 _, first, end = pool.part_of(lane, lanes)
                 parts.append((self._sort(epoch, pool, lane, lanes), slice(start - first, min(stop, end) - first)))
                 start, self.rows_ahead = end, end - stop
-                self._sorted_to = epoch, pool.stop
+                self._newest = epoch, pool
         return [task for task, _ in parts], partial(self._drawn, parts)
 
-    def steps_sorted(self, epoch: int, position: int) -> int:
-        """How many steps from `position` on lie in the latest pool."""
-        latest, stop = self._sorted_to
-        return max(0, stop - position) // self._pools.sharder.step_rows if epoch == latest else 0
+    def pool_ahead(self, epoch: int, position: int) -> PoolAhead:
+        pool = self._pools.holding(epoch, position)
+        return PoolAhead(max(1, (pool.stop - position) // self._pools.sharder.step_rows), (epoch, pool) != self._newest)
 
     def _sort(self, epoch: int, pool: Pool, lane: int, lanes: int) -> Task[_SortedPool]:
         if lane in self._latest and self._latest[lane][0] == (epoch, lanes, pool):
@@ -124,6 +134,13 @@ class Bucketer:
             draws.append(SourceDraw(source, [], np.flatnonzero(sources == source) if self._is_mix else None))
             slices.append([each for task, own in parts for each in _slices_of(task.result, own, source)])
         return draws, slices
+
+
+def _fit_in_memory(recipe: Recipe, rows: int) -> bool:
+    shares = recipe.mix.shares if recipe.mix else (1,)
+    sizes = [source.row_set.footprint(source.columns).row_bytes for source in recipe.sources]
+    row_bytes = np.average(sizes, weights=shares) + _SORT_BYTES
+    return bool(rows * row_bytes <= max(source.memory or DEFAULT_MEMORY for source in recipe.sources))
 
 
 def _slices_of(pool: _SortedPool, places: slice, source: int) -> list[WindowSlice]:
